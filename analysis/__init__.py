@@ -1,0 +1,1 @@
+"""Reports, computed in SQL on the ledger and returned as models."""

@@ -1,0 +1,1 @@
+"""Models, the controller and pure checks. Nothing here does I/O."""

@@ -1,0 +1,109 @@
+"""Turns what checks and judges observed into an evaluation. The verdict on a candidate is composed here, in code."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from redraft.contracts.fields import json_path
+from redraft.contracts.findings import Evaluation, Evidence, Finding, Observation, Source, Verdict
+from redraft.contracts.routes import Scope
+from redraft.contracts.rules import Rule
+from redraft.contracts.suite import Suite
+
+_FINDINGS_PER_RULE = 20
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What one check or criterion observed of one step's output."""
+
+    name: str
+    source: Source
+    rule: Rule
+    step: str
+    observations: Sequence[Observation]
+    field: str | None = None
+    oracle: bool = False
+    credit: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        return all(observation.passed for observation in self.observations)
+
+    @property
+    def blocks(self) -> bool:
+        return not self.rule.soft and not self.passed
+
+
+def first_scope(suite: Suite, rule: Rule, step: str, failure: str) -> Scope:
+    """The scope of a finding on its route's first rung."""
+    graph = suite.graph
+    routed = suite.ladders[failure].rungs[0].scope
+    if rule.scopes:
+        return rule.scopes[0]
+    if routed == "human":
+        return routed
+    target = rule.repair_step or step
+    if target != graph.last:
+        return graph.steps[target].role or "step"
+    return routed if rule.repair_step is None and graph.nearest(routed, step) else _on_last_step(routed)
+
+
+def _on_last_step(scope: Scope) -> Scope:
+    return "step" if scope == "step" else "artifact"
+
+
+def _evidence(observation: Observation, field: str | None) -> Evidence | None:
+    evidence = observation.evidence
+    if field is None or (evidence and evidence.kind == "tool_call"):
+        return evidence
+    if evidence is None:
+        return Evidence(kind="path", path=json_path(field))
+    # Offsets and paths were within the field.
+    path = json_path(field) + (evidence.path or "$").removeprefix("$")
+    return Evidence(kind="absence" if evidence.kind == "absence" else "path", text=evidence.text, path=path)
+
+
+def _finding(suite: Suite, seen: Assessment, observation: Observation, candidate: str, contract: str) -> Finding:
+    failure = observation.failure or seen.rule.failure
+    finding = Finding(
+        candidate=candidate,
+        contract=contract,
+        check=seen.name,
+        failure=failure,
+        scope=observation.scope or first_scope(suite, seen.rule, seen.step, failure),
+        step=seen.step,
+        repair_step=seen.rule.repair_step,
+        soft=seen.rule.soft,
+        confidence=observation.confidence,
+    )
+    if seen.oracle:
+        return finding
+    return finding.model_copy(
+        update={
+            "expected": observation.expected,
+            "observed": observation.observed,
+            "evidence": _evidence(observation, seen.field),
+            "reproduce": observation.reproduce or f"{seen.source} '{seen.name}' on '{seen.step}' of {candidate}",
+            "explanation": observation.explanation,
+        }
+    )
+
+
+def compose(suite: Suite, contract: str, candidate: str, assessments: Iterable[Assessment]) -> Evaluation:
+    verdicts, findings = [], []
+    for seen in assessments:
+        unknown = any(observation.passed is None for observation in seen.observations)
+        verdicts.append(
+            Verdict(
+                check=seen.name,
+                source=seen.source,
+                status="pass" if seen.passed else "unknown" if unknown else "fail",
+                soft=seen.rule.soft,
+                weight=seen.rule.weight,
+                credit=seen.credit,
+            )
+        )
+        # A soft `unknown` earns no score, but names no defect that a repair could mend.
+        defects = [o for o in seen.observations if o.passed is False or (o.passed is None and not seen.rule.soft)]
+        findings += [_finding(suite, seen, defect, candidate, contract) for defect in defects[:_FINDINGS_PER_RULE]]
+    return Evaluation(candidate=candidate, contract=contract, verdicts=tuple(verdicts), findings=tuple(findings))

@@ -1,0 +1,93 @@
+"""Cases, and the outputs that the steps make of them."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+from pydantic import JsonValue
+
+from redraft.contracts.base import Contract, digest
+from redraft.contracts.templates import Fields, Items, Names, printable
+
+
+class Case(Contract):
+    id: str
+    fields: dict[str, Any]
+
+
+class Passage(Contract):
+    id: str
+    text: str
+    title: str | None = None
+
+
+class ToolUse(Contract):
+    """One tool call of an agent, with what came back."""
+
+    id: str
+    name: str
+    arguments: JsonValue
+    """An object, or the raw text where the model did not write valid JSON."""
+    result: str | None = None
+    failed: bool = False
+
+
+class _PassageFields(Fields):
+    def __str__(self) -> str:
+        title = f"{self['title']}: " if self.get("title") else ""
+        return f"[{self['id']}] {title}{self['text']}"
+
+
+class _Passages(Items):
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self))
+
+
+class _Trajectory(Fields):
+    def __str__(self) -> str:
+        return str(self["answer"])
+
+
+class StepOutput(Contract):
+    text: str
+    data: JsonValue = None
+    """The parsed value, where the output is structured."""
+    passages: tuple[Passage, ...] | None = None
+    calls: tuple[ToolUse, ...] | None = None
+    query: str | None = None
+    """What was searched for. Like `truncated`, it describes the output and is no part of its identity."""
+    truncated: bool = False
+
+    @classmethod
+    def of_passages(cls, passages: Collection[Passage], query: str | None = None) -> "StepOutput":
+        text = str(_Passages(_PassageFields(passage.model_dump()) for passage in passages))
+        return cls(text=text, passages=tuple(passages), query=query)
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(self.model_dump(mode="json", exclude={"query", "truncated"}, exclude_defaults=True))
+
+    @property
+    def value(self) -> Any:
+        """The output as templates and users' functions see it."""
+        if self.passages is not None:
+            return _Passages(_PassageFields(passage.model_dump()) for passage in self.passages)
+        if self.calls is not None:
+            return _Trajectory(answer=self.text, calls=printable([call.model_dump() for call in self.calls]))
+        return self.text if self.data is None else printable(self.data)
+
+
+class Candidate(Contract):
+    """The outputs of the steps in one round. Steps that a failed check cut off are missing."""
+
+    outputs: dict[str, StepOutput]
+
+    @cached_property
+    def hash(self) -> str:
+        return digest({step: output.hash for step, output in self.outputs.items()})
+
+
+def names_for(case: Case, outputs: Mapping[str, StepOutput], hidden: Collection[str]) -> Names:
+    """All that a template can reach. Hidden fields are absent, so no expression can get at them."""
+    visible = {"id": case.id} | {name: value for name, value in case.fields.items() if name not in hidden}
+    return {"case": printable(visible), **{step: output.value for step, output in outputs.items()}}

@@ -1,0 +1,150 @@
+"""Mistakes in a suite that no single key shows: names that lead nowhere, cycles, leaks of hidden fields."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from graphlib import CycleError
+
+from redraft.contracts.candidate import Case
+from redraft.contracts.checks.base import Check
+from redraft.contracts.errors import KeyPath, Problem, suggest
+from redraft.contracts.judges import Judge
+from redraft.contracts.rules import Rule
+from redraft.contracts.suite import Suite
+from redraft.contracts.templates import templates_in
+
+
+def suite_problems(suite: Suite) -> list[Problem]:
+    problems = [*_repeated_ids(suite), *_unknown_names(suite), *_hidden_reads(suite)]
+    # Scopes are traced through the graph, which needs sound names and no cycle.
+    return problems or list(_cycle(suite)) or list(_scopes_without_a_step(suite))
+
+
+def _rules(path: KeyPath, evaluator: Check | Judge) -> list[tuple[KeyPath, Rule]]:
+    if isinstance(evaluator, Check):
+        return [(path, evaluator)]
+    return [((*path, "criteria", index), criterion) for index, criterion in enumerate(evaluator.criteria)]
+
+
+def _repeats(named: Iterable[tuple[KeyPath, str]]) -> Iterator[Problem]:
+    seen = set()
+    for path, name in named:
+        if name in seen:
+            yield Problem((*path, "id"), f"the id '{name}' is used twice.")
+        seen.add(name)
+
+
+def _repeated_ids(suite: Suite) -> Iterator[Problem]:
+    yield from _repeats((("steps", index), step.id) for index, step in enumerate(suite.steps))
+    yield from _repeats((path, evaluator.id) for path, evaluator in suite.evaluators())
+    for path, evaluator in suite.evaluators():
+        yield from _repeats((place, rule.id) for place, rule in _rules(path, evaluator))
+    for index, step in enumerate(suite.steps):
+        if step.id == "case":
+            yield Problem(("steps", index, "id"), "a step cannot be called 'case': templates use that name.")
+
+
+def _unknown(path: KeyPath, name: str | None, what: str, known: Iterable[str]) -> Iterator[Problem]:
+    names = list(known)
+    if name is not None and name not in names:
+        yield Problem(path, f"there is no {what} called '{name}'. {suggest(name, names)}")
+
+
+def _unknown_names(suite: Suite) -> Iterator[Problem]:
+    steps = [step.id for step in suite.steps]
+    for index, step in enumerate(suite.steps):
+        for key, model in step.model_names().items():
+            yield from _unknown(("steps", index, key), model, "model", suite.models)
+        for needed in step.needs:
+            yield from _unknown(("steps", index, "needs"), needed, "step", steps)
+    for path, evaluator in suite.evaluators():
+        yield from _unknown((*path, "step"), evaluator.step, "step", steps)
+        if isinstance(evaluator, Judge):
+            yield from _unknown((*path, "model"), evaluator.model, "model", suite.models)
+        for place, rule in _rules(path, evaluator):
+            yield from _unknown((*place, "repair_step"), rule.repair_step, "step", steps)
+            if rule.failure not in suite.ladders:
+                hint = suggest(rule.failure, suite.ladders)
+                message = f"the failure class '{rule.failure}' has no route. {hint} Or add it under `routes`."
+                yield Problem((*place, "failure"), message)
+    for path, template in templates_in(suite):
+        for name in sorted(template.mentions.names - {"case", *steps}):
+            hint = suggest(name, ["case", *steps])
+            yield Problem(path, f"'{name}' is not defined. {hint} A field of the case is written case.{name}.")
+
+
+def _hidden_reads(suite: Suite) -> Iterator[Problem]:
+    blind: list[tuple[KeyPath, object]] = [(("steps",), suite.steps)]
+    blind += [
+        (path, evaluator)
+        for path, evaluator in suite.evaluators()
+        if path[0] != "holdout" and not (evaluator.is_oracle if isinstance(evaluator, Judge) else evaluator.oracle)
+    ]
+    for prefix, part in blind:
+        remedy = "" if prefix == ("steps",) else " Move this under `holdout`, or mark it `oracle: true`."
+        for path, template in templates_in(part, prefix):
+            for field in sorted(template.mentions.case_fields & set(suite.hidden)):
+                yield Problem(path, f"case.{field} is hidden, and only `holdout` may read it.{remedy}")
+    for index, step in enumerate(suite.steps):
+        if step.recorded_field in suite.hidden:
+            yield Problem(("steps", index), f"case.{step.recorded_field} is hidden, so it cannot be a step's output.")
+
+
+def _cycle(suite: Suite) -> Iterator[Problem]:
+    try:
+        _ = suite.graph
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        index = [step.id for step in suite.steps].index(cycle[0])
+        yield Problem(("steps", index), f"these steps form a cycle: {' needs '.join(cycle)}.")
+
+
+def _scopes_without_a_step(suite: Suite) -> Iterator[Problem]:
+    graph = suite.graph
+
+    def lacking(path: KeyPath, scope: str, step: str) -> Problem:
+        return Problem(path, f"the scope '{scope}' needs a step with `role: {scope}` at or before '{step}'.")
+
+    def routed(failure: str, step: str, first: int) -> Iterator[Problem]:
+        for depth, rung in list(enumerate(suite.ladders[failure].rungs))[first:]:
+            if rung.explicit and graph.nearest(rung.scope, step) is None:
+                yield lacking(("routes", failure, *["then"] * depth, "scope"), rung.scope, step)
+
+    for failure in suite.routes:
+        yield from routed(failure, graph.last, first=0)
+    if suite.stop.on_plateau == "replan" and graph.nearest("plan", graph.last) is None:
+        yield lacking(("stop", "on_plateau"), "plan", graph.last)
+    for path, evaluator in suite.evaluators():
+        step = suite.step_of(evaluator)
+        for place, rule in _rules(path, evaluator) if path[0] != "holdout" else ():
+            if rule.repair_step is None:
+                missing = [scope for scope in rule.scopes if graph.nearest(scope, step) is None]
+                yield from (lacking((*place, "scope"), scope, step) for scope in missing)
+            elif graph.position(rule.repair_step) > graph.position(step):
+                message = f"'{rule.repair_step}' runs after '{step}', so repairing it cannot mend this."
+                yield Problem((*place, "repair_step"), message)
+            if step != graph.last:
+                yield from routed(rule.failure, step, first=1)
+
+
+def case_problems(suite: Suite, cases: Sequence[Case]) -> list[Problem]:
+    """Fields that the suite reads and the cases lack."""
+    known = {"id"}.union(*(case.fields for case in cases))
+    wanted: list[tuple[KeyPath, str]] = [
+        (path, field)
+        for path, template in templates_in(suite)
+        for field in sorted(template.mentions.case_fields - template.mentions.optional_fields - {"id"})
+    ]
+    wanted += [(("steps", index), step.recorded_field) for index, step in enumerate(suite.steps) if step.recorded_field]
+    # A misspelt hidden field would hide nothing.
+    problems = [
+        Problem(("hidden", index), f"no case has the field '{field}'. {suggest(field, known)}")
+        for index, field in enumerate(suite.hidden)
+        if field not in known
+    ]
+    for path, field in wanted:
+        if field not in known:
+            problems.append(Problem(path, f"no case has the field '{field}'. {suggest(field, known)}"))
+        elif lacking := [case.id for case in cases if field not in case.fields]:
+            others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
+            remedy = f"Add it, or write case.{field} | default('')."
+            problems.append(Problem(path, f"the field '{field}' is missing from case '{lacking[0]}'{others}. {remedy}"))
+    return problems

@@ -1,0 +1,262 @@
+"""The controller: a pure function from a trial's state and an event to the next state and an action.
+
+    Draft, Repair ─ Drafted ─► Evaluate ─ Evaluated ─► Repair | HoldOut | Finish
+                       └─ (a candidate seen before) ─► Repair | HoldOut | Finish
+    HoldOut ─ HeldOut ─► Finish                        any action ─ Blocked ─► Finish
+
+Every `Drafted` counts a round and no repair is asked for at the last one, so every trial ends.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redraft.contracts.errors import RedraftError
+from redraft.contracts.findings import Evaluation, Finding
+from redraft.contracts.graph import Graph
+from redraft.contracts.routes import REPAIR_FOR, Ladder, Scope
+from redraft.contracts.suite import Mode, Stop, Suite
+from redraft.contracts.trial import (
+    Action,
+    Blocked,
+    Drafted,
+    Evaluate,
+    Evaluated,
+    Event,
+    Finish,
+    HeldOut,
+    HoldOut,
+    Outcome,
+    Repair,
+    Standing,
+    TrialState,
+)
+
+Decision = tuple[TrialState, Action]
+
+# Scores are sums of floats: 0.72 - 0.70 must count as a gain of 0.02.
+_EPSILON = 1e-9
+_BLOCKED: Mapping[str, Outcome] = {"budget": "stopped", "error": "error", "unrepeatable": "escalated"}
+
+
+class StaleReport(RedraftError):
+    """An evaluation of another candidate, or under another contract version."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    contract: str
+    graph: Graph
+    ladders: Mapping[str, Ladder]
+    stop: Stop
+    mode: Mode = "repair"
+    budget_nanousd: int | None = None
+
+    @classmethod
+    def of(cls, suite: Suite, contract: str) -> "Policy":
+        return cls(contract, suite.graph, suite.ladders, suite.stop, suite.mode, suite.budget.caps()["trial"].nanousd)
+
+
+@dataclass(frozen=True)
+class _Remedy:
+    """The repair that a finding's route offers now."""
+
+    finding: Finding
+    scope: Scope
+    step: str
+
+
+def decide(policy: Policy, state: TrialState, event: Event) -> Decision:
+    match event:
+        case Drafted():
+            return _drafted(policy, state, event)
+        case Evaluated():
+            return _evaluated(policy, state, event)
+        case HeldOut():
+            _require(policy, event.evaluation, state.best.evaluation.candidate if state.best else None)
+            if failed := _hard(event.evaluation):
+                return state, Finish(outcome="rejected", reason="holdout", detail=f"held out: {_names(failed)} failed")
+            return state, Finish(outcome="accepted", reason="passed")
+        case Blocked():
+            return state, Finish(outcome=_BLOCKED[event.cause], reason=event.cause, detail=event.detail)
+
+
+def _with(state: TrialState, **changes: Any) -> TrialState:
+    return state.model_copy(update=changes)
+
+
+def _hard(evaluation: Evaluation) -> list[Finding]:
+    return [finding for finding in evaluation.findings if not finding.soft]
+
+
+def _names(findings: Sequence[Finding]) -> str:
+    return ", ".join(dict.fromkeys(finding.check for finding in findings))
+
+
+def _require(policy: Policy, evaluation: Evaluation, candidate: str | None) -> None:
+    bindings = {(evaluation.candidate, evaluation.contract), *((f.candidate, f.contract) for f in evaluation.findings)}
+    if bindings != {(candidate, policy.contract)}:
+        raise StaleReport(f"expected a report on candidate {candidate} under contract {policy.contract}")
+
+
+def _drafted(policy: Policy, state: TrialState, event: Drafted) -> Decision:
+    state = _with(
+        state,
+        round=state.round + 1,
+        spent_nanousd=state.spent_nanousd + event.cost_nanousd,
+        ran=tuple(dict.fromkeys((*state.ran, *event.steps))),
+    )
+    if event.candidate not in state.seen:
+        repairing = state.repairing
+        if repairing:
+            # A step that was cut off has still to hear of the findings against it.
+            untold = tuple(f for f in (*repairing.findings, *repairing.others) if f.step not in event.steps)
+            repairing = repairing.model_copy(update={"others": untold})
+        return _with(state, awaiting=event.candidate, seen=(*state.seen, event.candidate), repairing=repairing), Evaluate()
+    # Nothing new: further attempts on the same rung would only buy the same again.
+    used = dict(state.used)
+    for failure in {finding.failure for finding in state.repairing.findings} if state.repairing else ():
+        if used.get(failure):
+            used[failure] = _rung_end(policy.ladders[failure], used[failure] - 1)
+    return next_action(policy, _with(state, used=used, stalled=state.stalled + (state.reference is not None)))
+
+
+def _evaluated(policy: Policy, state: TrialState, event: Evaluated) -> Decision:
+    evaluation = event.evaluation
+    _require(policy, evaluation, state.awaiting)
+    latest = Standing(round=state.round, evaluation=evaluation)
+    best = state.best
+    if best is None or latest.rank > best.rank or (latest.rank == best.rank and not evaluation.valid):
+        best = latest
+    reference, stalled = state.reference, state.stalled
+    gain = max(policy.stop.min_gain - _EPSILON, _EPSILON)
+    if evaluation.valid and (reference is None or evaluation.score - reference >= gain):
+        reference, stalled = evaluation.score, 0
+    elif reference is not None:
+        stalled += 1
+    spent = state.spent_nanousd + event.cost_nanousd
+    state = _with(state, awaiting=None, latest=latest, best=best, reference=reference, stalled=stalled)
+    return next_action(policy, _with(state, spent_nanousd=spent))
+
+
+def next_action(policy: Policy, state: TrialState) -> Decision:
+    """What follows for a trial whose candidates have all been evaluated."""
+    assert state.best and state.latest
+    if not state.best.evaluation.valid:
+        return _mend(policy, state, state.latest)
+    if state.best.evaluation.score >= policy.stop.target - _EPSILON:
+        return state, HoldOut()
+    return _polish(policy, state, state.best)
+
+
+def _mend(policy: Policy, state: TrialState, base: Standing) -> Decision:
+    """No candidate is valid yet."""
+    findings = _hard(base.evaluation)
+    unsure = [finding for finding in findings if finding.scope == "human" and finding.confidence == "low"]
+    if policy.mode == "grade" and len(unsure) < len(findings):
+        return state, Finish(outcome="rejected", reason="failed", detail=f"{_names(findings)} failed")
+    if unsure:
+        return state, Finish(outcome="escalated", reason="unsure", detail=f"the judge was unsure of {_names(unsure)}")
+    offers = [(finding, _remedy(policy, state, finding)) for finding in findings]
+    remedies = [offer for _, offer in offers if isinstance(offer, _Remedy)]
+    earliest = min((policy.graph.position(remedy.step) for remedy in remedies), default=len(policy.graph.order))
+    # A used-up route ends the trial, unless a repair further upstream will replace the output that it is about.
+    endings = [
+        offer
+        for finding, offer in offers
+        if isinstance(offer, Finish) and (offer.reason == "human" or policy.graph.position(finding.step) <= earliest)
+    ]
+    if endings:
+        return state, min(endings, key=lambda ending: ending.outcome != "escalated")
+    return _out_of_room(policy, state) or _repair(policy, state, base, remedies)
+
+
+def _polish(policy: Policy, state: TrialState, best: Standing) -> Decision:
+    """The best candidate is valid, and its score is under the target."""
+    stop = policy.stop
+    short = f"the best score is {best.evaluation.score:.2f} and the target {stop.target:.2f}"
+    if policy.mode == "grade":
+        return state, Finish(outcome="stopped", reason="rounds", detail=short)
+    offers = [_remedy(policy, state, finding) for finding in best.evaluation.findings]
+    remedies = [offer for offer in offers if isinstance(offer, _Remedy)]
+    if remedies and state.stalled < stop.patience:
+        return _out_of_room(policy, state) or _repair(policy, state, best, remedies)
+    if stop.on_plateau == "accept":
+        return state, HoldOut()
+    plan = policy.graph.nearest("plan", policy.graph.last)
+    if stop.on_plateau == "replan" and plan and not state.replanned and not _obstacle(policy, state, plan):
+        replan = Repair(
+            repair="replan", step=plan, base_round=best.round, findings=best.evaluation.findings, reason="a plateau"
+        )
+        return _out_of_room(policy, state) or (_with(state, replanned=True, stalled=0, repairing=replan), replan)
+    outcome: Outcome = "escalated" if stop.on_plateau == "escalate" else "stopped"
+    return state, Finish(outcome=outcome, reason="plateau", detail=short)
+
+
+def _out_of_room(policy: Policy, state: TrialState) -> Decision | None:
+    if state.round >= policy.stop.rounds:
+        return state, Finish(outcome="stopped", reason="rounds", detail=f"`stop.rounds` is {policy.stop.rounds}")
+    if policy.budget_nanousd is not None and state.spent_nanousd >= max(policy.budget_nanousd, 1):
+        return state, Finish(outcome="stopped", reason="budget", detail="the trial's budget is spent")
+    return None
+
+
+def _rung_at(ladder: Ladder, used: int) -> int | None:
+    for index, rung in enumerate(ladder.rungs):
+        if used < rung.attempts:
+            return index
+        used -= rung.attempts
+    return None
+
+
+def _rung_end(ladder: Ladder, used: int) -> int:
+    index = _rung_at(ladder, used)
+    return sum(rung.attempts for rung in ladder.rungs[: None if index is None else index + 1])
+
+
+def _remedy(policy: Policy, state: TrialState, finding: Finding) -> _Remedy | Finish:
+    ladder = policy.ladders[finding.failure]
+    index = _rung_at(ladder, state.used.get(finding.failure, 0))
+    what = f"{finding.check} failed ({finding.failure})"
+    ending: Outcome = "escalated" if ladder.ending == "escalate" else "abstained"
+    if finding.scope == "human" or not any(rung.attempts for rung in ladder.rungs):
+        outcome = "escalated" if finding.scope == "human" and ladder.rungs[0].scope != "human" else ending
+        return Finish(outcome=outcome, reason="human", detail=f"{what}, which has no automatic repair")
+    if index is None:
+        return Finish(outcome=ending, reason="exhausted", detail=f"{what}, and its route has no attempts left")
+    scope = finding.scope if index == 0 else ladder.rungs[index].scope
+    named = finding.repair_step
+    fits = named is not None and (index == 0 or policy.graph.steps[named].role == scope)
+    step = (named if fits else policy.graph.nearest(scope, finding.step)) or finding.step
+    return _obstacle(policy, state, step) or _Remedy(finding, scope, step)
+
+
+def _obstacle(policy: Policy, state: TrialState, step: str) -> Finish | None:
+    graph = policy.graph
+    if graph.steps[step].kind == "recorded":
+        return Finish(outcome="escalated", reason="unrepairable", detail=f"'{step}' is recorded and cannot run again")
+    for affected in sorted({step, *graph.downstream(step)}):
+        if not graph.steps[affected].repeatable and affected in state.ran:
+            detail = f"the repair would run '{affected}' again, which is not repeatable"
+            return Finish(outcome="escalated", reason="unrepeatable", detail=detail)
+    return None
+
+
+def _repair(policy: Policy, state: TrialState, base: Standing, remedies: Sequence[_Remedy]) -> Decision:
+    # On one step, a fresh run outranks a revision, which would keep the fault's cause.
+    first = min(remedies, key=lambda remedy: (policy.graph.position(remedy.step), remedy.scope == "artifact"))
+    chosen = tuple(remedy.finding for remedy in remedies if remedy.step == first.step)
+    used, reasons = dict(state.used), []
+    for failure in dict.fromkeys(finding.failure for finding in chosen):
+        used[failure] = used.get(failure, 0) + 1
+        reasons.append(f"{failure}, attempt {used[failure]} of {sum(r.attempts for r in policy.ladders[failure].rungs)}")
+    untold = state.repairing.others if state.repairing and not base.evaluation.valid else ()
+    repair = Repair(
+        repair=REPAIR_FOR[first.scope],
+        step=first.step,
+        base_round=base.round,
+        findings=chosen,
+        others=tuple(dict.fromkeys(f for f in (*base.evaluation.findings, *untold) if f not in chosen)),
+        reason="; ".join(reasons),
+    )
+    return _with(state, used=used, repairing=repair), repair

@@ -1,0 +1,97 @@
+"""Reaching into structured outputs."""
+
+import copy
+import json
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+from pydantic import AfterValidator
+
+from redraft.contracts.base import storable
+from redraft.contracts.candidate import StepOutput
+from redraft.contracts.templates import as_text
+
+if TYPE_CHECKING:
+    from jsonpath_rfc9535 import JSONPathQuery
+
+_FENCED = re.compile(r"```[A-Za-z0-9]*[ \t]*\r?\n?(.*?)\s*```", re.DOTALL)
+
+
+def json_path(path: str) -> str:
+    return path if path.startswith("$") else f"${path}" if path.startswith("[") else f"$.{path}"
+
+
+def _query(path: str) -> "JSONPathQuery":
+    import jsonpath_rfc9535  # slow to import, and most suites have no fields
+
+    try:
+        return jsonpath_rfc9535.compile(json_path(path))
+    except jsonpath_rfc9535.JSONPathError as error:
+        raise ValueError(f"is not a field name or a JSONPath: {error}") from None
+
+
+def _valid_path(path: str) -> str:
+    _query(path)
+    return path
+
+
+FieldPath = Annotated[str, AfterValidator(_valid_path)]
+
+
+def _not_json(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON, alone or as the whole of one code fence. Nothing is mended. Raises ValueError."""
+    fenced = _FENCED.fullmatch(text.strip())
+    try:
+        return storable(json.loads(fenced[1] if fenced else text, parse_constant=_not_json))
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def data_of(output: StepOutput) -> Any:
+    """The structured value of any output. Raises ValueError where it has none."""
+    if output.calls is not None or output.passages is not None or output.data is not None:
+        return output.value
+    return parse_json(output.text)
+
+
+def narrow(output: StepOutput, path: str) -> StepOutput | None:
+    """One field as an output of its own, or None where it is missing. A path with a wildcard gives a list."""
+    try:
+        data = data_of(output)
+    except ValueError:
+        return None
+    query = _query(path)
+    values = query.find(data).values()
+    if not values:
+        return None
+    value = values[0] if query.singular_query() else values
+    return StepOutput(text=as_text(value), data=None if isinstance(value, str) else json.loads(json.dumps(value)))
+
+
+def graft(old: Any, new: Any, paths: Iterable[str]) -> Any:
+    """`old` with only the named fields taken from `new`. A field that either lacks is taken with its parent."""
+    merged = copy.deepcopy(old)
+    for path in paths:
+        query = _query(path)
+        places = [node.location for node in query.find(new)] or [node.location for node in query.find(old)]
+        for place in places:
+            merged = _grafted(merged, new, tuple(place))
+    return merged
+
+
+def _grafted(old: Any, new: Any, place: tuple[Any, ...]) -> Any:
+    if not place:
+        return new
+    key = place[0]
+    if isinstance(old, dict) and isinstance(new, dict):
+        if key in new:
+            return {**old, key: _grafted(old.get(key), new[key], place[1:])}
+        return {name: value for name, value in old.items() if name != key}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [_grafted(item, new[key], place[1:]) if index == key else item for index, item in enumerate(old)]
+    return new

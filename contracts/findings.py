@@ -1,0 +1,119 @@
+"""What evaluators report: observations, and the findings and verdicts made of them."""
+
+from typing import Literal
+
+from redraft.contracts.base import Contract, shorten
+from redraft.contracts.routes import Scope
+
+Confidence = Literal["high", "low"]
+Source = Literal["check", "judge"]
+
+
+class Evidence(Contract):
+    """Where the defect is, or what is missing."""
+
+    kind: Literal["span", "path", "tool_call", "absence"]
+    text: str = ""
+    start: int | None = None
+    """With `end`, the span's place in the step's text, in characters."""
+    end: int | None = None
+    path: str | None = None
+    """A JSONPath into a structured output."""
+    call: int | None = None
+    """The position of a tool call, from 0."""
+
+    @classmethod
+    def span(cls, text: str, start: int, end: int) -> "Evidence":
+        return cls(kind="span", text=text[start:end], start=start, end=end)
+
+    @classmethod
+    def absent(cls, what: str) -> "Evidence":
+        return cls(kind="absence", text=what)
+
+
+class Observation(Contract):
+    """What one check or criterion saw. `passed` is None where a judge could not tell."""
+
+    passed: bool | None
+    expected: str
+    observed: str
+    evidence: Evidence | None = None
+    reproduce: str | None = None
+    confidence: Confidence = "high"
+    explanation: str | None = None
+    failure: str | None = None
+    """In place of the rule's class."""
+    scope: Scope | None = None
+    """In place of the rule's scope."""
+
+
+class RepairNote(Contract):
+    """All that a repair prompt may know of a finding. It has no room for a judge's prose."""
+
+    check: str
+    failure: str
+    expected: str | None = None
+    observed: str | None = None
+    evidence: Evidence | None = None
+
+
+class Finding(Contract):
+    """One defect of one candidate under one contract version."""
+
+    candidate: str
+    contract: str
+    check: str
+    """A check's id, or `judge.criterion`."""
+    failure: str
+    scope: Scope
+    step: str
+    """The step whose output shows the defect."""
+    repair_step: str | None = None
+    """The step that the suite names for its repair."""
+    soft: bool = False
+    expected: str | None = None
+    observed: str | None = None
+    evidence: Evidence | None = None
+    reproduce: str | None = None
+    confidence: Confidence = "high"
+    explanation: str | None = None
+    """A judge's own words, for people."""
+
+    def note(self) -> RepairNote:
+        return RepairNote(
+            check=self.check,
+            failure=self.failure,
+            expected=self.expected,
+            observed=self.observed and shorten(self.observed, 600),
+            evidence=self.evidence,
+        )
+
+
+class Verdict(Contract):
+    check: str
+    source: Source
+    status: Literal["pass", "fail", "unknown"]
+    soft: bool = False
+    weight: float = 1
+    credit: float | None = None
+    """The share of its weight that it earned, where that is neither all nor nothing."""
+
+
+class Evaluation(Contract):
+    """Every verdict on a candidate. Evaluators that a failed check cut off have none."""
+
+    candidate: str
+    contract: str
+    verdicts: tuple[Verdict, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def valid(self) -> bool:
+        return all(finding.soft for finding in self.findings)
+
+    @property
+    def score(self) -> float:
+        soft = [verdict for verdict in self.verdicts if verdict.soft]
+        total = sum(verdict.weight for verdict in soft)
+        earned = sum(v.weight * (v.status == "pass" if v.credit is None else v.credit) for v in soft)
+        return earned / total if total else 1.0

@@ -1,0 +1,91 @@
+"""What the ledger keeps of a run, as it passes between processes."""
+
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt
+
+from redraft.contracts.base import Contract
+from redraft.contracts.candidate import Candidate, Case
+from redraft.contracts.findings import Evaluation
+from redraft.contracts.money import Budget, Price
+from redraft.contracts.routes import RepairName
+from redraft.contracts.trial import Action, Draft, Finish, TrialState
+
+RunStatus = Literal["running", "finished", "incomplete", "interrupted"]
+
+
+class RunOptions(Contract):
+    trials: PositiveInt = 1
+    """Trials of each case."""
+    concurrency: PositiveInt = 16
+    """Calls in flight."""
+    cohort: PositiveInt | None = None
+    """Trials in each Prefect graph. Left out: chosen from the size of the run."""
+    seed: int = 0
+    """Fixes the shuffle in which trials begin."""
+    cache: bool = False
+    """Reuse the replies of earlier runs."""
+
+
+class RunSpec(Contract):
+    """All that a resume needs besides the cases."""
+
+    suite: dict[str, Any]
+    """As it was loaded, without secrets."""
+    suite_file: str | None
+    folder: str
+    """What the suite's paths are relative to."""
+    file_hashes: dict[str, str]
+    contract_version: str
+    steps_version: str
+    prices: dict[str, Price | None]
+    budget: Budget
+    oracle_assisted: bool = False
+    options: RunOptions = Field(default_factory=RunOptions)
+
+
+class Checkpoint(Contract):
+    """Where a trial goes on from."""
+
+    state: TrialState = Field(default_factory=TrialState)
+    action: Action = Field(default_factory=Draft)
+
+
+class Round(Contract):
+    number: int
+    repair: RepairName | None = None
+    """What led to it. None for the first."""
+    step: str | None = None
+    """The step that was repaired."""
+    ran: tuple[str, ...] = ()
+    """The steps that ran. The candidate's other outputs were kept."""
+    hash: str
+    candidate: Candidate
+    evaluation: Evaluation | None = None
+    """None for a repeat of an earlier candidate, and where an evaluator broke."""
+    decision: Action
+
+
+class TrialRecord(Contract):
+    """A trial as a process takes it up."""
+
+    seq: int
+    """Its place in the run's shuffle."""
+    case: Case
+    trial: int
+    checkpoint: Checkpoint
+    rounds: tuple[Round, ...] = ()
+
+
+class TrialUpdate(Contract):
+    seq: int
+    checkpoint: Checkpoint
+    rounds: tuple[Round, ...] = ()
+    """New rounds only."""
+    repairs: tuple[RepairName, ...] = ()
+    """All of the trial's repairs so far."""
+    finish: Finish | None = None
+    resumable: bool = False
+    """It ended for a reason outside the trial, so a resume takes it up again."""
+    output: str | None = None
+    holdout: Evaluation | None = None

@@ -1,0 +1,82 @@
+"""For each failure class: where its repair happens, how often, and what follows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import NonNegativeInt
+
+from redraft.contracts.base import Contract
+
+Scope = Literal["artifact", "step", "plan", "retrieval", "human"]
+RepairName = Literal["regenerate", "rerun_step", "replan", "re_retrieve"]
+Ending = Literal["escalate", "abstain"]
+
+REPAIR_FOR: Mapping[Scope, RepairName] = {
+    "artifact": "regenerate",
+    "step": "rerun_step",
+    "plan": "replan",
+    "retrieval": "re_retrieve",
+}
+
+DEFAULT_ROUTES: Mapping[str, tuple[Scope, int]] = {
+    "schema_violation": ("artifact", 2),
+    "wrong_result": ("artifact", 2),
+    "incomplete_answer": ("artifact", 2),
+    "tone_mismatch": ("artifact", 1),
+    "instruction_drift": ("plan", 1),
+    "unsupported_claim": ("retrieval", 3),
+    "tool_misuse": ("step", 2),
+    "policy_violation": ("human", 0),
+    "contract_conflict": ("human", 0),
+}
+
+
+class Route(Contract):
+    scope: Scope | None = None
+    """Where the repair happens. Left out: the class's default, else `artifact`."""
+    attempts: NonNegativeInt | None = None
+    """How many repairs this rung may buy in one trial. Left out: the class's default, else 1."""
+    then: "Ending | Route" = "escalate"
+    """What follows when the attempts are used up."""
+
+
+@dataclass(frozen=True)
+class Rung:
+    scope: Scope
+    attempts: int
+    explicit: bool
+    """The suite named the scope, so it may not fall back to `artifact`."""
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """A route with its defaults filled in and its rungs in a row."""
+
+    rungs: tuple[Rung, ...]
+    ending: Ending
+
+    def __str__(self) -> str:
+        repairs = [f"{rung.scope} x{rung.attempts}" for rung in self.rungs if rung.attempts]
+        return " → ".join([*repairs, self.ending])
+
+
+def _ladder(route: Route, default: tuple[Scope, int]) -> Ladder:
+    rungs = []
+    link: Route | Ending = route
+    while isinstance(link, Route):
+        scope = link.scope or default[0]
+        attempts = (default[1] or 1) if link.attempts is None else link.attempts
+        rungs.append(Rung(scope, 0 if scope == "human" else attempts, explicit=link.scope is not None))
+        if scope == "human" and isinstance(link.then, Route):
+            return Ladder(tuple(rungs), "escalate")
+        link, default = link.then, ("artifact", 1)
+    return Ladder(tuple(rungs), link)
+
+
+def ladders(routes: Mapping[str, Route]) -> dict[str, Ladder]:
+    """The closed set of a suite's failure classes."""
+    return {
+        failure: _ladder(routes.get(failure, Route()), DEFAULT_ROUTES.get(failure, ("artifact", 1)))
+        for failure in (*DEFAULT_ROUTES, *routes)
+    }

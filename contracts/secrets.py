@@ -1,0 +1,53 @@
+"""Keeping keys out of everything that is stored or shown."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+REDACTED = "REDACTED"
+
+_SECRET_PARAMETER = re.compile(r"key|token|secret|sig|pass|auth|code|credential", re.IGNORECASE)
+_KEY_IN_PATH = re.compile(r"\bsk-[A-Za-z0-9_-]{8,}")
+# Shorter values are placeholders, such as the "none" that local servers take, and occur in ordinary text.
+_SHORTEST_SECRET = 8
+
+
+def url_secrets(url: str) -> list[str]:
+    parts = urlsplit(url)
+    in_query = [value for name, value in parse_qsl(parts.query) if _SECRET_PARAMETER.search(name)]
+    login = parts.password or parts.username
+    return [secret for secret in (*in_query, unquote(login or ""), *_KEY_IN_PATH.findall(parts.path)) if secret]
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        spellings = {
+            spelling
+            for secret in secrets
+            if len(secret) >= _SHORTEST_SECRET
+            for spelling in (secret, quote(secret, safe=""))
+        }
+        self._secrets = sorted(spellings, key=len, reverse=True)
+
+    def __call__(self, value: Any) -> Any:
+        """Text or JSON data without the secrets."""
+        if not self._secrets:
+            return value
+        if isinstance(value, str):
+            for secret in self._secrets:
+                value = value.replace(secret, REDACTED)
+            return value
+        if isinstance(value, dict):
+            return {key: self(item) for key, item in value.items()}
+        return [self(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def public_url(url: str) -> str:
+    """The address without a login or secret parameters, however short those are."""
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    pairs = [pair.partition("=") for pair in parts.query.split("&")]
+    query = "&".join(name + sign + (REDACTED if _SECRET_PARAMETER.search(name) else value) for name, sign, value in pairs)
+    netloc = f"{REDACTED}@{host}" if "@" in parts.netloc else host
+    return parts._replace(netloc=netloc, path=_KEY_IN_PATH.sub(REDACTED, parts.path), query=query).geturl()

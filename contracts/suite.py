@@ -1,0 +1,114 @@
+"""The suite file."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt, StringConstraints
+
+from redraft.contracts.base import Contract, Name, digest
+from redraft.contracts.checks import AnyCheck
+from redraft.contracts.checks.base import Check
+from redraft.contracts.errors import KeyPath
+from redraft.contracts.graph import Graph
+from redraft.contracts.judges import Judge
+from redraft.contracts.models import Model
+from redraft.contracts.money import Budget
+from redraft.contracts.routes import Ladder, Route, ladders
+from redraft.contracts.steps import AnyStep
+from redraft.contracts.templates import names_in
+
+Mode = Literal["repair", "grade"]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Stop(Contract):
+    rounds: PositiveInt = 6
+    """The most rounds in a trial, the first included."""
+    target: Share = 0
+    """Soft findings are repaired while the score is under this."""
+    min_gain: Share = 0.02
+    """The least gain in score that counts as progress."""
+    patience: PositiveInt = 2
+    """This many rounds without progress are a plateau."""
+    on_plateau: Literal["stop", "accept", "replan", "escalate"] = "stop"
+
+
+class Holdout(Contract):
+    """Run once, on the chosen candidate. Nothing from it reaches a prompt or starts a repair."""
+
+    checks: tuple[AnyCheck, ...] = ()
+    judges: tuple[Judge, ...] = ()
+
+
+class Suite(Contract):
+    """A pipeline, what its outputs must satisfy, how each failure is repaired, and what that may cost."""
+
+    name: Annotated[str, StringConstraints(min_length=1, max_length=100)]
+    cases: str | None = None
+    """The file of cases. Paths are relative to the suite file."""
+    hidden: tuple[str, ...] = ()
+    """Fields of a case that only `holdout` may read."""
+    mode: Mode = "repair"
+    """`grade` evaluates once and repairs nothing."""
+    models: dict[Name, Model] = Field(default_factory=dict)
+    steps: tuple[AnyStep, ...] = Field(min_length=1)
+    checks: tuple[AnyCheck, ...] = ()
+    judges: tuple[Judge, ...] = ()
+    holdout: Holdout = Field(default_factory=Holdout)
+    routes: dict[Name, Route] = Field(default_factory=dict)
+    """Overrides the default routes, or adds failure classes."""
+    stop: Stop = Field(default_factory=Stop)
+    budget: Budget = Field(default_factory=Budget)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.steps)
+
+    @cached_property
+    def ladders(self) -> dict[str, Ladder]:
+        return ladders(self.routes)
+
+    @cached_property
+    def gates(self) -> dict[str, list[Check]]:
+        """For each step, the checks that can run once it has ended."""
+        gates: dict[str, list[Check]] = {step: [] for step in self.graph.order}
+        for check in self.checks:
+            read = {self.step_of(check), *names_in(check)} - {"case"}
+            gates[max(read, key=self.graph.position)].append(check)
+        return gates
+
+    @property
+    def oracle_assisted(self) -> bool:
+        return any(check.oracle for check in self.checks) or any(judge.is_oracle for judge in self.judges)
+
+    def step_of(self, evaluator: Check | Judge) -> str:
+        return evaluator.step or self.steps[-1].id
+
+    def evaluators(self) -> Iterator[tuple[KeyPath, Check | Judge]]:
+        """Every check and judge, held-out ones too, with its place in the file."""
+        sections: tuple[tuple[KeyPath, Suite | Holdout], ...] = (((), self), (("holdout",), self.holdout))
+        for prefix, section in sections:
+            yield from (((*prefix, "checks", index), check) for index, check in enumerate(section.checks))
+            yield from (((*prefix, "judges", index), judge) for index, judge in enumerate(section.judges))
+
+    def step_models(self) -> set[str]:
+        return {name for step in self.steps for name in step.model_names().values()}
+
+    def judge_models(self) -> set[str]:
+        return {judge.model for judge in (*self.judges, *self.holdout.judges)}
+
+    def contract_version(self, file_hashes: Mapping[str, str]) -> str:
+        files = [file for check in (*self.checks, *self.holdout.checks) for file in check.files()]
+        parts = {"checks", "judges", "holdout", "routes", "stop", "hidden"}
+        return self._version(parts, self.judge_models(), [file_hashes[file] for file in files])
+
+    def steps_version(self, file_hashes: Mapping[str, str]) -> str:
+        files = [file for step in self.steps for file in step.files()]
+        return self._version({"steps"}, self.step_models(), [file_hashes[file] for file in files])
+
+    def _version(self, parts: set[str], models: set[str], file_hashes: list[str]) -> str:
+        # Defaults are left out, so that a release which adds a setting changes no hash.
+        shaping = {"provider", "model", "max_tokens", "temperature", "seed", "params"}
+        include: dict[str, Any] = {**dict.fromkeys(parts, True), "models": dict.fromkeys(models, shaping)}
+        return digest([self.model_dump(mode="json", include=include, exclude_defaults=True), file_hashes])[:12]

@@ -1,0 +1,213 @@
+"""Sandboxed Jinja, rendered once. Data goes into a template and is never rendered as one."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, Self
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from pydantic import AfterValidator, BaseModel, GetCoreSchemaHandler
+from pydantic_core import core_schema
+
+from redraft.contracts.errors import KeyPath, TrialFailed
+
+Names = Mapping[str, Any]
+
+
+class Fields(dict[str, Any]):
+    """A dict that prints as JSON, also where a template joins it to text."""
+
+    def __str__(self) -> str:
+        return json.dumps(self, ensure_ascii=False)
+
+
+class Items(list[Any]):
+    def __str__(self) -> str:
+        return json.dumps(self, ensure_ascii=False)
+
+
+def printable(value: Any) -> Any:
+    if type(value) is dict:
+        return Fields({key: printable(item) for key, item in value.items()})
+    if type(value) in (list, tuple):
+        return Items(printable(item) for item in value)
+    return value
+
+
+def as_text(value: Any) -> str:
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    return str(printable(list(value) if isinstance(value, Iterator) else value))
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # A field called `items` or `values` means the field, not the dict's method.
+        if isinstance(obj, dict) and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+_ENVIRONMENT = _Environment(undefined=StrictUndefined, finalize=as_text)
+# Jinja's own filter escapes for HTML, which would change users' text.
+_ENVIRONMENT.filters["tojson"] = lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent)
+_ENVIRONMENT.globals = {name: _ENVIRONMENT.globals[name] for name in ("range", "dict", "namespace")}
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """What a template reads."""
+
+    names: frozenset[str]
+    case_fields: frozenset[str]
+    optional_fields: frozenset[str]
+    """Case fields that it guards with `default` or `is defined`."""
+
+
+def _case_field(node: nodes.Node | None) -> str | None:
+    if not isinstance(node, nodes.Getattr | nodes.Getitem):
+        return None
+    if not (isinstance(node.node, nodes.Name) and node.node.name == "case"):
+        return None
+    if isinstance(node, nodes.Getattr):
+        return node.attr
+    return str(node.arg.value) if isinstance(node.arg, nodes.Const) else None
+
+
+@cache
+def _mentions(source: str) -> Mentions:
+    tree = _ENVIRONMENT.parse(source)
+    methods = {_case_field(call.node) for call in tree.find_all(nodes.Call)}
+    fields = {_case_field(node) for node in tree.find_all((nodes.Getattr, nodes.Getitem))} - methods
+    guarded = {
+        _case_field(node.node)
+        for node in (*tree.find_all(nodes.Filter), *tree.find_all(nodes.Test))
+        if node.name in ("default", "d", "defined", "undefined")
+    }
+    return Mentions(
+        frozenset(meta.find_undeclared_variables(tree)),
+        frozenset(filter(None, fields)),
+        frozenset(filter(None, guarded)),
+    )
+
+
+@cache
+def _renderer(source: str) -> Callable[[Names], str]:
+    return _ENVIRONMENT.from_string(source).render
+
+
+@cache
+def _evaluator(source: str) -> Callable[[Names], Any]:
+    body = _ENVIRONMENT.parse(source).body
+    whole = source.startswith("{{") and source.endswith("}}")
+    if whole and len(body) == 1 and isinstance(body[0], nodes.Output) and len(body[0].nodes) == 1:
+        return _ENVIRONMENT.compile_expression(source[2:-2].strip("-"), undefined_to_none=False)
+    return _renderer(source)
+
+
+class Template(str):
+    """Text of a suite that may name the case and the steps."""
+
+    @property
+    def source(self) -> str:
+        return str(self)
+
+    @property
+    def mentions(self) -> Mentions:
+        return _mentions(self.source)
+
+    def render(self, names: Names) -> str:
+        return str(self._apply(_renderer, names))
+
+    def evaluate(self, names: Names) -> Any:
+        """Like `render`, but a template that is one expression keeps its type: a list stays a list."""
+        return self._apply(_evaluator, names)
+
+    def _apply(self, compiled: Callable[[str], Callable[[Names], Any]], names: Names) -> Any:
+        try:
+            value = compiled(self.source)(names)
+            if isinstance(value, Undefined):
+                str(value)  # raises, naming what is missing
+            return Items(value) if isinstance(value, Iterator) else value
+        except Exception as error:
+            raise TrialFailed(f"the template {self.source[:80]!r} could not be filled in: {error}") from None
+
+    @classmethod
+    def _parse(cls, value: Any) -> Self:
+        # Other scalars are refused since their spelling is lost: 1.10 would become "1.1".
+        if not isinstance(value, str | int) or isinstance(value, bool):
+            raise ValueError("must be text; put it in quotes")
+        template = cls(value)
+        try:
+            _renderer(template.source)
+        except TemplateSyntaxError as error:
+            raise ValueError(f"is not a valid template: {error.message}") from None
+        return template
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(
+            cls._parse,
+            json_schema_input_schema=core_schema.str_schema(),
+            serialization=core_schema.simple_ser_schema("any"),
+        )
+
+
+class Reference(Template):
+    """An expression without braces, such as `case.question`."""
+
+    @property
+    def source(self) -> str:
+        return "{{ " + str(self) + " }}"
+
+
+def _has_expression(template: Template) -> Template:
+    if "{{" not in template:
+        raise ValueError("must be a number, or a template that gives one")
+    return template
+
+
+Computed = Annotated[Template, AfterValidator(_has_expression)]
+"""In a union with a number: a value that comes from the case."""
+
+
+def templates_in(value: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Template]]:
+    """Every template inside a part of a suite, with the keys that lead to it."""
+    if isinstance(value, Template):
+        yield path, value
+    elif isinstance(value, BaseModel):
+        for name, field in type(value).model_fields.items():
+            yield from templates_in(getattr(value, name), (*path, field.alias or name))
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from templates_in(item, (*path, key))
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from templates_in(item, (*path, index))
+
+
+def names_in(value: object) -> set[str]:
+    return {name for _, template in templates_in(value) for name in template.mentions.names}
+
+
+def _with_templates(value: Any) -> Any:
+    if isinstance(value, str):
+        return Template._parse(value)
+    if isinstance(value, dict):
+        return {key: _with_templates(item) for key, item in value.items()}
+    return [_with_templates(item) for item in value] if isinstance(value, list) else value
+
+
+TemplatedJson = Annotated[Any, AfterValidator(_with_templates)]
+"""JSON data in which every string is a template."""
+
+
+def fill(value: Any, names: Names) -> Any:
+    """Evaluates each template in `TemplatedJson`."""
+    if isinstance(value, Template):
+        return value.evaluate(names)
+    if isinstance(value, dict):
+        return {key: fill(item, names) for key, item in value.items()}
+    return [fill(item, names) for item in value] if isinstance(value, list | tuple) else value

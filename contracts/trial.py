@@ -1,0 +1,115 @@
+"""A trial's state, the events that change it, and the actions that the controller asks for."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from redraft.contracts.base import Contract
+from redraft.contracts.findings import Evaluation, Finding
+from redraft.contracts.routes import RepairName
+
+Outcome = Literal["accepted", "rejected", "escalated", "abstained", "stopped", "error", "not_run"]
+
+
+class Standing(Contract):
+    """An evaluated candidate, and the round that made it."""
+
+    round: int
+    evaluation: Evaluation
+
+    @property
+    def rank(self) -> tuple[bool, int, int, float]:
+        """Validity comes first. Among invalid candidates, the one that got further is better."""
+        evaluation = self.evaluation
+        if evaluation.valid:
+            return True, 0, 0, evaluation.score
+        defects = sum(not finding.soft for finding in evaluation.findings)
+        return False, len(evaluation.verdicts), -defects, evaluation.score
+
+
+class Draft(Contract):
+    """Run every step for the first time."""
+
+    do: Literal["draft"] = "draft"
+
+
+class Evaluate(Contract):
+    """The candidate is new: finish its evaluation."""
+
+    do: Literal["evaluate"] = "evaluate"
+
+
+class Repair(Contract):
+    do: Literal["repair"] = "repair"
+    repair: RepairName
+    step: str
+    base_round: int
+    """The round whose candidate is repaired."""
+    findings: tuple[Finding, ...]
+    """Those that this repair answers."""
+    others: tuple[Finding, ...] = ()
+    """Those that later steps are told of, if they run again."""
+    reason: str = ""
+
+
+class HoldOut(Contract):
+    """The best candidate is chosen: run the held-out evaluators on it."""
+
+    do: Literal["hold_out"] = "hold_out"
+
+
+class Finish(Contract):
+    do: Literal["finish"] = "finish"
+    outcome: Outcome
+    reason: str
+    detail: str = ""
+
+
+Action = Annotated[Draft | Evaluate | Repair | HoldOut | Finish, Field(discriminator="do")]
+
+
+class TrialState(Contract):
+    round: int = 0
+    """How many rounds have made a candidate."""
+    spent_nanousd: int = 0
+    awaiting: str | None = None
+    """The candidate whose evaluation is due."""
+    seen: tuple[str, ...] = ()
+    ran: tuple[str, ...] = ()
+    """Steps that have had an output."""
+    latest: Standing | None = None
+    best: Standing | None = None
+    reference: float | None = None
+    """The score that progress is measured from. It moves only on progress, so small gains add up."""
+    stalled: int = 0
+    replanned: bool = False
+    used: dict[str, int] = Field(default_factory=dict)
+    """For each failure class, how far along its route's attempts the trial is."""
+    repairing: Repair | None = None
+
+
+class Drafted(Contract):
+    """A round's steps have ended, or a hard check cut them off."""
+
+    candidate: str
+    steps: tuple[str, ...]
+    cost_nanousd: int = 0
+
+
+class Evaluated(Contract):
+    evaluation: Evaluation
+    cost_nanousd: int = 0
+
+
+class HeldOut(Contract):
+    evaluation: Evaluation
+
+
+class Blocked(Contract):
+    """The action could not be carried out."""
+
+    cause: Literal["budget", "error", "unrepeatable"]
+    detail: str
+
+
+Event = Drafted | Evaluated | HeldOut | Blocked

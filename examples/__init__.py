@@ -1,0 +1,1 @@
+"""Suites that `redraft init` copies, one to a folder."""

@@ -1,0 +1,1 @@
+"""Prefect flows: the run and its five repair subflows."""

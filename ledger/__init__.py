@@ -1,0 +1,1 @@
+"""The DuckDB store, and the client that finds or starts its server."""

@@ -1,0 +1,1 @@
+"""Suites, cases and corpora from users' files."""

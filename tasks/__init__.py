@@ -1,0 +1,1 @@
+"""Prefect tasks, thin, over plain modules for steps, checks, judges and providers."""

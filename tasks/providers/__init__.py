@@ -1,0 +1,1 @@
+"""One small seam for each way of reaching a model."""
