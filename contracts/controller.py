@@ -74,9 +74,7 @@ def decide(policy: Policy, state: TrialState, event: Event) -> Decision:
             return _evaluated(policy, state, event)
         case HeldOut():
             _require(policy, event.evaluation, state.best.evaluation.candidate if state.best else None)
-            if failed := _hard(event.evaluation):
-                return state, Finish(outcome="rejected", reason="holdout", detail=f"held out: {_names(failed)} failed")
-            return state, Finish(outcome="accepted", reason="passed")
+            return state, _final_verdict(_hard(event.evaluation), "holdout")
         case Blocked():
             return state, Finish(outcome=_BLOCKED[event.cause], reason=event.cause, detail=event.detail)
 
@@ -91,6 +89,19 @@ def _hard(evaluation: Evaluation) -> list[Finding]:
 
 def _names(findings: Sequence[Finding]) -> str:
     return ", ".join(dict.fromkeys(finding.check for finding in findings))
+
+
+def _is_unsure(finding: Finding) -> bool:
+    return finding.scope == "human" and finding.confidence == "low"
+
+
+def _final_verdict(hard: Sequence[Finding], reason: str) -> Finish:
+    """Where nothing will be repaired."""
+    if failed := [finding for finding in hard if not _is_unsure(finding)]:
+        return Finish(outcome="rejected", reason=reason, detail=f"{_names(failed)} failed")
+    if hard:
+        return Finish(outcome="escalated", reason="unsure", detail=f"the judge was unsure of {_names(hard)}")
+    return Finish(outcome="accepted", reason="passed")
 
 
 def _require(policy: Policy, evaluation: Evaluation, candidate: str | None) -> None:
@@ -152,11 +163,10 @@ def next_action(policy: Policy, state: TrialState) -> Decision:
 def _mend(policy: Policy, state: TrialState, base: Standing) -> Decision:
     """No candidate is valid yet."""
     findings = _hard(base.evaluation)
-    unsure = [finding for finding in findings if finding.scope == "human" and finding.confidence == "low"]
-    if policy.mode == "grade" and len(unsure) < len(findings):
-        return state, Finish(outcome="rejected", reason="failed", detail=f"{_names(findings)} failed")
-    if unsure:
-        return state, Finish(outcome="escalated", reason="unsure", detail=f"the judge was unsure of {_names(unsure)}")
+    if policy.mode == "grade":
+        return state, _final_verdict(findings, "failed")
+    if unsure := list(filter(_is_unsure, findings)):
+        return state, _final_verdict(unsure, "failed")
     offers = [(finding, _remedy(policy, state, finding)) for finding in findings]
     remedies = [offer for _, offer in offers if isinstance(offer, _Remedy)]
     earliest = min((policy.graph.position(remedy.step) for remedy in remedies), default=len(policy.graph.order))

@@ -35,6 +35,8 @@ class Judge(Contract):
     criteria: tuple[Criterion, ...] = Field(min_length=1)
     unsure: Literal["escalate", "fail"] = "escalate"
     """What `unknown` or low confidence means on a hard criterion."""
+    choose_quotes: bool | None = None
+    """Make it pick its evidence from the output's sentences, for small models. Left out: on for `local` ones."""
     oracle: bool = False
     """May see hidden fields. Its criteria then report only that they failed."""
 

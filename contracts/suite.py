@@ -98,6 +98,22 @@ class Suite(Contract):
     def judge_models(self) -> set[str]:
         return {judge.model for judge in (*self.judges, *self.holdout.judges)}
 
+    def key_variables(self) -> Iterator[tuple[KeyPath, str]]:
+        """The environment variables that must hold keys."""
+        for name in sorted(self.step_models() | self.judge_models()):
+            if variable := self.models[name].key_variable:
+                yield ("models", name, "api_key_env"), variable
+
+    def addresses(self) -> Iterator[tuple[KeyPath, str]]:
+        """Every URL, since any of them may hold a secret."""
+        yield from ((("models", name, "base_url"), m.base_url) for name, m in self.models.items() if m.base_url)
+
+    def files(self) -> Iterator[tuple[KeyPath, str]]:
+        """The files that the steps and checks name."""
+        yield from ((("steps", index), file) for index, step in enumerate(self.steps) for file in step.files())
+        for path, evaluator in self.evaluators():
+            yield from ((path, file) for file in (evaluator.files() if isinstance(evaluator, Check) else ()))
+
     def contract_version(self, file_hashes: Mapping[str, str]) -> str:
         files = [file for check in (*self.checks, *self.holdout.checks) for file in check.files()]
         parts = {"checks", "judges", "holdout", "routes", "stop", "hidden"}

@@ -1,0 +1,102 @@
+"""What a run can cost, worked out from sizes before anything is spent."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from redraft.contracts.candidate import Case, Passage
+from redraft.contracts.errors import KeyPath
+from redraft.contracts.judges import CRITERIA_PER_CALL, VERDICT_ASKS, Judge
+from redraft.contracts.models import Request
+from redraft.contracts.money import FREE, Amount, Price, Usage
+from redraft.contracts.steps import ModelStep, SearchStep, Step
+from redraft.contracts.suite import Suite
+from redraft.contracts.templates import as_text, templates_in
+
+_BYTES_PER_TOKEN = 4
+_FRAMING = Request.of("").input_bound()
+_RUBRIC_BYTES = 2000
+_NOTES_BYTES = 2000
+_UNKNOWN_OUTPUT_BYTES = 8000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For one trial."""
+
+    least: Amount
+    """It passes at once, with the smallest case and one-token replies."""
+    first_round: Amount
+    """The holds of one round, with the largest case."""
+    most: Amount
+    """Every round and every re-ask, each at its hold."""
+    smallest_holds: Mapping[KeyPath, Amount]
+    """For each call that a passing trial must make."""
+
+
+class Estimator:
+    def __init__(
+        self,
+        suite: Suite,
+        prices: Mapping[str, Price | None],
+        cases: Sequence[Case],
+        corpora: Mapping[str, Sequence[Passage]],
+    ) -> None:
+        self._suite, self._prices, self._corpora = suite, prices, corpora
+        sizes: dict[str, list[int]] = {}
+        for case in cases:
+            for name, value in case.fields.items():
+                sizes.setdefault(name, []).append(len(as_text(value).encode()))
+        self._fields = {name: (min(found), max(found)) for name, found in sizes.items()}
+
+    def _output_bytes(self, step: Step) -> int:
+        recorded = self._fields.get(step.recorded_field or "", (0, 0))[1]
+        if isinstance(step, ModelStep):
+            return max(recorded, self._suite.models[step.model].max_tokens * _BYTES_PER_TOKEN)
+        if isinstance(step, SearchStep):
+            sizes = sorted(len(passage.model_dump_json().encode()) for passage in self._corpora[step.corpus])
+            return sum(sizes[-(step.max_passages or 4 * step.top_k) :]) + recorded
+        return recorded or _UNKNOWN_OUTPUT_BYTES
+
+    def _prompt_bytes(self, part: object) -> tuple[int, int]:
+        """The fewest and the most."""
+        fewest = most = 0
+        for _, template in templates_in(part):
+            mentions = template.mentions
+            fields = [self._fields.get(name, (0, 0)) for name in mentions.case_fields]
+            steps = [self._suite.graph.steps[name] for name in mentions.names - {"case"}]
+            fewest += 0 if "{%" in template or "|" in template else len(template) // 2 + sum(low for low, _ in fields)
+            most += len(template.encode()) + sum(high for _, high in fields) + sum(map(self._output_bytes, steps))
+        return fewest, most
+
+    def _hold(self, model: str, prompt_bytes: int) -> Amount:
+        tokens, output = prompt_bytes + _FRAMING, self._suite.models[model].max_tokens
+        return Amount((self._prices.get(model) or FREE).bound(tokens, output), tokens + output)
+
+    def _bill(self, model: str, prompt_bytes: int) -> Amount:
+        usage = Usage(input=prompt_bytes // _BYTES_PER_TOKEN, output=1)
+        return Amount((self._prices.get(model) or FREE).bill(usage), usage.input + 1)
+
+    def estimate(self) -> Estimate:
+        suite = self._suite
+        rounds = 1 if suite.mode == "grade" else suite.stop.rounds
+        least = first = most = Amount()
+        smallest: dict[KeyPath, Amount] = {}
+        for index, step in enumerate(suite.steps):
+            fewest, largest = self._prompt_bytes(step)
+            for key, model in step.model_names().items():
+                repair = self._hold(model, largest + self._output_bytes(step) + _NOTES_BYTES)
+                most = most.plus(repair, rounds - 1)
+                if key == "model" and not step.recorded:
+                    smallest["steps", index] = self._hold(model, fewest)
+                    least = least.plus(self._bill(model, fewest))
+                    first, most = first.plus(self._hold(model, largest)), most.plus(self._hold(model, largest))
+        for path, judge in suite.evaluators():
+            if isinstance(judge, Judge):
+                fewest, largest = self._prompt_bytes(judge.sees)[0], self._prompt_bytes(judge)[1]
+                calls = -(-len(judge.criteria) // CRITERIA_PER_CALL)
+                judged = self._output_bytes(suite.graph.steps[suite.step_of(judge)])
+                hold = self._hold(judge.model, largest + judged + _RUBRIC_BYTES)
+                smallest[path] = self._hold(judge.model, fewest + _RUBRIC_BYTES * 3 // 4)
+                least, first = least.plus(self._bill(judge.model, fewest), calls), first.plus(hold, calls)
+                most = most.plus(hold, calls * VERDICT_ASKS * (1 if path[0] == "holdout" else rounds))
+        return Estimate(least, first, most, smallest)

@@ -1,0 +1,176 @@
+"""Everything that can be checked before a run spends anything. It needs neither Prefect nor a home."""
+
+import os
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from redraft.contracts.candidate import Case, Passage
+from redraft.contracts.consistency import case_problems
+from redraft.contracts.errors import BadInput, KeyPath, Problem, suggest
+from redraft.contracts.judges import Judge
+from redraft.contracts.money import NANO, Price, dollars
+from redraft.contracts.records import RunOptions, RunSpec
+from redraft.contracts.secrets import REDACTED, Redactor, public_url, url_secrets
+from redraft.contracts.steps import SearchStep
+from redraft.contracts.suite import Suite
+from redraft.flows.estimate import Estimate, Estimator
+from redraft.readers.cases import read_cases
+from redraft.readers.corpus import read_corpus
+from redraft.readers.files import content_hash
+from redraft.readers.prices import price_of
+from redraft.readers.suite import LoadedSuite, build_suite, read_suite
+
+
+@dataclass(frozen=True)
+class Job:
+    loaded: LoadedSuite
+    spec: RunSpec
+    cases: Sequence[Case]
+    corpora: Mapping[str, Sequence[Passage]]
+    estimate: Estimate
+
+    @property
+    def suite(self) -> Suite:
+        return self.loaded.suite
+
+    def order(self) -> list[tuple[int, int]]:
+        """A seeded shuffle, so that a run cut short is a fair sample."""
+        options = self.spec.options
+        trials = [(position, trial) for position in range(len(self.cases)) for trial in range(1, options.trials + 1)]
+        random.Random(options.seed).shuffle(trials)
+        return trials
+
+    def redactor(self) -> Redactor:
+        keys = [os.environ.get(variable, "").strip() for _, variable in self.suite.key_variables()]
+        return Redactor([*keys, *(secret for _, url in self.suite.addresses() for secret in url_secrets(url))])
+
+
+def with_changes(loaded: LoadedSuite, *, budget: float | None = None, repair: bool = True) -> LoadedSuite:
+    """The suite as the command line changes it."""
+    suite = loaded.suite
+    changes: dict[str, Any] = {} if repair else {"mode": "grade"}
+    if budget is not None:
+        changes["budget"] = suite.budget.model_validate({**suite.budget.model_dump(), "run": budget})
+    return replace(loaded, suite=suite.model_copy(update=changes))
+
+
+def suite_cases(loaded: LoadedSuite) -> list[Case]:
+    name = loaded.suite.cases
+    if name is None:
+        loaded.refuse([Problem((), "`cases` is missing. Name a file there, or give one with --cases.")])
+    assert name is not None
+    with loaded.blaming(("cases",)):
+        return read_cases(loaded.path(name))
+
+
+def _missing_keys(suite: Suite) -> Iterator[Problem]:
+    for path, variable in suite.key_variables():
+        value = os.environ.get(variable, "").strip()
+        if not value:
+            near = suggest(variable, [name for name in os.environ if name != variable and "KEY" in name.upper()])
+            hint = near if near.startswith("Did") else "Export it first."
+            yield Problem(path, f"the environment variable {variable} is not set. {hint}")
+        elif not (value.isascii() and value.isprintable()):
+            yield Problem(path, f"the value of {variable} has characters that no key has. Copy it again.")
+
+
+def _unpriced(suite: Suite, prices: Mapping[str, Price | None]) -> Iterator[Problem]:
+    for name, price in prices.items():
+        if price is None and suite.budget.caps_money:
+            yield Problem(
+                ("models", name, "model"),
+                f"the price of '{suite.models[name].model}' is not known, so the budget cannot be kept. Add "
+                "`price: {input: …, output: …}` in USD per million tokens; a free model has 0 for both.",
+            )
+
+
+def _caps_too_small(suite: Suite, estimate: Estimate) -> Iterator[Problem]:
+    for name, cap in suite.budget.caps().items():
+        for path, hold in estimate.smallest_holds.items():
+            if not cap.covers(hold):
+                in_money = cap.nanousd is not None and hold.nanousd > cap.nanousd
+                key, has = (name, dollars((cap.nanousd or 0) / NANO)) if in_money else (f"{name}_tokens", f"{cap.tokens} tokens")
+                needs = dollars(hold.nanousd / NANO) if in_money else f"{hold.tokens} tokens"
+                yield Problem(
+                    ("budget", key),
+                    f"the {name}'s budget of {has} is smaller than one call's hold: '{_id_at(suite, path)}' reserves "
+                    f"at least {needs}. Raise the budget, or lower `max_tokens`.",
+                )
+                break
+
+
+def _id_at(suite: Suite, path: KeyPath) -> str:
+    judges = {place: evaluator.id for place, evaluator in suite.evaluators() if isinstance(evaluator, Judge)}
+    return judges.get(path) or suite.steps[int(path[1])].id
+
+
+def _file_hashes(loaded: LoadedSuite) -> dict[str, str]:
+    hashes = {}
+    for path, name in loaded.suite.files():
+        with loaded.blaming(path):
+            hashes[name] = content_hash(loaded.path(name))
+    return hashes
+
+
+def _replace_at(data: Any, path: KeyPath, value: str) -> None:
+    for key in path[:-1]:
+        data = data[key]
+    data[path[-1]] = value
+
+
+def prepare(
+    loaded: LoadedSuite, cases: Sequence[Case], options: RunOptions, prices: Mapping[str, Price | None] | None = None
+) -> Job:
+    """Raises BadInput, with the place of each mistake."""
+    suite = loaded.suite
+    if prices is None:
+        prices = {name: price_of(suite.models[name]) for name in sorted(suite.step_models() | suite.judge_models())}
+    loaded.refuse([*case_problems(suite, cases), *_missing_keys(suite), *_unpriced(suite, prices)])
+    hashes = _file_hashes(loaded)
+    corpora = {step.corpus: read_corpus(loaded.path(step.corpus)) for step in suite.steps if isinstance(step, SearchStep)}
+    estimate = Estimator(suite, prices, cases, corpora).estimate()
+    # With a cache, the calls that do not fit may never be made.
+    loaded.refuse([] if options.cache else _caps_too_small(suite, estimate))
+    stored = suite.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    for path, url in suite.addresses():
+        _replace_at(stored, path, public_url(url))
+    spec = RunSpec(
+        suite=stored,
+        suite_file=str(loaded.tree.path.resolve()) if loaded.tree else None,
+        folder=str(loaded.folder.resolve()),
+        file_hashes=hashes,
+        contract_version=suite.contract_version(hashes),
+        steps_version=suite.steps_version(hashes),
+        prices=dict(prices),
+        budget=suite.budget,
+        oracle_assisted=suite.oracle_assisted,
+        options=options,
+    )
+    return Job(loaded, spec, cases, corpora, estimate)
+
+
+def stored_suite(spec: RunSpec) -> LoadedSuite:
+    """The suite as the run stored it. Secrets in addresses were not stored, so they come from the file again."""
+    data = {**spec.model_copy(deep=True).suite, "budget": spec.budget.model_dump()}
+    loaded = build_suite(data, Path(spec.folder))
+    if not (redacted := [(path, url) for path, url in loaded.suite.addresses() if REDACTED in url]):
+        return loaded
+    current = read_suite(Path(spec.suite_file)).suite.addresses() if spec.suite_file else ()
+    whole = {public_url(url): url for _, url in current}
+    for path, url in redacted:
+        if url not in whole:
+            raise BadInput(f"The secret in {url} was not stored, and the suite's file does not have that address now.")
+        _replace_at(data, path, whole[url])
+    return build_suite(data, Path(spec.folder))
+
+
+def prepare_again(spec: RunSpec, cases: Sequence[Case], budget: float | None) -> Job:
+    loaded = with_changes(stored_suite(spec), budget=budget)
+    if changed := [name for name, now in _file_hashes(loaded).items() if now != spec.file_hashes[name]]:
+        files = ", ".join(str(loaded.path(name)) for name in changed)
+        raise BadInput(f"The run cannot go on: {files} has changed since it began. Restore it, or start a new run.")
+    job = prepare(loaded, cases, spec.options, spec.prices)
+    return replace(job, spec=spec.model_copy(update={"budget": loaded.suite.budget}))

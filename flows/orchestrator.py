@@ -1,0 +1,56 @@
+"""Pointing Prefect at a server: the user's own, or else the home's."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from redraft.ledger.client import HomeClient
+
+# Prefect reads these on import. A program that imported it first keeps its own choices.
+_QUIET = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_LOGGING_LEVEL": "WARNING",
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "PREFECT_LOGGING_INTERNAL_LEVEL": "CRITICAL",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+}
+
+
+def uses_embedded() -> bool:
+    if os.environ.get("PREFECT_API_URL"):
+        return False
+    context = sys.modules.get("prefect.context")
+    return not (context and (context.FlowRunContext.get() or context.TaskRunContext.get()))
+
+
+def import_flows() -> None:
+    """Takes seconds, so it is done while the servers start."""
+    if "prefect" not in sys.modules:
+        for name, value in _QUIET.items():
+            os.environ.setdefault(name, value)
+    import redraft.flows.batch  # noqa: F401
+
+
+@contextmanager
+def prefect_server(client: HomeClient) -> Iterator[None]:
+    if not uses_embedded():
+        yield
+        return
+    from prefect import settings
+
+    address = client.start_prefect(wait=True)
+    updates = {
+        settings.PREFECT_API_URL: f"{address.url}/api",
+        settings.PREFECT_UI_URL: address.url,
+        settings.PREFECT_API_AUTH_STRING: f"redraft:{address.secret}",
+        settings.PREFECT_API_KEY: "",
+        settings.PREFECT_CLIENT_CSRF_SUPPORT_ENABLED: False,
+        settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False,
+    }
+    # Prefect's clients obey proxy variables, and loopback must not go through one.
+    for name in ("no_proxy", "NO_PROXY"):
+        if any(key.lower().endswith("_proxy") for key in os.environ) and "127.0.0.1" not in os.environ.get(name, ""):
+            os.environ[name] = ",".join(filter(None, [os.environ.get(name) or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+    with settings.temporary_settings(updates):
+        yield

@@ -1,0 +1,105 @@
+"""The home server's client. It finds the server, or starts it, and starts it again if it dies."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json
+
+from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost, RedraftError
+from redraft.contracts.secrets import public_url
+from redraft.ledger.home import Address, Home, Settings, this_build
+from redraft.ledger.operations import Answer, Operation, Post, Reserve, Settle
+from redraft.ledger.reader import Parameters, Row
+
+STATUS_OF: dict[type[RedraftError], int] = {BadInput: 400, LeaseLost: 409, HomeUnavailable: 507}
+
+_TRIES = 6
+_ANSWERS = TypeAdapter(list[Answer])
+
+
+class HomeClient:
+    """Safe to share among threads."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        settings = Settings.load()
+        self.home = Home(folder or settings.home)
+        self._remote = None if folder else settings.url
+        self._token = settings.token or ""
+        self._url = self._remote
+        # Loading certificates takes longer than most commands, and loopback needs none.
+        self._http = httpx.Client(trust_env=bool(self._remote), verify=bool(self._remote), timeout=180)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    @property
+    def exists(self) -> bool:
+        """False where nothing has ever run, so that reading need not create a home."""
+        return bool(self._remote) or self.home.database.exists()
+
+    def rows(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
+        rows: list[Row] = self._call("query", {"sql": sql, "parameters": parameters})
+        return rows
+
+    def perform(self, operation: Operation) -> Any:
+        return self._call(f"ledger/{type(operation).__name__}", operation)
+
+    def post(self, entries: Sequence[Reserve | Settle]) -> list[Answer]:
+        return _ANSWERS.validate_python(self._call("post", Post.model_construct(entries=list(entries))))
+
+    def start_prefect(self, wait: bool) -> Address:
+        if self._remote:
+            raise BadInput("With REDRAFT_URL, set PREFECT_API_URL too: the embedded Prefect server is local to its home.")
+        return Address.model_validate(self._call("prefect", {"wait": wait}))
+
+    def _connect(self) -> str:
+        with self.home.lock():
+            address = Address.of_living(self.home.server_file)
+            if address and address.build != this_build() and self._retired(address):
+                address = None
+            address = address or self.home.start_server()
+        self._token, self._url = address.secret, address.url
+        return address.url
+
+    def _retired(self, address: Address) -> bool:
+        """A server of another build leaves unless a run is using it."""
+        try:
+            if not self._send(address.url, address.secret, "retire", b"{}").json():
+                return False
+        except httpx.TransportError:
+            pass  # it was leaving already
+        address.process.wait(30)
+        return True
+
+    def _send(self, url: str, token: str, route: str, body: bytes) -> httpx.Response:
+        headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
+        return self._http.post(f"{url.rstrip('/')}/api/{route}", content=body, headers=headers)
+
+    def _call(self, route: str, payload: object) -> Any:
+        body = to_json(payload)
+        for attempt in range(_TRIES):
+            url = self._url or self._connect()
+            try:
+                return self._result(self._send(url, self._token, route, body))
+            except httpx.TransportError as error:
+                failure = f"The home server at {public_url(url)} does not answer: {error}"
+                self._url = self._remote
+                time.sleep(0.05 * 2**attempt)
+        raise HomeUnavailable(failure)
+
+    def _result(self, response: httpx.Response) -> Any:
+        if response.status_code == 200:
+            return from_json(response.content)
+        for error, status in STATUS_OF.items():
+            if response.status_code == status:
+                raise error(response.text)
+        if response.status_code in (401, 403):
+            raise BadInput(f"The home server refused this caller: {response.text} Check REDRAFT_URL and REDRAFT_TOKEN.")
+        raise HomeUnavailable(f"The home server answered {response.status_code}. See {self.home.server_log}.")

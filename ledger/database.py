@@ -1,0 +1,137 @@
+"""The DuckDB connection: fast bulk writes for the one writer, and confined reads for everyone."""
+
+import json
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from pydantic_core import to_json
+
+from redraft.contracts.errors import BadInput
+from redraft.ledger.reader import Parameters, Row
+from redraft.ledger.schema import migrations, open_database
+
+_QUERY_SECONDS = 60
+# The others read files or change the server's state, even inside a SELECT.
+_TABLE_FUNCTIONS = frozenset(
+    {"range", "generate_series", "unnest", "json_each", "json_tree", "duckdb_tables", "duckdb_views", "duckdb_columns"}
+)
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, datetime):
+        return value.replace(tzinfo=value.tzinfo or UTC).isoformat()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.isoformat() if isinstance(value, date) else str(value)
+
+
+def _fetch(cursor: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters | None) -> list[Row]:
+    result = cursor.execute(sql, parameters)
+    names: list[str] = []
+    for name, *_ in result.description:
+        names.append(name if name not in names else f"{name}_{len(names) + 1}")
+    return [dict(zip(names, map(_plain, row), strict=True)) for row in result.fetchall()]
+
+
+def _table_functions(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and node.get("type") == "TABLE_FUNCTION":
+        yield node["function"]["function_name"].lower()
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _table_functions(child)
+
+
+class Database:
+    """`rows` is for any thread. Everything else is for the writer."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._root = open_database(path, migrations())
+        self._writer = self._root.cursor()
+        self._shapes: dict[str, dict[str, str]] = {}
+
+    def close(self) -> None:
+        self._root.close()
+
+    def recover(self) -> None:
+        """A failed checkpoint leaves DuckDB refusing everything until the file is opened again."""
+        with suppress(duckdb.Error):
+            self._writer.execute("SELECT 1")
+            return
+        self.close()
+        self._root = open_database(self.path, migrations())
+        self._writer = self._root.cursor()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._writer.begin()
+        try:
+            yield
+            self._writer.commit()
+        except BaseException:
+            with suppress(duckdb.Error):  # a failed commit has rolled back already
+                self._writer.rollback()
+            raise
+
+    def execute(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
+        return _fetch(self._writer, sql, parameters)
+
+    def _source(self, table: str, columns: Sequence[str]) -> str:
+        """Rows travel as one JSON parameter, which is ten times as fast as `executemany`."""
+        if table not in self._shapes:
+            described = self.execute(f"DESCRIBE {table}")
+            # JSON columns pass as text, so that they are stored exactly as they were written.
+            self._shapes[table] = {row["column_name"]: row["column_type"].replace("JSON", "VARCHAR") for row in described}
+        shape = json.dumps([{column: self._shapes[table][column] for column in columns}])
+        return f"SELECT unnest(from_json_strict($rows, '{shape}'), max_depth := 2)"
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        if rows:
+            source = self._source(table, list(rows[0]))
+            self._writer.execute(f"INSERT INTO {table} BY NAME {source}", {"rows": to_json(rows).decode()})
+
+    def update_trials(self, run: str, rows: Sequence[Row]) -> None:
+        """Sets the given columns of the trial with each row's `seq`."""
+        changes = ", ".join(f"{column} = new.{column}" for column in rows[0] if column != "seq")
+        self._writer.execute(
+            f"UPDATE trials SET {changes} FROM ({self._source('trials', list(rows[0]))}) new "
+            "WHERE trials.run = $run AND trials.seq = new.seq",
+            {"run": run, "rows": to_json(rows).decode()},
+        )
+
+    def rows(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
+        with self._root.cursor() as cursor:
+            deadline = threading.Timer(_QUERY_SECONDS, cursor.interrupt)
+            deadline.start()
+            try:
+                self._require_plain_select(cursor, sql)
+                cursor.execute("BEGIN TRANSACTION READ ONLY")
+                return _fetch(cursor, sql, parameters)
+            except duckdb.InterruptException:
+                raise BadInput(f"The query was stopped after {_QUERY_SECONDS} s.") from None
+            except (duckdb.ProgrammingError, duckdb.DataError, duckdb.PermissionException) as error:
+                raise BadInput(str(error)) from None
+            finally:
+                deadline.cancel()
+
+    @staticmethod
+    def _require_plain_select(cursor: duckdb.DuckDBPyConnection, sql: str) -> None:
+        tree = json.loads(cursor.execute("SELECT json_serialize_sql(?::VARCHAR)", [sql]).fetchall()[0][0])
+        if tree.get("error_type") == "parser":
+            raise BadInput(f"The query cannot be read: {tree['error_message']}")
+        if tree["error"] or len(tree["statements"]) != 1:
+            raise BadInput("The ledger is read-only: give one SELECT, DESCRIBE or SHOW statement.")
+        if refused := set(_table_functions(tree)) - _TABLE_FUNCTIONS:
+            raise BadInput(f"{min(refused)}() is not available: a query can read the ledger's tables and nothing else.")

@@ -1,0 +1,129 @@
+"""A home: one folder, and the one server that owns it."""
+
+import os
+import time
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock
+from pydantic import BaseModel, PositiveFloat, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+import redraft
+from redraft.contracts.base import digest
+from redraft.contracts.errors import BadInput, HomeUnavailable
+from redraft.contracts.models import Url
+from redraft.ledger.processes import ProcessId, spawn_module
+
+REFUSED_TO_START = 2
+_START_SECONDS = 120
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="REDRAFT_", env_ignore_empty=True)
+
+    home: Path = Path(".redraft")
+    url: Url | None = None
+    token: str | None = None
+    idle_minutes: PositiveFloat = 30
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise BadInput(f"REDRAFT_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
+
+
+class Address(BaseModel):
+    """Where a server listens. It outlives the server, so that the next one keeps the port and the secret."""
+
+    port: int
+    secret: str
+    process: ProcessId
+    build: str = ""
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    @classmethod
+    def of_living(cls, path: Path) -> Self | None:
+        address = cls.read(path)
+        return address if address and address.process.find() else None
+
+    def write(self, path: Path) -> None:
+        partial = path.with_suffix(".partial")
+        partial.touch(mode=0o600)
+        partial.write_text(self.model_dump_json())
+        partial.replace(path)
+
+
+@cache
+def this_build() -> str:
+    """Changes with any source file, so that an edited checkout gets a new server too."""
+    root = Path(redraft.__file__).parent
+    sources = sorted(root.glob("[!_]*/**/*.py"))
+    return f"{version('redraft')}+{digest([(source.name, source.stat().st_mtime_ns) for source in sources])[:8]}"
+
+
+class Home:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        self.database = self.folder / "ledger.duckdb"
+        self.server_file = self.folder / "server.json"
+        self.server_log = self.folder / "server.log"
+        self.prefect_folder = self.folder / "prefect"
+        self.prefect_file = self.folder / "prefect.json"
+        self.prefect_log = self.folder / "prefect.log"
+
+    def lock(self) -> FileLock:
+        """Held while a server is started or ended, so that racing commands agree on one."""
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not (ignore := self.folder / ".gitignore").exists():
+                ignore.write_text("*\n")
+        except OSError as error:
+            raise BadInput(f"{self.folder} cannot be used as a home: {error.strerror}. Set REDRAFT_HOME.") from None
+        return FileLock(self.folder / "start.lock")
+
+    def start_server(self) -> Address:
+        """Call it under the lock."""
+        logged = self.server_log.stat().st_size if self.server_log.exists() else 0
+        settings = {name: os.environ[name] for name in ("REDRAFT_IDLE_MINUTES",) if name in os.environ}
+        child = spawn_module("redraft.server.main", self.folder, self.server_log, settings)
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline:
+            ended = child.poll() is not None
+            # It may be another's: a command that was killed while starting one leaves it behind.
+            if address := Address.of_living(self.server_file):
+                return address
+            if ended:
+                said = self.server_log.read_bytes()[logged:].decode(errors="replace").strip()
+                if child.returncode == REFUSED_TO_START:
+                    raise BadInput(said)
+                raise HomeUnavailable(f"The home server did not start: {said[-600:]}")
+            time.sleep(0.02)
+        raise HomeUnavailable(f"The home server did not start in {_START_SECONDS} s. See {self.server_log}.")
+
+    def stop_servers(self) -> bool:
+        """Whether any was up."""
+        if not self.folder.is_dir():
+            return False
+        found = False
+        with self.lock():
+            for path in (self.server_file, self.prefect_file):
+                if address := Address.of_living(path):
+                    address.process.end(patience=20)
+                    found = True
+        return found

@@ -1,0 +1,43 @@
+"""Limits on requests and tokens a minute, over a sliding window."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from redraft.ledger.operations import Lane
+
+WINDOW_SECONDS = 60
+
+
+@dataclass(slots=True)
+class Use:
+    at: float
+    tokens: int
+    """The hold, until the real count is known."""
+    counted: bool = True
+
+
+class Window:
+    def __init__(self) -> None:
+        self._uses: deque[Use] = deque()
+        self._tokens = 0
+
+    def add(self, at: float, tokens: int) -> Use:
+        self._uses.append(Use(at, tokens))
+        self._tokens += tokens
+        return self._uses[-1]
+
+    def correct(self, use: Use, tokens: int) -> None:
+        if use.counted:
+            self._tokens += tokens - use.tokens
+            use.tokens = tokens
+
+    def admits(self, lane: Lane, now: float, requests: int, tokens: int) -> bool:
+        while self._uses and self._uses[0].at <= now - WINDOW_SECONDS:
+            expired = self._uses.popleft()
+            expired.counted = False
+            self._tokens -= expired.tokens
+        if lane.requests_per_minute is not None and len(self._uses) + requests > lane.requests_per_minute:
+            return False
+        # A hold is an upper bound and may alone pass the limit; it then gets a minute to itself.
+        alone = requests == 1 and not self._tokens
+        return lane.tokens_per_minute is None or alone or self._tokens + tokens <= lane.tokens_per_minute

@@ -1,0 +1,123 @@
+"""What clients ask of the ledger. Each operation is safe to deliver twice."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt
+
+from redraft.contracts.base import Contract
+from redraft.contracts.money import Amount, Budget, BudgetName, Cap
+from redraft.contracts.records import RunSpec, RunStatus, TrialUpdate
+from redraft.ledger.processes import Holder
+
+CallRole = Literal["generator", "judge", "tool", "holdout"]
+
+
+class Lease(Contract):
+    run: str
+    epoch: int
+
+
+class Lane(Contract):
+    """One model at one address, and its limits."""
+
+    name: str
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+
+
+class Reserve(Contract):
+    op: Literal["reserve"] = "reserve"
+    call: str
+    """Chosen by the client, and new for each dispatch."""
+    lease: Lease
+    seq: int
+    round: int
+    key: str
+    """The same for calls that may share a reply."""
+    purpose: str
+    role: CallRole
+    model: str
+    lane: Lane
+    amount: Amount
+    request: str
+    """JSON, like `reply` and `usage`. The server stores them without reading them."""
+
+
+class Settle(Contract):
+    op: Literal["settle"] = "settle"
+    call: str
+    run: str
+    state: Literal["settled", "cached", "released", "uncertain", "reconciled"]
+    nanousd: NonNegativeInt = 0
+    tokens: NonNegativeInt | None = None
+    usage: str | None = None
+    reply: str | None = None
+    usable: bool | None = None
+    """Whether a resume may use the reply. None where there is no reply."""
+    error: str | None = None
+    seconds: float | None = None
+
+
+class Answer(Contract):
+    status: Literal["granted", "wait", "refused", "lease_lost", "disk_full", "recorded", "ignored"]
+    amount: Amount = Amount()
+    """What is held or was charged. For a refusal, the hold that did not fit."""
+    budget: BudgetName | None = None
+    """The one that refused."""
+    seconds: float = 0
+    """How long to wait before asking again."""
+
+
+class Post(Contract):
+    """Reservations and settlements, applied in order and committed together."""
+
+    entries: list[Annotated[Reserve | Settle, Field(discriminator="op")]]
+
+
+class BeginRun(Contract):
+    run: str
+    spec: RunSpec
+    holder: Holder
+    cases: list[tuple[str, str]]
+    """Each case's id, and its fields as JSON."""
+    order: list[tuple[int, int]]
+    """For each trial, in the order in which they begin: its case's position and its number."""
+
+
+class ClaimRun(Contract):
+    run: str
+    holder: Holder
+    budget: Budget | None = None
+    """In place of the stored one."""
+
+
+class TakeCohort(Contract):
+    lease: Lease
+    cohort: int
+    size: int
+
+
+class SaveTrials(Contract):
+    lease: Lease
+    updates: list[TrialUpdate]
+
+
+class Renew(Contract):
+    lease: Lease
+    prefect_url: str | None = None
+
+
+class Room(Contract):
+    left: Cap
+    """Under the run's and the day's caps, after what is settled."""
+    share: Cap
+    """The same, with the day's part divided among the runs that are drawing on it."""
+
+
+class EndLease(Contract):
+    lease: Lease
+    status: RunStatus
+    reason: str | None = None
+
+
+Operation = BeginRun | ClaimRun | TakeCohort | SaveTrials | Renew | EndLease

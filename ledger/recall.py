@@ -1,0 +1,112 @@
+"""Reading back what a run stored, in order to go on with it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from redraft.contracts.candidate import Case
+from redraft.contracts.errors import BadInput, suggest
+from redraft.contracts.money import Amount
+from redraft.contracts.records import Checkpoint, Round, RunSpec, TrialRecord
+from redraft.ledger.reader import Reader, Row
+
+_AMONG = "IN (SELECT unnest($seqs::JSON::INTEGER[]))"
+
+
+def find_run(reader: Reader, name: str) -> str:
+    """The run with this id or this start of one. `last` is the newest."""
+    runs = [row["id"] for row in reader.rows("SELECT id FROM runs ORDER BY created_at DESC")]
+    matches = runs[:1] if name == "last" else [run for run in runs if name and run.startswith(name)]
+    if len(matches) > 1:
+        raise BadInput(f"'{name}' is the start of several runs: {', '.join(matches[:5])}.")
+    if not matches:
+        raise BadInput(f"There is no run '{name}'. {suggest(name, runs[:10])}")
+    return str(matches[0])
+
+
+def stored_spec(reader: Reader, run: str) -> RunSpec:
+    (row,) = reader.rows("SELECT spec FROM runs WHERE id = $run", {"run": run})
+    return RunSpec.model_validate_json(row["spec"])
+
+
+def _loaded(text: str | None) -> Any:
+    return text and json.loads(text)
+
+
+def _round(row: Row) -> Round:
+    round_ = Round.model_validate(
+        {
+            **{"number": row["round"], "repair": row["repair"], "step": row["step"], "hash": row["candidate"]},
+            **{name: _loaded(row[name]) for name in ("ran", "evaluation", "decision")},
+            "candidate": {"outputs": _loaded(row["outputs"])},
+        }
+    )
+    if round_.candidate.hash != round_.hash:
+        raise BadInput(
+            f"Run {row['run']} is damaged: the candidate of round {round_.number} of trial {row['seq']} "
+            "does not match its hash. Start a new run."
+        )
+    return round_
+
+
+def stored_trials(reader: Reader, run: str, seqs: Sequence[int]) -> list[TrialRecord]:
+    """Each candidate is checked against its hash."""
+    names = {"run": run, "seqs": json.dumps(seqs)}
+    trials = reader.rows(
+        "SELECT seq, case_id, trial, checkpoint, fields FROM trials JOIN cases ON cases.id = case_id "
+        f"WHERE trials.run = $run AND cases.run = $run AND seq {_AMONG} ORDER BY seq",
+        names,
+    )
+    rounds = defaultdict(list)
+    if any(row["checkpoint"] for row in trials):
+        for row in reader.rows(f"FROM rounds WHERE run = $run AND seq {_AMONG} ORDER BY round", names):
+            rounds[row["seq"]].append(_round(row))
+    return [
+        TrialRecord(
+            seq=row["seq"],
+            case=Case(id=row["case_id"], fields=json.loads(row["fields"])),
+            trial=row["trial"],
+            checkpoint=Checkpoint.model_validate_json(row["checkpoint"] or "{}"),
+            rounds=tuple(rounds[row["seq"]]),
+        )
+        for row in trials
+    ]
+
+
+class StoredCall(NamedTuple):
+    key: str
+    purpose: str
+    round: int
+    state: str
+    reply: str | None
+    """None unless it is usable."""
+    charged: Amount
+    seconds: float
+
+
+def stored_calls(reader: Reader, run: str, seqs: Sequence[int]) -> dict[int, list[StoredCall]]:
+    calls = defaultdict(list)
+    for row in reader.rows(
+        "SELECT seq, key, purpose, round, state, if(usable, reply, NULL) AS reply, nanousd, tokens, seconds "
+        f"FROM calls WHERE run = $run AND seq {_AMONG} ORDER BY created_at",
+        {"run": run, "seqs": json.dumps(seqs)},
+    ):
+        charged = Amount(row["nanousd"], row["tokens"])
+        calls[row["seq"]].append(
+            StoredCall(row["key"], row["purpose"], row["round"], row["state"], row["reply"], charged, row["seconds"] or 0)
+        )
+    return calls
+
+
+def cached_replies(reader: Reader, run: str, seqs: Sequence[int]) -> dict[str, str]:
+    """By key, the newest usable reply that another run got for the same trial of the same case."""
+    rows = reader.rows(
+        "SELECT key, arg_max(reply, s.created_at) AS reply FROM trials mine "
+        "JOIN trials theirs ON (theirs.case_id, theirs.trial) = (mine.case_id, mine.trial) AND theirs.run != $run "
+        "JOIN holds h ON (h.run, h.seq) = (theirs.run, theirs.seq) "
+        "JOIN settlements s ON (s.run, s.call) = (h.run, h.call) "
+        f"WHERE mine.run = $run AND mine.seq {_AMONG} AND usable AND state != 'cached' GROUP BY key",
+        {"run": run, "seqs": json.dumps(seqs)},
+    )
+    return {row["key"]: row["reply"] for row in rows}

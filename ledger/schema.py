@@ -1,0 +1,62 @@
+"""Opening a home's DuckDB file: its version, its backup and its numbered migrations."""
+
+import shutil
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import duckdb
+
+from redraft.contracts.errors import BadInput
+
+_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    # Pinned, so that upgrading DuckDB does not change the file's format behind the schema's back.
+    "storage_compatibility_version": "v1.4.0",
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+def migrations() -> list[str]:
+    """The script at position N takes a file from version N to N + 1. A released script never changes."""
+    scripts = sorted(files("redraft.ledger").joinpath("migrations").iterdir(), key=lambda script: script.name)
+    return [script.read_text(encoding="utf-8") for script in scripts if script.name.endswith(".sql")]
+
+
+def _version(connection: duckdb.DuckDBPyConnection) -> int:
+    if not connection.execute("FROM duckdb_tables() WHERE table_name = 'schema_version'").fetchall():
+        return 0
+    return int(connection.execute("SELECT max(version) FROM schema_version").fetchall()[0][0])
+
+
+def open_database(path: Path, scripts: Sequence[str]) -> duckdb.DuckDBPyConnection:
+    version = 0
+    if path.exists():
+        # Read-only, so that a file which is refused is also untouched.
+        with duckdb.connect(path, read_only=True, config=_CONFIG) as probe:
+            version = _version(probe)
+    if version > len(scripts):
+        raise BadInput(
+            f"{path} was written by a newer release of Redraft: its format is {version}, and this release reads up "
+            f"to {len(scripts)}. Upgrade Redraft, or set REDRAFT_HOME to another folder."
+        )
+    if 0 < version < len(scripts):
+        _back_up(path, version)
+    connection = duckdb.connect(path, config=_CONFIG)
+    for number, script in enumerate(scripts[version:], start=version + 1):
+        connection.begin()
+        connection.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER)")
+        connection.execute(script)
+        connection.execute("INSERT INTO schema_version VALUES (?)", [number])
+        connection.commit()
+        connection.execute("CHECKPOINT")
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return connection
+
+
+def _back_up(path: Path, version: int) -> None:
+    with duckdb.connect(path, config=_CONFIG) as connection:
+        connection.execute("CHECKPOINT")
+    partial = shutil.copy(path, path.with_suffix(".partial"))
+    Path(partial).replace(path.with_suffix(f".v{version}.backup.duckdb"))

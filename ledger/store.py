@@ -1,0 +1,159 @@
+"""The ledger: every operation that writes to a home, each in one transaction. One thread calls it."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from redraft.contracts.errors import HomeUnavailable, RedraftError
+from redraft.contracts.records import RunStatus
+from redraft.ledger.books import Books, Clock, timestamp
+from redraft.ledger.database import Database
+from redraft.ledger.leases import Leases
+from redraft.ledger.operations import (
+    Answer,
+    BeginRun,
+    ClaimRun,
+    EndLease,
+    Lease,
+    Operation,
+    Renew,
+    Reserve,
+    Room,
+    SaveTrials,
+    Settle,
+    TakeCohort,
+)
+from redraft.ledger.recall import stored_spec
+from redraft.ledger.trials import save_trials, take_cohort
+
+# Dispatch stops this far from a full disk, so that the replies in flight can still be stored.
+SPARE_BYTES = 8 * 2**20
+
+
+class Ledger:
+    def __init__(self, path: Path, clock: Clock = time.time) -> None:
+        self.database = Database(path)
+        self._clock = clock
+        self._books = Books(self.database, clock)
+        self.leases = Leases(self.database, clock)
+
+    @property
+    def _now(self) -> str:
+        return timestamp(self._clock())
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except RedraftError:
+            raise  # refusals come before any change
+        except Exception as error:
+            self._books = Books(self.database, self._clock)
+            self.database.recover()
+            self.leases = Leases(self.database, self._clock)
+            if isinstance(error, duckdb.OperationalError | duckdb.FatalException):
+                raise HomeUnavailable(f"The ledger cannot be written. Is the disk full? {error}") from None
+            raise
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._undone_on_failure(), self.database.transaction():
+            yield
+            self._books.write()
+
+    def post(self, entries: Sequence[Reserve | Settle]) -> list[Answer]:
+        has_room = shutil.disk_usage(self.database.path.parent).free > SPARE_BYTES
+        with self._undone_on_failure():
+            answers = [self._enter(entry, has_room) for entry in entries]
+            if self._books.has_unwritten_rows:
+                with self.database.transaction():
+                    self._books.write()
+        return answers
+
+    def _enter(self, entry: Reserve | Settle, has_room: bool) -> Answer:
+        if isinstance(entry, Settle):
+            return self._books.settle(entry)
+        if entry.lease not in self.leases:
+            return Answer(status="lease_lost")
+        return self._books.reserve(entry) if has_room else Answer(status="disk_full")
+
+    def perform(self, operation: Operation) -> Lease | Room | list[int] | None:
+        if isinstance(operation, ClaimRun):
+            self.reap()
+        with self._transaction():
+            match operation:
+                case BeginRun():
+                    return self.leases.held_by(operation.holder) or self._begin(operation)
+                case ClaimRun():
+                    return self.leases.held_by(operation.holder) or self._claim(operation)
+                case TakeCohort():
+                    self.leases.renew(operation.lease)
+                    return take_cohort(self.database, operation)
+                case SaveTrials():
+                    self.leases.renew(operation.lease)
+                    save_trials(self.database, operation, self._now)
+                case Renew():
+                    return self._renew(operation)
+                case EndLease():
+                    self._end(operation.lease, operation.status, operation.reason)
+        return None
+
+    def reap(self) -> None:
+        """Ends the leases of processes that have died."""
+        for lease in self.leases.dead():
+            with self._transaction():
+                self._end(lease, "interrupted", "its process ended before the run did")
+
+    def _begin(self, ask: BeginRun) -> Lease:
+        spec, run = ask.spec, ask.run
+        described = {
+            **{"id": run, "suite": spec.suite["name"], "status": "running", "trials": len(ask.order)},
+            **{"contract_version": spec.contract_version, "steps_version": spec.steps_version},
+            **{"spec": spec.model_dump_json(), "created_at": self._now},
+        }
+        cases = [{"run": run, "id": id_, "position": at, "fields": fields} for at, (id_, fields) in enumerate(ask.cases)]
+        trials = [
+            {"run": run, "seq": seq, "case_id": ask.cases[position][0], "trial": number, "rounds": 0, "repairs": "[]"}
+            for seq, (position, number) in enumerate(ask.order)
+        ]
+        self.database.insert("runs", [described])
+        self.database.insert("cases", cases)
+        self.database.insert("trials", trials)
+        return self.leases.claim(run, ask.holder)
+
+    def _claim(self, ask: ClaimRun) -> Lease:
+        spec = stored_spec(self.database, ask.run)
+        lease = self.leases.claim(ask.run, ask.holder)
+        self.database.execute(
+            "UPDATE runs SET status = 'running', reason = NULL, ended_at = NULL, spec = $spec WHERE id = $run",
+            {"run": ask.run, "spec": spec.model_copy(update={"budget": ask.budget or spec.budget}).model_dump_json()},
+        )
+        self.database.execute(
+            "UPDATE trials SET outcome = NULL, reason = NULL, detail = NULL, resumable = false "
+            "WHERE run = $run AND resumable",
+            {"run": ask.run},
+        )
+        self._books.forget(ask.run)
+        return lease
+
+    def _renew(self, ask: Renew) -> Room:
+        self.leases.renew(ask.lease)
+        if ask.prefect_url:
+            names = {"run": ask.lease.run, "url": ask.prefect_url}
+            self.database.execute("UPDATE runs SET prefect_url = $url WHERE id = $run", names)
+        return self._books.room(ask.lease.run, self.leases.runs())
+
+    def _end(self, lease: Lease, status: RunStatus, reason: str | None) -> None:
+        if lease not in self.leases:
+            return
+        self._books.abandon(lease)
+        self._books.forget(lease.run)
+        self.leases.end(lease)
+        self.database.execute(
+            "UPDATE runs SET status = $status, reason = $reason, ended_at = $now::TIMESTAMP WHERE id = $run",
+            {"run": lease.run, "status": status, "reason": reason, "now": self._now},
+        )

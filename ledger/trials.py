@@ -1,0 +1,97 @@
+"""Trials, rounds and review items as rows."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pydantic_core import to_json
+
+from redraft.contracts.records import Round, TrialUpdate
+from redraft.ledger.database import Database
+from redraft.ledger.operations import SaveTrials, TakeCohort
+from redraft.ledger.reader import Row
+
+
+def take_cohort(database: Database, ask: TakeCohort) -> list[int]:
+    """Trials that are already begun go first."""
+    names = {"run": ask.lease.run, "epoch": ask.lease.epoch, "cohort": ask.cohort}
+    taken = database.execute("SELECT seq FROM trials WHERE run = $run AND epoch = $epoch AND cohort = $cohort", names)
+    taken = taken or database.execute(
+        "UPDATE trials SET epoch = $epoch, cohort = $cohort WHERE run = $run AND seq IN ("
+        "  SELECT seq FROM trials WHERE run = $run AND outcome IS NULL AND epoch IS DISTINCT FROM $epoch"
+        "  ORDER BY epoch IS NULL, seq LIMIT $size"
+        ") RETURNING seq",
+        {**names, "size": ask.size},
+    )
+    return sorted(row["seq"] for row in taken)
+
+
+def _json(value: object) -> str | None:
+    return None if value is None else to_json(value, exclude_none=True).decode()
+
+
+def _trial_row(update: TrialUpdate, now: str) -> Row:
+    state, finish = update.checkpoint.state, update.finish
+    return {
+        "seq": update.seq,
+        "outcome": finish and finish.outcome,
+        "reason": finish and finish.reason,
+        "detail": finish and finish.detail,
+        "resumable": update.resumable,
+        "rounds": state.round,
+        "round": state.best and state.best.round,
+        "output": update.output,
+        "repairs": json.dumps(update.repairs),
+        "checkpoint": update.checkpoint.model_dump_json(),
+        "holdout": _json(update.holdout),
+        "updated_at": now,
+    }
+
+
+def _round_row(run: str, seq: int, round_: Round, now: str) -> Row:
+    evaluation = round_.evaluation
+    return {
+        **{"run": run, "seq": seq, "round": round_.number, "repair": round_.repair, "step": round_.step},
+        "ran": json.dumps(round_.ran),
+        "candidate": round_.hash,
+        "outputs": to_json(round_.candidate.outputs, exclude_defaults=True).decode(),
+        "valid": evaluation and evaluation.valid,
+        "score": evaluation and evaluation.score,
+        "evaluation": _json(evaluation),
+        "decision": _json(round_.decision),
+        "created_at": now,
+    }
+
+
+def _review_row(run: str, update: TrialUpdate, now: str) -> Row:
+    best, finish = update.checkpoint.state.best, update.finish
+    assert finish
+    return {
+        **{"run": run, "seq": update.seq, "round": best and best.round},
+        "candidate": best and best.evaluation.candidate,
+        "findings": _json(best.evaluation.findings if best else []),
+        **{"reason": finish.reason, "detail": finish.detail, "created_at": now},
+    }
+
+
+def save_trials(database: Database, ask: SaveTrials, now: str) -> None:
+    run = ask.lease.run
+    database.update_trials(run, [_trial_row(update, now) for update in ask.updates])
+    rounds = [_round_row(run, update.seq, round_, now) for update in ask.updates for round_ in update.rounds]
+    _replace(database, "rounds", rounds)
+    escalated = [update for update in ask.updates if update.finish and update.finish.outcome == "escalated"]
+    _replace(database, "reviews", [_review_row(run, update, now) for update in escalated])
+
+
+def _replace(database: Database, table: str, rows: Sequence[Row]) -> None:
+    """A round is stored again when its evaluator broke the first time, or when a request is delivered twice."""
+    by_round = defaultdict(list)
+    for row in rows:
+        by_round[row["round"]].append(row["seq"])
+    for number, seqs in by_round.items():
+        database.execute(
+            f"DELETE FROM {table} WHERE run = $run AND round IS NOT DISTINCT FROM $round "
+            "AND seq IN (SELECT unnest($seqs::JSON::INTEGER[]))",
+            {"run": rows[0]["run"], "round": number, "seqs": json.dumps(seqs)},
+        )
+    database.insert(table, rows)

@@ -1,0 +1,78 @@
+"""Loading a suite, so that each mistake names its file and line."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from redraft.contracts.consistency import suite_problems
+from redraft.contracts.errors import BadInput, KeyPath, Problem
+from redraft.contracts.suite import Suite
+from redraft.readers.files import CannotOpen, read_text
+from redraft.readers.problems import validation_problems
+from redraft.readers.yaml_tree import YamlTree, parse_yaml
+
+_PROBLEMS_SHOWN = 10
+
+
+def _dotted(keys: KeyPath) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
+
+
+def _refuse(tree: YamlTree | None, problems: Iterable[Problem]) -> None:
+    lines = []
+    for problem in sorted(problems, key=lambda problem: tree.line_of(problem.path) if tree else 0):
+        where = [f"{tree.path}:{tree.line_of(problem.path)}" if tree else "", _dotted(problem.path)]
+        lines.append(": ".join([*filter(None, where), problem.message]))
+    lines = list(dict.fromkeys(lines))
+    if len(lines) > _PROBLEMS_SHOWN:
+        lines[_PROBLEMS_SHOWN:] = [f"… and {len(lines) - _PROBLEMS_SHOWN} more."]
+    if lines:
+        raise BadInput("\n".join(lines))
+
+
+@dataclass(frozen=True)
+class LoadedSuite:
+    """A consistent suite, and where it came from."""
+
+    suite: Suite
+    folder: Path
+    """What its paths are relative to."""
+    tree: YamlTree | None = None
+
+    def refuse(self, problems: Iterable[Problem]) -> None:
+        """Raises BadInput if there are any."""
+        _refuse(self.tree, problems)
+
+    @contextmanager
+    def blaming(self, keys: KeyPath) -> Iterator[None]:
+        """A file that cannot be opened is a mistake at the key that names it."""
+        try:
+            yield
+        except CannotOpen as error:
+            self.refuse([Problem(keys, str(error))])
+
+    def path(self, name: str) -> Path:
+        return self.folder / Path(name).expanduser()
+
+
+def build_suite(data: Suite | Mapping[str, Any], folder: Path, tree: YamlTree | None = None) -> LoadedSuite:
+    try:
+        suite = Suite.model_validate(data)
+    except ValidationError as failure:
+        _refuse(tree, validation_problems(Suite, data, failure))
+        raise
+    _refuse(tree, suite_problems(suite))
+    return LoadedSuite(suite, folder, tree)
+
+
+def read_suite(path: Path) -> LoadedSuite:
+    if path.is_dir():
+        path /= "suite.yaml"
+    tree = parse_yaml(read_text(path), path)
+    if not isinstance(tree.data, dict):
+        raise BadInput(f"{path}:1: a suite is a mapping with `name`, `cases` and `steps`. `redraft init` writes one.")
+    return build_suite(tree.data, path.parent, tree)

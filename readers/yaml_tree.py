@@ -1,0 +1,92 @@
+"""YAML as plain JSON data, with the line of every key."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from redraft.contracts.base import storable
+from redraft.contracts.errors import BadInput, KeyPath
+
+MAX_DEPTH = 64
+# Aliases can make a few lines stand for billions of values.
+_MAX_VALUES_PER_CHARACTER = 20
+# Other spellings, such as 0042 and 0x1F, are more often ids than numbers, so they stay text.
+_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9_]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
+
+
+@dataclass
+class YamlTree:
+    path: Path
+    data: Any = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    def line_of(self, keys: KeyPath) -> int:
+        """The line of the deepest of these keys that is in the file."""
+        return next((self.lines[keys[:end]] for end in range(len(keys), 0, -1) if keys[:end] in self.lines), 1)
+
+
+def _scalar(node: ScalarNode) -> Any:
+    kind, text = str(node.tag).rpartition(":")[2], node.value
+    if kind == "null":
+        return None
+    if kind == "bool":
+        return text.lower() == "true"
+    if kind in ("int", "float") and _NUMBER.fullmatch(text):
+        return (int if kind == "int" else float)(text.replace("_", ""))
+    return storable(text)
+
+
+class _Builder:
+    def __init__(self, tree: YamlTree, most_values: int) -> None:
+        self._tree = tree
+        self._values_left = most_values
+
+    def _error(self, node: Node, message: str) -> BadInput:
+        return BadInput(f"{self._tree.path}:{node.start_mark.line + 1}: {message}")
+
+    def build(self, node: Node, keys: KeyPath, depth: int = 0) -> Any:
+        self._values_left -= 1
+        if depth > MAX_DEPTH or self._values_left < 0:
+            raise self._error(node, f"this is nested more than {MAX_DEPTH} deep, or its aliases expand too far.")
+        self._tree.lines.setdefault(keys, node.start_mark.line + 1)
+        if isinstance(node, SequenceNode):
+            return [self.build(item, (*keys, index), depth + 1) for index, item in enumerate(node.value)]
+        return self._mapping(node, keys, depth) if isinstance(node, MappingNode) else _scalar(node)  # type: ignore[arg-type]
+
+    def _mapping(self, node: MappingNode, keys: KeyPath, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self._error(key, 'a value that starts with {{ must be in quotes: "{{ … }}".')
+            if key.value in own:
+                raise self._error(key, f"the key '{key.value}' is given twice.")
+            if key.value != "<<":
+                self._tree.lines[*keys, key.value] = key.start_mark.line + 1
+                own[key.value] = self.build(value, (*keys, key.value), depth + 1)
+                continue
+            for parent in value.value if isinstance(value, SequenceNode) else [value]:
+                if not isinstance(parent, MappingNode):
+                    raise self._error(key, "`<<` takes a mapping.")
+                inherited = self.build(parent, keys, depth + 1) | inherited
+        return inherited | own
+
+
+def parse_yaml(text: str, path: Path) -> YamlTree:
+    tree = YamlTree(path)
+    try:
+        root = YAML(typ="safe", pure=True).compose(text)
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
+        raise BadInput(f"{path}:{mark.line + 1}: this is not valid YAML: {error.problem}{began}.") from None
+    except (YAMLError, RecursionError) as error:
+        raise BadInput(f"{path}:1: this is not valid YAML: {str(error).splitlines()[0]}.") from None
+    if root is not None:
+        tree.data = _Builder(tree, _MAX_VALUES_PER_CHARACTER * len(text) + 1000).build(root, ())
+    return tree

@@ -1,0 +1,76 @@
+"""The home server's HTTP API."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, get_args
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from redraft.contracts.errors import BadInput, HomeUnavailable
+from redraft.ledger.client import STATUS_OF
+from redraft.ledger.operations import Operation, Post
+from redraft.server.embedded import EmbeddedPrefect
+from redraft.server.writer import Writer
+
+_OPERATIONS = {operation.__name__: operation for operation in get_args(Operation)}
+
+
+class Query(BaseModel):
+    sql: str
+    parameters: dict[str, Any] | None = None
+
+
+class StartPrefect(BaseModel):
+    wait: bool
+
+
+def _json(value: object) -> Response:
+    return Response(to_json(value), media_type="application/json")
+
+
+async def reap(writer: Writer) -> None:
+    # A full disk must not stop people from reading.
+    if writer.ledger.leases.dead():
+        with suppress(HomeUnavailable):
+            await writer.run(writer.ledger.reap)
+
+
+def create_app(writer: Writer, prefect: EmbeddedPrefect, retire_if_idle: Callable[[], bool]) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+
+    async def explain(_: Request, error: Exception) -> Response:
+        return PlainTextResponse(str(error), next((s for e, s in STATUS_OF.items() if isinstance(error, e)), 400))
+
+    for error in (*STATUS_OF, ValidationError):
+        app.add_exception_handler(error, explain)
+
+    @app.post("/api/post")
+    async def post(request: Request) -> Response:
+        return _json(await writer.post(Post.model_validate_json(await request.body())))
+
+    @app.post("/api/ledger/{name}")
+    async def perform(name: str, request: Request) -> Response:
+        if name not in _OPERATIONS:
+            raise BadInput(f"This server has no operation '{name}'. Let its runs end, then try again.")
+        operation = _OPERATIONS[name].model_validate_json(await request.body())
+        return _json(await writer.run(lambda: writer.ledger.perform(operation)))
+
+    @app.post("/api/query")
+    async def query(ask: Query) -> Response:
+        await reap(writer)
+        return _json(await asyncio.to_thread(writer.ledger.database.rows, ask.sql, ask.parameters))
+
+    @app.post("/api/prefect")
+    async def start_prefect(ask: StartPrefect) -> Response:
+        return _json(await asyncio.to_thread(prefect.start, ask.wait))
+
+    @app.post("/api/retire")
+    async def retire() -> Response:
+        await reap(writer)
+        return _json(retire_if_idle())
+
+    return app

@@ -1,0 +1,72 @@
+"""The embedded Prefect server's process."""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import uvicorn
+from uvicorn.importer import import_from_string
+
+from redraft.ledger.home import Address, Home
+from redraft.server.guard import Guard
+from redraft.server.listening import listen
+
+_ORPHAN_SECONDS = 60
+
+
+def _settings(home: Home, address: Address) -> dict[str, str]:
+    services = {
+        # Batches cut the server's work for each task run to a quarter.
+        f"PREFECT_SERVER_SERVICES_{service}_{name}": value
+        for service in ("TASK_RUN_RECORDER", "EVENT_PERSISTER")
+        for name, value in (("BATCH_SIZE", "200"), ("READ_BATCH_SIZE", "100"), ("FLUSH_INTERVAL", "2"))
+    }
+    return {
+        **services,
+        "PREFECT_HOME": str(home.prefect_folder),
+        "PREFECT_SERVER_API_AUTH_STRING": f"redraft:{address.secret}",
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address.url,
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home.prefect_folder / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "DO_NOT_TRACK": "1",
+    }
+
+
+def _leave_when_orphaned(home: Home, server: uvicorn.Server) -> None:
+    """A killed home server cannot end this one. The wait lets its successor adopt it."""
+    seen_at = time.monotonic()
+    while home.folder.is_dir() and time.monotonic() - seen_at < _ORPHAN_SECONDS:
+        time.sleep(2)
+        if Address.of_living(home.server_file):
+            seen_at = time.monotonic()
+    server.should_exit = True
+
+
+def main(home: Home) -> None:
+    listener, address = listen(home.prefect_file)
+    home.prefect_folder.mkdir(exist_ok=True)
+    os.environ.update(_settings(home, address))
+
+    def note_request() -> None:
+        with suppress(OSError):
+            os.utime(home.prefect_file)
+
+    # Imported only now, since Prefect reads its settings on import.
+    app = import_from_string("prefect.server.api.server:create_app")(final=True)
+    config = uvicorn.Config(
+        Guard(app, None, note_request), log_level="warning", timeout_keep_alive=60, timeout_graceful_shutdown=1
+    )
+    server = uvicorn.Server(config)
+    threading.Thread(target=_leave_when_orphaned, args=(home, server), daemon=True).start()
+    server.run([listener])
+
+
+if __name__ == "__main__":
+    main(Home(Path(sys.argv[1])))

@@ -1,0 +1,74 @@
+"""What a run knows about each thing that it calls: how many calls it takes at once, and whether it is up."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from redraft.ledger.operations import Lane
+
+# This many calls failing every try, with no success since each of them began, are an outage.
+OUTAGE_CALLS = 12
+
+
+class Throttle:
+    """A limit on calls in flight that halves on a rate limit, and grows by one for each limit's worth of successes."""
+
+    def __init__(self, most: int) -> None:
+        self.limit = float(most)
+        self._most = most
+        self._active = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+        self._halved_at = 0.0
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._queue.append(turn)
+        self._admit()
+        try:
+            await turn
+            yield
+        finally:
+            if not turn.cancelled():
+                self._active -= 1
+            self._admit()
+
+    def _admit(self) -> None:
+        while self._queue and self._active < int(self.limit):
+            if not (turn := self._queue.popleft()).cancelled():
+                self._active += 1
+                turn.set_result(None)
+
+    def back_off(self, sent_at: float) -> None:
+        # Calls that were already in flight tell nothing about the new limit.
+        if sent_at > self._halved_at:
+            self.limit, self._halved_at = max(1, self.limit / 2), time.monotonic()
+
+    def recover(self) -> None:
+        self.limit = min(self._most, self.limit + 1 / self.limit)
+
+
+class Endpoint:
+    def __init__(self, name: str, lane: Lane, retries: int, concurrency: int) -> None:
+        self.name = name
+        self.lane = lane
+        self.retries = retries
+        self.throttle = Throttle(concurrency)
+        self.pending = asyncio.Semaphore(concurrency)
+        """Held across a call's retries, so that during an outage no further cases are tried."""
+        self._answered_at = 0.0
+        self._failed_calls = 0
+
+    def answered(self) -> None:
+        self._answered_at, self._failed_calls = time.monotonic(), 0
+        self.throttle.recover()
+
+    def answered_since(self, moment: float) -> bool:
+        return self._answered_at > moment
+
+    def is_down_after(self, call_began_at: float) -> bool:
+        """Notes a call that failed every try."""
+        self._failed_calls += not self.answered_since(call_began_at)
+        return self._failed_calls >= OUTAGE_CALLS

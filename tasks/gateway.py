@@ -1,0 +1,191 @@
+"""The one way to spend: reserve, dispatch, settle. Retries happen here and nowhere else."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
+
+from redraft.contracts.base import storable
+from redraft.contracts.errors import HomeUnavailable, LeaseLost, TrialFailed
+from redraft.contracts.models import Reply
+from redraft.contracts.money import NANO, Amount, BudgetName, Usage, dollars
+from redraft.contracts.records import RunStatus
+from redraft.contracts.secrets import Redactor
+from redraft.ledger.batching import Postbox
+from redraft.ledger.operations import Lane, Lease, Reserve, Settle
+from redraft.ledger.recall import StoredCall
+from redraft.tasks.endpoints import Endpoint
+from redraft.tasks.providers.faults import Adjusted, CallFault, RateLimited, Unavailable, Unusable
+from redraft.tasks.purse import Purse
+from redraft.tasks.calls import Call, Halted, MayHaveRun, OutOfBudget
+from redraft.tasks.retries import retrying
+from redraft.tasks.watching import Watcher
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Halt:
+    status: RunStatus
+    reason: str
+
+
+class Gateway:
+    def __init__(self, postbox: Postbox, lease: Lease, concurrency: int, watcher: Watcher, redact: Redactor) -> None:
+        self.halt: Halt | None = None
+        self.halted = asyncio.Event()
+        self.largest_hold = Amount()
+        self._postbox = postbox
+        self._lease = lease
+        self._slots = asyncio.Semaphore(concurrency)
+        self._watcher = watcher
+        self._redact = redact
+        self._in_flight: set[asyncio.Timeout] = set()
+        self._abandon_at: float | None = None
+
+    def stop(self, status: RunStatus, reason: str) -> None:
+        """Nothing more is dispatched. Calls in flight are paid for, so they may end."""
+        self.halt = self.halt or Halt(status, reason)
+        self.halted.set()
+
+    def abandon_calls(self, after_seconds: float) -> None:
+        self._abandon_at = asyncio.get_running_loop().time() + after_seconds
+        for deadline in self._in_flight:
+            if not deadline.expired():
+                deadline.reschedule(self._abandon_at)
+
+    async def call(self, purse: Purse, call: Call[T]) -> T:
+        key = purse.key(call.purpose, call.fingerprint, call.any_round)
+        if key in purse.replies:
+            return call.read(Reply.model_validate_json(purse.replies[key]))
+        if call.once and key in purse.maybe_sent:
+            raise MayHaveRun(f"{call.endpoint.name} may have run before the run was cut off, and is not repeatable")
+        try:
+            if call.cacheable and key in purse.cache:
+                with suppress(TrialFailed):  # usable under an earlier contract, but not under this one
+                    return await self._reuse(purse, call, key)
+            async with call.endpoint.pending:
+                return await self._buy(purse, call, key)
+        except (HomeUnavailable, LeaseLost) as error:
+            self.stop("interrupted", str(error))
+            raise Halted from None
+
+    async def _reuse(self, purse: Purse, call: Call[T], key: str) -> T:
+        result = call.read(Reply.model_validate_json(purse.cache[key]))
+        name = await self._reserve(purse, call, key, free=True)
+        await self._settle(purse, call, key, name, state="cached", reply=purse.cache[key], usable=True)
+        return result
+
+    async def _buy(self, purse: Purse, call: Call[T], key: str) -> T:
+        began_at = time.monotonic()
+        endpoint = call.endpoint
+        try:
+            return await retrying(endpoint, call.once, self._sleep)(self._attempt, purse, call, key)
+        except CallFault as fault:
+            message = self._redact(f"{endpoint.name}: {fault}")
+            if isinstance(fault, Unusable):
+                self.stop("incomplete", message)
+                raise Halted from None
+            if isinstance(fault, Unavailable) and endpoint.is_down_after(began_at):
+                self.stop("incomplete", f"{endpoint.name} seems to be down. The last try gave: {fault}")
+            if call.once and fault.maybe_billed:
+                raise MayHaveRun(f"{message}. It may have taken effect, and is not repeatable") from None
+            raise TrialFailed(message) from None
+
+    async def _sleep(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.halted.wait(), seconds)
+
+    async def _attempt(self, purse: Purse, call: Call[T], key: str) -> T:
+        async with call.endpoint.throttle.slot():
+            # The slot is free once the settlement is queued: the next reservation goes behind it, so no more
+            # calls can be lost in a crash than there are slots.
+            async with self._slots:
+                name = await self._reserve(purse, call, key)
+                sent_at = time.monotonic()
+                result, fault, facts = await self._dispatch(call, sent_at)
+                settled = self._settle(purse, call, key, name, seconds=time.monotonic() - sent_at, **facts)
+        await settled
+        if fault:
+            raise fault
+        return result[0]
+
+    async def _dispatch(self, call: Call[T], sent_at: float) -> tuple[list[T], Exception | None, dict[str, Any]]:
+        """The result if there is one, else what to raise; and the facts to settle."""
+        if self.halt:
+            return [], Halted(), {"state": "released", "error": "the run stopped before it was sent"}
+        try:
+            async with asyncio.timeout_at(self._abandon_at) as deadline:
+                self._in_flight.add(deadline)
+                try:
+                    reply = await call.send()
+                finally:
+                    self._in_flight.discard(deadline)
+        except TimeoutError:
+            return [], Halted(), {"state": "uncertain", "error": "the run was interrupted while it was in flight"}
+        except CallFault as fault:
+            if isinstance(fault, RateLimited):
+                call.endpoint.throttle.back_off(sent_at)
+            facts = {"state": "uncertain" if fault.maybe_billed else "released"}
+            return [], fault, (_billed(call, fault.usage) if fault.usage else facts) | {"error": str(fault)}
+        call.endpoint.answered()
+        facts = _billed(call, reply.usage) | {"reply": reply.model_dump_json(exclude_defaults=True)}
+        try:
+            return [call.read(reply)], None, facts | {"usable": True}
+        except Exception as error:
+            return [], error, facts | {"usable": False, "error": str(error)}
+
+    async def _reserve(self, purse: Purse, call: Call[T], key: str, free: bool = False) -> str:
+        ask = Reserve(
+            call=uuid.uuid4().hex[:20],
+            lease=self._lease,
+            seq=purse.seq,
+            round=purse.round,
+            key=key,
+            purpose=call.purpose,
+            role=call.role,
+            model=call.endpoint.name,
+            lane=Lane(name="cache") if free else call.endpoint.lane,
+            amount=Amount() if free else call.hold,
+            request=self._redact(call.request),
+        )
+        while not self.halt:
+            answer = await self._postbox.post(ask)
+            self.largest_hold = Amount(*map(max, self.largest_hold, answer.amount))
+            if answer.status == "granted":
+                return ask.call
+            if answer.status == "refused" and answer.budget:
+                raise OutOfBudget(answer.budget, answer.amount)
+            if answer.status == "disk_full":
+                raise HomeUnavailable("The disk that holds the home is full. Free some space.")
+            if answer.status != "wait":
+                raise LeaseLost(f"This process no longer holds run {self._lease.run}.")
+            await asyncio.sleep(answer.seconds)
+        raise Halted
+
+    def _settle(self, purse: Purse, call: Call[T], key: str, name: str, **facts: Any) -> Awaitable[None]:
+        """Queues the settlement at once. Await the result to know that it is stored."""
+        error = self._redact(storable(facts.pop("error", None)))
+        entry = Settle(call=name, run=self._lease.run, error=error, **facts)
+        answer = self._postbox.post(entry)
+
+        async def stored() -> None:
+            charged = (await answer).amount
+            reply = entry.reply if entry.usable else None
+            purse.note(StoredCall(key, call.purpose, purse.round, entry.state, reply, charged, entry.seconds or 0))
+            if entry.state not in ("released", "cached"):
+                self._watcher.charged(charged)
+
+        return stored()
+
+
+def _billed(call: Call[T], usage: Usage | None) -> dict[str, Any]:
+    bill = call.bill(usage)
+    if bill is None:
+        return {"state": "uncertain", "error": "the reply did not say what it used"}
+    return {"state": "settled", **bill._asdict(), "usage": usage and usage.model_dump_json()}

@@ -1,0 +1,139 @@
+"""HTTP for every paid call: one deadline, one size limit, and one place where failures get their names."""
+
+import asyncio
+import json
+import math
+import re
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from redraft.contracts.base import shorten, storable
+from redraft.contracts.secrets import Redactor
+from redraft.tasks.providers.faults import CallFault, RateLimited, Rejected, Unavailable, Unreachable, Unusable
+
+MAX_REPLY_BYTES = 8 * 2**20
+LONGEST_WAIT_SECONDS = 120
+
+_NO_CREDIT = re.compile(r"insufficient_quota|spend_limit|usage_limit|credit.balance|specified API usage limits")
+_GATEWAY_TIMEOUTS = (504, 524)
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def joined(base_url: str, path: str) -> str:
+    """Keeps the address's query, where Azure has its version."""
+    parts = urlsplit(base_url)
+    return parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path).geturl()
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """None where the server asks for nothing that makes sense."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        value = headers.get(name, "")
+        try:
+            seconds = float(value) * unit
+        except ValueError:
+            try:
+                moment = parsedate_to_datetime(value)
+            except ValueError:
+                continue
+            seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+        if math.isfinite(seconds) and seconds >= 0:
+            return seconds
+    return None
+
+
+def _words_of(body: str) -> str:
+    try:
+        error = json.loads(body)["error"]
+        return shorten(str(error.get("message", error) if isinstance(error, dict) else error), 500)
+    except (ValueError, KeyError, TypeError):
+        return shorten(" ".join(body.split()), 300)
+
+
+def fault_of(status: int, headers: Mapping[str, str], body: str) -> CallFault:
+    message = f"HTTP {status}: {_words_of(body)}"
+    if status in (401, 402, 403, 404, 405) or status < 400 or (status < 500 and _NO_CREDIT.search(body)):
+        return Unusable(message)
+    passing = status in (408, 409, 429) or status >= 500
+    if not {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
+        return Rejected(message, maybe_billed=status in _GATEWAY_TIMEOUTS)
+    fault = (RateLimited if status == 429 else Unavailable)(message, maybe_billed=status in _GATEWAY_TIMEOUTS)
+    fault.retry_after = retry_after(headers)
+    if fault.retry_after and fault.retry_after > LONGEST_WAIT_SECONDS:
+        return Unusable(f"{message} (Retry-After asks for a wait of {fault.retry_after:,.0f} s)")
+    return fault
+
+
+class Web:
+    """Calls to one host."""
+
+    def __init__(self, url: str, timeout: float, redact: Redactor) -> None:
+        parts = urlsplit(url)
+        direct = parts.hostname in ("127.0.0.1", "localhost", "::1") or urllib.request.proxy_bypass(parts.hostname or "")
+        proxy = None if direct else urllib.request.getproxies().get(parts.scheme)
+        # httpx's own pool is eight times slower with many calls in flight. Idle connections are dropped sooner than
+        # servers drop them, since a request on a dying one would count as possibly billed.
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=1.5)
+        transport = AiohttpTransport(verify=_tls(), limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
+        self._client = httpx.AsyncClient(transport=transport, timeout=httpx.Timeout(None, connect=min(10, timeout / 2)))
+        self._timeout = timeout
+        self._redact = redact
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def send(self, method: str, url: str, headers: Mapping[str, str], **content: Any) -> str:
+        """The body of a successful answer. Raises a CallFault, never chained: causes can hold the address."""
+        fault: CallFault
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._exchange(method, url, headers, content)
+        except TimeoutError:
+            fault = Unavailable(f"no whole reply within {self._timeout:g} s (`timeout`)", maybe_billed=True)
+        except (httpx.HTTPError, aiohttp.ClientError) as error:
+            if isinstance(error.__cause__, _NEVER_SENT):
+                fault = Unreachable(self._redact(str(error)))
+            else:
+                fault = Unavailable(self._redact(f"the connection broke: {error}"), maybe_billed=True)
+        raise fault
+
+    async def _exchange(self, method: str, url: str, headers: Mapping[str, str], content: dict[str, Any]) -> str:
+        raw = bytearray()
+        async with self._client.stream(method, url, headers=headers, **content) as response:
+            async for chunk in response.aiter_bytes():
+                raw += chunk
+                if len(raw) > MAX_REPLY_BYTES:
+                    raise Rejected(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MB", maybe_billed=True)
+        body: str = self._redact(raw.decode(errors="replace"))
+        if not response.is_success:
+            raise fault_of(response.status_code, response.headers, body)
+        return body
+
+    async def post_json(self, url: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> dict[str, Any]:
+        text = await self.send("POST", url, headers, json=body)
+        try:
+            answer = storable(json.loads(text))
+        except (ValueError, RecursionError):
+            answer = None
+        if not isinstance(answer, dict):
+            raise Unavailable(f"the reply is not a JSON object: {_words_of(text)}", maybe_billed=True)
+        if error := answer.get("error"):
+            code = error.get("code") if isinstance(error, dict) else None
+            fault = fault_of(code if isinstance(code, int) and code >= 400 else 500, {}, text)
+            raise type(fault)(f"HTTP 200 with an error: {_words_of(text)}", maybe_billed=True)
+        return answer

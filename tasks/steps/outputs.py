@@ -1,0 +1,27 @@
+"""A step's output from data that Redraft did not make: a recorded field, or what users' systems return."""
+
+from typing import Any
+
+from redraft.contracts.base import digest, shorten
+from redraft.contracts.candidate import Passage, StepOutput
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.steps import Step
+from redraft.contracts.templates import as_text
+
+
+def _passage(item: Any) -> Passage:
+    fields = {"text": item} if isinstance(item, str) else item
+    if not isinstance(fields, dict) or not isinstance(fields.get("text"), str):
+        raise TrialFailed(f"a passage must be text or have `text`, and this is {shorten(as_text(item), 80)}")
+    name, title = fields.get("id"), fields.get("title")
+    return Passage(
+        id=digest(fields["text"])[:6] if name is None else str(name), text=fields["text"], title=title and str(title)
+    )
+
+
+def output_of(step: Step, value: Any) -> StepOutput:
+    if step.role == "retrieval":
+        return StepOutput.of_passages([_passage(item) for item in (value if isinstance(value, list) else [value])])
+    if value is None or isinstance(value, str):
+        return StepOutput(text=value or "")
+    return StepOutput(text=as_text(value), data=value)

@@ -1,0 +1,123 @@
+"""Reading a judge's reply. Nothing is guessed, mended or given a default: what is unclear is an error."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import regex
+
+from redraft.contracts.base import shorten, storable
+from redraft.contracts.findings import Confidence, Evidence
+from redraft.contracts.judges import Criterion
+from redraft.contracts.routes import Scope
+from redraft.tasks.calls import Unreadable
+
+_OBJECT_START = re.compile(r'\{\s*"')
+_MOST_OBJECTS = 200
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A judge's verified answer on one criterion."""
+
+    passed: bool | None
+    confidence: Confidence
+    evidence: Evidence | None
+    reason: str | None
+    scope: Scope | None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise Unreadable("a key is given twice")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def _embedded(text: str) -> Iterator[tuple[str, Any]]:
+    end = 0
+    for count, start in enumerate(_OBJECT_START.finditer(text)):
+        if count > _MOST_OBJECTS:
+            raise Unreadable("it holds too many objects")
+        if start.start() < end:
+            continue
+        try:
+            value, end = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            if text.startswith('criteria"', start.end()):
+                raise Unreadable("it holds a verdict that is not valid JSON") from None
+            continue
+        if "criteria" in value:
+            yield text[start.start() : end], value
+
+
+def _verdict_object(text: str, output: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return _DECODER.decode(text.strip())
+    thought, closed, rest = text.partition("</think>")
+    if closed and (thought.lstrip().startswith("<think>") or not _OBJECT_START.search(thought)):
+        text = rest
+    elif text.lstrip().startswith("<think>"):
+        raise Unreadable("its reasoning never ended")
+    found = list(_embedded(text))
+    if not found:
+        raise Unreadable("it holds no JSON verdict")
+    if any(value != found[0][1] for _, value in found):
+        raise Unreadable("it holds verdicts that disagree")
+    if "".join(found[0][0].split()) in "".join(output.split()):
+        raise Unreadable("its verdict is copied from the output under judgement")
+    return found[0][1]
+
+
+def find_quote(quote: str, output: str) -> Evidence | None:
+    """Where the quote is in the output, up to case and spacing."""
+    for attempt in (quote, quote.strip().strip("\"'“”")):
+        if attempt.strip() and (start := output.find(attempt.strip())) >= 0:
+            return Evidence.span(output, start, start + len(attempt.strip()))
+        pattern = r"\s*".join(map(regex.escape, "".join(attempt.split())))
+        if pattern and (hit := regex.search(pattern, output, regex.IGNORECASE | regex.FULLCASE)):
+            return Evidence.span(output, *hit.span())
+    return None
+
+
+def _one_of(entry: dict[str, Any], key: str, choices: Sequence[str]) -> str:
+    value = entry.get(key)
+    if not isinstance(value, str) or (word := value.strip().casefold()) not in choices:
+        raise Unreadable(f"`{key}` of '{entry['id']}' must be one of {', '.join(choices)}, not {shorten(repr(value), 60)}")
+    return word
+
+
+def _ruling(entry: dict[str, Any], criterion: Criterion, output: str) -> Ruling:
+    passed = {"pass": True, "fail": False}.get(_one_of(entry, "verdict", ("pass", "fail", "unknown")))
+    unsure = entry.get("confidence") is not None and _one_of(entry, "confidence", ("high", "low")) == "low"
+    said = entry["evidence"] if isinstance(entry.get("evidence"), str) else ""
+    if passed is False and criterion.evidence == "absence":
+        evidence = Evidence.absent(shorten(said.strip())) if said.strip() else None
+    else:
+        evidence = find_quote(said, output)
+    if passed is False and evidence is None:
+        need = "name what is missing" if criterion.evidence == "absence" else "quote words that are in the output"
+        raise Unreadable(f"the failure of '{criterion.id}' must {need}, and gave {shorten(said, 80)!r}")
+    scope = None
+    if passed is False and len(criterion.scopes) > 1:
+        picked = _one_of(entry, "scope", criterion.scopes)
+        scope = next(scope for scope in criterion.scopes if scope == picked)
+    reason = entry["reason"] if isinstance(entry.get("reason"), str) else None
+    return Ruling(passed, "low" if unsure or passed is None else "high", evidence, reason or None, scope)
+
+
+def read_rulings(text: str, criteria: Sequence[Criterion], output: str) -> list[Ruling]:
+    """One for each criterion, in order. Raises Unreadable."""
+    found = _verdict_object(text, output)
+    entries = found.get("criteria") if isinstance(found, dict) else None
+    if not isinstance(entries, list) or not all(isinstance(e, dict) and isinstance(e.get("id"), str) for e in entries):
+        raise Unreadable("it must be an object with a list `criteria`, each with an `id`")
+    answered, asked = [entry["id"] for entry in entries], [criterion.id for criterion in criteria]
+    if sorted(answered) != sorted(asked):
+        raise Unreadable(f"it must answer {', '.join(asked)} once each, and answered {shorten(', '.join(answered)) or 'none'}")
+    return [_ruling(storable(entries[answered.index(criterion.id)]), criterion, output) for criterion in criteria]
