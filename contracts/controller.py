@@ -123,7 +123,9 @@ def _drafted(policy: Policy, state: TrialState, event: Drafted) -> Decision:
             # A step that was cut off has still to hear of the findings against it.
             untold = tuple(f for f in (*repairing.findings, *repairing.others) if f.step not in event.steps)
             repairing = repairing.model_copy(update={"others": untold})
-        return _with(state, awaiting=event.candidate, seen=(*state.seen, event.candidate), repairing=repairing), Evaluate()
+        return _with(
+            state, awaiting=event.candidate, seen=(*state.seen, event.candidate), repairing=repairing
+        ), Evaluate()
     # Nothing new: further attempts on the same rung would only buy the same again.
     used = dict(state.used)
     for failure in {finding.failure for finding in state.repairing.findings} if state.repairing else ():
@@ -259,7 +261,9 @@ def _repair(policy: Policy, state: TrialState, base: Standing, remedies: Sequenc
     used, reasons = dict(state.used), []
     for failure in dict.fromkeys(finding.failure for finding in chosen):
         used[failure] = used.get(failure, 0) + 1
-        reasons.append(f"{failure}, attempt {used[failure]} of {sum(r.attempts for r in policy.ladders[failure].rungs)}")
+        reasons.append(
+            f"{failure}, attempt {used[failure]} of {sum(r.attempts for r in policy.ladders[failure].rungs)}"
+        )
     untold = state.repairing.others if state.repairing and not base.evaluation.valid else ()
     repair = Repair(
         repair=REPAIR_FOR[first.scope],

@@ -10,7 +10,8 @@ from redraft.contracts.base import Contract
 
 NANO = 10**9
 # Far above any real budget, and far below what a 64-bit sum can hold.
-Usd = Annotated[float, Field(ge=0, le=1_000_000_000)]
+MOST_USD = 1_000_000_000
+Usd = Annotated[float, Field(ge=0, le=MOST_USD)]
 BudgetName = Literal["run", "trial", "day"]
 
 

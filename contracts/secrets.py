@@ -48,6 +48,8 @@ def public_url(url: str) -> str:
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2]
     pairs = [pair.partition("=") for pair in parts.query.split("&")]
-    query = "&".join(name + sign + (REDACTED if _SECRET_PARAMETER.search(name) else value) for name, sign, value in pairs)
+    query = "&".join(
+        name + sign + (REDACTED if _SECRET_PARAMETER.search(name) else value) for name, sign, value in pairs
+    )
     netloc = f"{REDACTED}@{host}" if "@" in parts.netloc else host
     return parts._replace(netloc=netloc, path=_KEY_IN_PATH.sub(REDACTED, parts.path), query=query).geturl()

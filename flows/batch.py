@@ -4,9 +4,9 @@ import asyncio
 import math
 from contextvars import ContextVar
 
-from prefect import flow
+from prefect import State, flow
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from redraft.contracts.money import Amount
 from redraft.contracts.records import RunOptions
@@ -84,7 +84,9 @@ class Batch:
         calls = stored_calls(client, lease.run, seqs) if lease.epoch > 1 else {}
         cache = cached_replies(client, lease.run, seqs) if self._options.cache else {}
         trials = [
-            LiveTrial(self.shop, record, Purse(record.seq, record.case.id, record.trial, calls.get(record.seq, ()), cache))
+            LiveTrial(
+                self.shop, record, Purse(record.seq, record.case.id, record.trial, calls.get(record.seq, ()), cache)
+            )
             for record in stored_trials(client, lease.run, seqs)
         ]
         return Cohort(self._taken, self.shop, client, lease, trials, self._subflow_turn)

@@ -92,7 +92,11 @@ def _caps_too_small(suite: Suite, estimate: Estimate) -> Iterator[Problem]:
         for path, hold in estimate.smallest_holds.items():
             if not cap.covers(hold):
                 in_money = cap.nanousd is not None and hold.nanousd > cap.nanousd
-                key, has = (name, dollars((cap.nanousd or 0) / NANO)) if in_money else (f"{name}_tokens", f"{cap.tokens} tokens")
+                key, has = (
+                    (name, dollars((cap.nanousd or 0) / NANO))
+                    if in_money
+                    else (f"{name}_tokens", f"{cap.tokens} tokens")
+                )
                 needs = dollars(hold.nanousd / NANO) if in_money else f"{hold.tokens} tokens"
                 yield Problem(
                     ("budget", key),
@@ -130,7 +134,9 @@ def prepare(
         prices = {name: price_of(suite.models[name]) for name in sorted(suite.step_models() | suite.judge_models())}
     loaded.refuse([*case_problems(suite, cases), *_missing_keys(suite), *_unpriced(suite, prices)])
     hashes = _file_hashes(loaded)
-    corpora = {step.corpus: read_corpus(loaded.path(step.corpus)) for step in suite.steps if isinstance(step, SearchStep)}
+    corpora = {
+        step.corpus: read_corpus(loaded.path(step.corpus)) for step in suite.steps if isinstance(step, SearchStep)
+    }
     estimate = Estimator(suite, prices, cases, corpora).estimate()
     # With a cache, the calls that do not fit may never be made.
     loaded.refuse([] if options.cache else _caps_too_small(suite, estimate))

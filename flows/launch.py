@@ -83,12 +83,15 @@ async def _heartbeat(beat: Callable[[], None]) -> AsyncIterator[None]:
 def _ending(client: HomeClient, run: str, halt: Halt | None) -> Halt | None:
     (left,) = client.rows(
         "SELECT count(*) FILTER (outcome = 'error') AS errors, "
-        "count(*) FILTER (outcome IS NULL OR (resumable AND outcome != 'error')) AS unfinished FROM trials WHERE run = $run",
+        "count(*) FILTER (outcome IS NULL OR (resumable AND outcome != 'error')) AS unfinished "
+        "FROM trials WHERE run = $run",
         {"run": run},
     )
     if left["unfinished"]:
         return halt or Halt("incomplete", f"the budget ran out with {counted(left['unfinished'], 'trial')} to go")
-    return halt or Halt("incomplete", f"{counted(left['errors'], 'trial')} ended in an error") if left["errors"] else None
+    return (
+        halt or Halt("incomplete", f"{counted(left['errors'], 'trial')} ended in an error") if left["errors"] else None
+    )
 
 
 async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None = None) -> str:
@@ -99,7 +102,9 @@ async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None
             client.start_prefect(wait=False)
         models = {}
         for name, price in job.spec.prices.items():
-            models[name] = ModelClient.open(suite.models[name], price, job.loaded.folder, options.concurrency, watcher, redact)
+            models[name] = ModelClient.open(
+                suite.models[name], price, job.loaded.folder, options.concurrency, watcher, redact
+            )
             stack.push_async_callback(models[name].provider.close)
             if price is None:
                 watcher.warning(f"The price of {suite.models[name].model} is not known, so spend leaves it out.")

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from redraft.ledger.client import HomeClient
 
@@ -40,10 +41,10 @@ def prefect_server(client: HomeClient) -> Iterator[None]:
     from prefect import settings
 
     address = client.start_prefect(wait=True)
-    updates = {
+    updates: dict[Any, Any] = {
         settings.PREFECT_API_URL: f"{address.url}/api",
         settings.PREFECT_UI_URL: address.url,
-        settings.PREFECT_API_AUTH_STRING: f"redraft:{address.secret}",
+        settings.PREFECT_API_AUTH_STRING: address.login,
         settings.PREFECT_API_KEY: "",
         settings.PREFECT_CLIENT_CSRF_SUPPORT_ENABLED: False,
         settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False,

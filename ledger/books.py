@@ -131,10 +131,23 @@ class Books:
             call.count_in(balance)
         self._holds.append(
             {
-                **{"call": ask.call, "run": ask.lease.run, "seq": ask.seq, "round": ask.round, "epoch": call.epoch},
-                **{"suite": book.suite, "day": call.day, "key": ask.key, "purpose": ask.purpose, "role": ask.role},
-                **{"model": ask.model, "lane": call.lane, "nanousd": hold.nanousd, "tokens": hold.tokens},
-                **{"scale": scale, "request": ask.request, "created_at": created_at},
+                "call": ask.call,
+                "run": ask.lease.run,
+                "seq": ask.seq,
+                "round": ask.round,
+                "epoch": call.epoch,
+                "suite": book.suite,
+                "day": call.day,
+                "key": ask.key,
+                "purpose": ask.purpose,
+                "role": ask.role,
+                "model": ask.model,
+                "lane": call.lane,
+                "nanousd": hold.nanousd,
+                "tokens": hold.tokens,
+                "scale": scale,
+                "request": ask.request,
+                "created_at": created_at,
             }
         )
         return Answer(status="granted", amount=hold)
@@ -200,10 +213,19 @@ class Books:
             self._window(call.lane).correct(call.use, call.charged.tokens)
         self._settlements.append(
             {
-                **{"call": entry.call, "run": entry.run, "number": call.settlements, "state": call.state},
-                **{"nanousd": call.charged.nanousd, "tokens": call.charged.tokens, "over_hold": call.excess > 1},
-                **{"usage": entry.usage, "reply": entry.reply, "usable": entry.usable, "error": entry.error},
-                **{"seconds": entry.seconds, "created_at": timestamp(self._clock())},
+                "call": entry.call,
+                "run": entry.run,
+                "number": call.settlements,
+                "state": call.state,
+                "nanousd": call.charged.nanousd,
+                "tokens": call.charged.tokens,
+                "over_hold": call.excess > 1,
+                "usage": entry.usage,
+                "reply": entry.reply,
+                "usable": entry.usable,
+                "error": entry.error,
+                "seconds": entry.seconds,
+                "created_at": timestamp(self._clock()),
             }
         )
         return Answer(status="recorded", amount=call.charged)

@@ -44,7 +44,12 @@ class HomeClient:
         """False where nothing has ever run, so that reading need not create a home."""
         return bool(self._remote) or self.home.database.exists()
 
+    def _require_home(self) -> None:
+        if not self.exists:
+            raise BadInput(f"There are no runs in {self.home.folder}. Try `redraft demo`, or set REDRAFT_HOME.")
+
     def rows(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
+        self._require_home()
         rows: list[Row] = self._call("query", {"sql": sql, "parameters": parameters})
         return rows
 
@@ -56,7 +61,9 @@ class HomeClient:
 
     def start_prefect(self, wait: bool) -> Address:
         if self._remote:
-            raise BadInput("With REDRAFT_URL, set PREFECT_API_URL too: the embedded Prefect server is local to its home.")
+            raise BadInput(
+                "With REDRAFT_URL, set PREFECT_API_URL too: the embedded Prefect server is local to its home."
+            )
         return Address.model_validate(self._call("prefect", {"wait": wait}))
 
     def _connect(self) -> str:

@@ -93,7 +93,9 @@ class Database:
         if table not in self._shapes:
             described = self.execute(f"DESCRIBE {table}")
             # JSON columns pass as text, so that they are stored exactly as they were written.
-            self._shapes[table] = {row["column_name"]: row["column_type"].replace("JSON", "VARCHAR") for row in described}
+            self._shapes[table] = {
+                row["column_name"]: row["column_type"].replace("JSON", "VARCHAR") for row in described
+            }
         shape = json.dumps([{column: self._shapes[table][column] for column in columns}])
         return f"SELECT unnest(from_json_strict($rows, '{shape}'), max_depth := 2)"
 

@@ -11,7 +11,6 @@ from filelock import FileLock
 from pydantic import BaseModel, PositiveFloat, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-import redraft
 from redraft.contracts.base import digest
 from redraft.contracts.errors import BadInput, HomeUnavailable
 from redraft.contracts.models import Url
@@ -50,6 +49,11 @@ class Address(BaseModel):
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
+    @property
+    def login(self) -> str:
+        """The secret in the form that Prefect takes."""
+        return f"redraft:{self.secret}"
+
     @classmethod
     def read(cls, path: Path) -> Self | None:
         try:
@@ -72,7 +76,7 @@ class Address(BaseModel):
 @cache
 def this_build() -> str:
     """Changes with any source file, so that an edited checkout gets a new server too."""
-    root = Path(redraft.__file__).parent
+    root = Path(__file__).parents[1]
     sources = sorted(root.glob("[!_]*/**/*.py"))
     return f"{version('redraft')}+{digest([(source.name, source.stat().st_mtime_ns) for source in sources])[:8]}"
 

@@ -9,7 +9,8 @@ from redraft.contracts.money import Amount, Budget, BudgetName, Cap
 from redraft.contracts.records import RunSpec, RunStatus, TrialUpdate
 from redraft.ledger.processes import Holder
 
-CallRole = Literal["generator", "judge", "tool", "holdout"]
+CallRole = Literal["generator", "judge", "tool", "holdout", "code"]
+"""`code` is a record of the user's own function, which costs nothing."""
 
 
 class Lease(Contract):

@@ -30,6 +30,11 @@ def stored_spec(reader: Reader, run: str) -> RunSpec:
     return RunSpec.model_validate_json(row["spec"])
 
 
+def stored_cases(reader: Reader, run: str) -> list[Case]:
+    rows = reader.rows("SELECT id, fields FROM cases WHERE run = $run ORDER BY position", {"run": run})
+    return [Case(id=row["id"], fields=json.loads(row["fields"])) for row in rows]
+
+
 def _loaded(text: str | None) -> Any:
     return text and json.loads(text)
 
@@ -37,7 +42,10 @@ def _loaded(text: str | None) -> Any:
 def _round(row: Row) -> Round:
     round_ = Round.model_validate(
         {
-            **{"number": row["round"], "repair": row["repair"], "step": row["step"], "hash": row["candidate"]},
+            "number": row["round"],
+            "repair": row["repair"],
+            "step": row["step"],
+            "hash": row["candidate"],
             **{name: _loaded(row[name]) for name in ("ran", "evaluation", "decision")},
             "candidate": {"outputs": _loaded(row["outputs"])},
         }
@@ -94,7 +102,9 @@ def stored_calls(reader: Reader, run: str, seqs: Sequence[int]) -> dict[int, lis
     ):
         charged = Amount(row["nanousd"], row["tokens"])
         calls[row["seq"]].append(
-            StoredCall(row["key"], row["purpose"], row["round"], row["state"], row["reply"], charged, row["seconds"] or 0)
+            StoredCall(
+                row["key"], row["purpose"], row["round"], row["state"], row["reply"], charged, row["seconds"] or 0
+            )
         )
     return calls
 

@@ -111,11 +111,18 @@ class Ledger:
     def _begin(self, ask: BeginRun) -> Lease:
         spec, run = ask.spec, ask.run
         described = {
-            **{"id": run, "suite": spec.suite["name"], "status": "running", "trials": len(ask.order)},
-            **{"contract_version": spec.contract_version, "steps_version": spec.steps_version},
-            **{"spec": spec.model_dump_json(), "created_at": self._now},
+            "id": run,
+            "suite": spec.suite["name"],
+            "status": "running",
+            "trials": len(ask.order),
+            "contract_version": spec.contract_version,
+            "steps_version": spec.steps_version,
+            "spec": spec.model_dump_json(),
+            "created_at": self._now,
         }
-        cases = [{"run": run, "id": id_, "position": at, "fields": fields} for at, (id_, fields) in enumerate(ask.cases)]
+        cases = [
+            {"run": run, "id": id_, "position": at, "fields": fields} for at, (id_, fields) in enumerate(ask.cases)
+        ]
         trials = [
             {"run": run, "seq": seq, "case_id": ask.cases[position][0], "trial": number, "rounds": 0, "repairs": "[]"}
             for seq, (position, number) in enumerate(ask.order)

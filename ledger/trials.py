@@ -51,10 +51,14 @@ def _trial_row(update: TrialUpdate, now: str) -> Row:
 def _round_row(run: str, seq: int, round_: Round, now: str) -> Row:
     evaluation = round_.evaluation
     return {
-        **{"run": run, "seq": seq, "round": round_.number, "repair": round_.repair, "step": round_.step},
+        "run": run,
+        "seq": seq,
+        "round": round_.number,
+        "repair": round_.repair,
+        "step": round_.step,
         "ran": json.dumps(round_.ran),
         "candidate": round_.hash,
-        "outputs": to_json(round_.candidate.outputs, exclude_defaults=True).decode(),
+        "outputs": _json(round_.candidate.model_dump(exclude_defaults=True)["outputs"]),
         "valid": evaluation and evaluation.valid,
         "score": evaluation and evaluation.score,
         "evaluation": _json(evaluation),
@@ -67,10 +71,14 @@ def _review_row(run: str, update: TrialUpdate, now: str) -> Row:
     best, finish = update.checkpoint.state.best, update.finish
     assert finish
     return {
-        **{"run": run, "seq": update.seq, "round": best and best.round},
+        "run": run,
+        "seq": update.seq,
+        "round": best and best.round,
         "candidate": best and best.evaluation.candidate,
         "findings": _json(best.evaluation.findings if best else []),
-        **{"reason": finish.reason, "detail": finish.detail, "created_at": now},
+        "reason": finish.reason,
+        "detail": finish.detail,
+        "created_at": now,
     }
 
 

@@ -5,7 +5,12 @@ from typing import Any
 from redraft.contracts.models import Model
 from redraft.contracts.money import FREE, Price
 
-_RATES = {"input": "input_mtok", "output": "output_mtok", "cache_read": "cache_read_mtok", "cache_write": "cache_write_mtok"}
+_RATES = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cache_read": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+}
 
 
 def price_of(model: Model) -> Price | None:
@@ -23,7 +28,7 @@ def _look_up(model: Model) -> Price | None:
     # A known host has its own prices. Any other is taken for a gateway to the protocol's own models.
     for provider in ({"provider_api_url": model.url}, {"provider_id": model.provider}):
         try:
-            listed = calc_price(Usage(), model.model, price_context=context, **provider).model_price  # type: ignore[call-overload]
+            listed = calc_price(Usage(), model.model, price_context=context, **provider).model_price
         except LookupError:
             continue
         rates = {name: getattr(listed, key, None) for name, key in _RATES.items()}

@@ -27,7 +27,7 @@ def _settings(home: Home, address: Address) -> dict[str, str]:
     return {
         **services,
         "PREFECT_HOME": str(home.prefect_folder),
-        "PREFECT_SERVER_API_AUTH_STRING": f"redraft:{address.secret}",
+        "PREFECT_SERVER_API_AUTH_STRING": address.login,
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address.url,
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home.prefect_folder / "ui"),

@@ -3,26 +3,23 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
-
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
+from typing import Any, TypeVar
 
 from redraft.contracts.base import storable
 from redraft.contracts.errors import HomeUnavailable, LeaseLost, TrialFailed
 from redraft.contracts.models import Reply
-from redraft.contracts.money import NANO, Amount, BudgetName, Usage, dollars
+from redraft.contracts.money import Amount, Usage
 from redraft.contracts.records import RunStatus
 from redraft.contracts.secrets import Redactor
 from redraft.ledger.batching import Postbox
 from redraft.ledger.operations import Lane, Lease, Reserve, Settle
 from redraft.ledger.recall import StoredCall
-from redraft.tasks.endpoints import Endpoint
-from redraft.tasks.providers.faults import Adjusted, CallFault, RateLimited, Unavailable, Unusable
-from redraft.tasks.purse import Purse
 from redraft.tasks.calls import Call, Halted, MayHaveRun, OutOfBudget
+from redraft.tasks.providers.faults import CallFault, RateLimited, Unavailable, Unusable
+from redraft.tasks.purse import Purse
 from redraft.tasks.retries import retrying
 from redraft.tasks.watching import Watcher
 
@@ -102,14 +99,13 @@ class Gateway:
             await asyncio.wait_for(self.halted.wait(), seconds)
 
     async def _attempt(self, purse: Purse, call: Call[T], key: str) -> T:
-        async with call.endpoint.throttle.slot():
-            # The slot is free once the settlement is queued: the next reservation goes behind it, so no more
-            # calls can be lost in a crash than there are slots.
-            async with self._slots:
-                name = await self._reserve(purse, call, key)
-                sent_at = time.monotonic()
-                result, fault, facts = await self._dispatch(call, sent_at)
-                settled = self._settle(purse, call, key, name, seconds=time.monotonic() - sent_at, **facts)
+        # The slot is free once the settlement is queued: the next reservation goes behind it, so no more calls
+        # can be lost in a crash than there are slots.
+        async with call.endpoint.throttle.slot(), self._slots:
+            name = await self._reserve(purse, call, key)
+            sent_at = time.monotonic()
+            result, fault, facts = await self._dispatch(call, sent_at)
+            settled = self._settle(purse, call, key, name, seconds=time.monotonic() - sent_at, **facts)
         await settled
         if fault:
             raise fault

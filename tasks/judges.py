@@ -24,7 +24,11 @@ def _observation(judge: Judge, criterion: Criterion, ruling: Ruling, names: Name
     return Observation(
         passed=passed,
         expected=f'{"no" if criterion.negate else "yes"} to "{criterion.ask.render(names)}"',
-        observed="the judge was unsure" if ruling.confidence == "low" else "yes" if passed != criterion.negate else "no",
+        observed="the judge was unsure"
+        if ruling.confidence == "low"
+        else "yes"
+        if passed != criterion.negate
+        else "no",
         evidence=ruling.evidence,
         confidence=ruling.confidence,
         explanation=ruling.reason,
@@ -33,7 +37,13 @@ def _observation(judge: Judge, criterion: Criterion, ruling: Ruling, names: Name
 
 
 async def _rulings(
-    shop: Workshop, trial: LiveTrial, judge: Judge, group: Sequence[Criterion], first: Request, output: str, role: CallRole
+    shop: Workshop,
+    trial: LiveTrial,
+    judge: Judge,
+    group: Sequence[Criterion],
+    first: Request,
+    output: str,
+    role: CallRole,
 ) -> list[Ruling]:
     client = shop.models[judge.model]
 
@@ -69,10 +79,14 @@ async def consult(shop: Workshop, trial: LiveTrial, judge: Judge, held_out: bool
 
     if output is None or not output.text.strip():
         # There is nothing to quote, so no judge could fail it.
-        empty = Observation(passed=False, expected="an answer", observed="nothing", evidence=Evidence.absent("any text"))
+        empty = Observation(
+            passed=False, expected="an answer", observed="nothing", evidence=Evidence.absent("any text")
+        )
         return [assessed(criterion, empty) for criterion in judge.criteria]
     shown = {str(reference): reference.render(names) for reference in judge.sees}
-    choose_quotes = shop.suite.models[judge.model].provider == "local" if judge.choose_quotes is None else judge.choose_quotes
+    choose_quotes = (
+        shop.suite.models[judge.model].provider == "local" if judge.choose_quotes is None else judge.choose_quotes
+    )
     assessments = []
     for start in range(0, len(judge.criteria), CRITERIA_PER_CALL):
         group = judge.criteria[start : start + CRITERIA_PER_CALL]

@@ -127,12 +127,16 @@ class LiveTrial:
         return self.purse.spent.nanousd - self.state.spent_nanousd
 
     def _candidate(self) -> Candidate:
-        return Candidate(outputs={step: self.outputs[step] for step in self._shop.suite.graph.order if step in self.outputs})
+        return Candidate(
+            outputs={step: self.outputs[step] for step in self._shop.suite.graph.order if step in self.outputs}
+        )
 
     def end_steps(self) -> None:
         """Afterwards the action is `Evaluate`, unless the candidate is a repeat."""
         if self.is_active:
-            self._decide(Drafted(candidate=self._candidate().hash, steps=tuple(self.outputs), cost_nanousd=self._new_cost))
+            self._decide(
+                Drafted(candidate=self._candidate().hash, steps=tuple(self.outputs), cost_nanousd=self._new_cost)
+            )
 
     def end_round(self) -> None:
         if self.halted and not self.finish:

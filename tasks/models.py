@@ -77,7 +77,9 @@ class ModelClient:
                 if judging:
                     raise Unreadable("the server cut the prompt short, so the verdict does not count", final=True)
             if not (reply.text or reply.tool_calls) and reply.finish == "length":
-                raise Unreadable(f"{model.model} used all of `max_tokens` ({model.max_tokens}) before answering", final=True)
+                raise Unreadable(
+                    f"{model.model} used all of `max_tokens` ({model.max_tokens}) before answering", final=True
+                )
             return read(reply)
 
         shaping = (self.endpoint.lane.name, model.max_tokens, model.temperature, model.seed, model.params)

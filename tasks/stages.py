@@ -55,7 +55,9 @@ async def step_task(stage: Stage, step: str) -> Stage:
     return stage.of(trials)
 
 
-@task(name="checks", task_run_name="checks on {step} · " + _WHERE, cache_policy=NO_CACHE, retries=0, persist_result=False)
+@task(
+    name="checks", task_run_name="checks on {step} · " + _WHERE, cache_policy=NO_CACHE, retries=0, persist_result=False
+)
 async def checks_task(stage: Stage, step: str) -> Stage:
     """The gate after a step: a hard failure skips all that follows."""
     cohort = COHORT.get()
@@ -75,7 +77,9 @@ async def judge_task(stage: Stage, judge: str) -> Stage:
     return stage.of(trials)
 
 
-@task(name="holdout", task_run_name="held-out checks · " + _WHERE, cache_policy=NO_CACHE, retries=0, persist_result=False)
+@task(
+    name="holdout", task_run_name="held-out checks · " + _WHERE, cache_policy=NO_CACHE, retries=0, persist_result=False
+)
 async def holdout_task(stage: Stage) -> Stage:
     """Runs once on each chosen candidate. Nothing that it finds is repaired."""
     cohort = COHORT.get()

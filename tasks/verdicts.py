@@ -88,7 +88,9 @@ def find_quote(quote: str, output: str) -> Evidence | None:
 def _one_of(entry: dict[str, Any], key: str, choices: Sequence[str]) -> str:
     value = entry.get(key)
     if not isinstance(value, str) or (word := value.strip().casefold()) not in choices:
-        raise Unreadable(f"`{key}` of '{entry['id']}' must be one of {', '.join(choices)}, not {shorten(repr(value), 60)}")
+        raise Unreadable(
+            f"`{key}` of '{entry['id']}' must be one of {', '.join(choices)}, not {shorten(repr(value), 60)}"
+        )
     return word
 
 
@@ -119,5 +121,7 @@ def read_rulings(text: str, criteria: Sequence[Criterion], output: str) -> list[
         raise Unreadable("it must be an object with a list `criteria`, each with an `id`")
     answered, asked = [entry["id"] for entry in entries], [criterion.id for criterion in criteria]
     if sorted(answered) != sorted(asked):
-        raise Unreadable(f"it must answer {', '.join(asked)} once each, and answered {shorten(', '.join(answered)) or 'none'}")
+        raise Unreadable(
+            f"it must answer {', '.join(asked)} once each, and answered {shorten(', '.join(answered)) or 'none'}"
+        )
     return [_ruling(storable(entries[answered.index(criterion.id)]), criterion, output) for criterion in criteria]

@@ -74,7 +74,9 @@ class Regex(Check):
             raise TrialFailed(f"the pattern took more than {_REGEX_SECONDS} s") from None
         expected = f"text that matches /{self.pattern}/"
         if hit is None:
-            return Observation(passed=False, expected=expected, observed="no match", evidence=Evidence.absent("a match"))
+            return Observation(
+                passed=False, expected=expected, observed="no match", evidence=Evidence.absent("a match")
+            )
         evidence = Evidence.span(subject.text, *hit.span())
         return Observation(passed=True, expected=expected, observed=f'has "{shorten(hit[0])}"', evidence=evidence)
 

@@ -30,7 +30,12 @@ def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
         elif message.tool_calls:
             said = [{"type": "text", "text": message.content}] if message.content else []
             uses = [
-                {"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments if isinstance(c.arguments, dict) else {}}
+                {
+                    "type": "tool_use",
+                    "id": c.id,
+                    "name": c.name,
+                    "input": c.arguments if isinstance(c.arguments, dict) else {},
+                }
                 for c in message.tool_calls
             ]
             turns.append({"role": "assistant", "content": [*said, *uses]})

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,7 +24,9 @@ _RUNNING = threading.Lock()
 def _is_whole(folder: Path) -> bool:
     index = folder / "model.safetensors.index.json"
     weights = set(json.loads(index.read_text())["weight_map"].values()) if index.exists() else {"model.safetensors"}
-    return all((folder / name).exists() for name in ("config.json", "tokenizer.json", "tokenizer_config.json", *weights))
+    return all(
+        (folder / name).exists() for name in ("config.json", "tokenizer.json", "tokenizer_config.json", *weights)
+    )
 
 
 def _weights(name: str, beside: Path, announce: Callable[[str], None]) -> Path:
@@ -43,13 +44,13 @@ def _weights(name: str, beside: Path, announce: Callable[[str], None]) -> Path:
 
 
 @cache
-def _runner(folder: Path, seed: int | None) -> Any:
+def _runner(folder: Path) -> Any:
     os.environ.setdefault("RUST_LOG", "error")
     import mistralrs
 
     # On a CPU, F32 is three times as fast as the quantised modes.
     which: Any = mistralrs.Which.Plain(model_id=str(folder), dtype=mistralrs.ModelDType.F32)
-    return mistralrs.Runner(which=which, seed=secrets.randbits(32) if seed is None else seed)
+    return mistralrs.Runner(which=which)
 
 
 class Local:
@@ -58,7 +59,7 @@ class Local:
         try:
             folder = _weights(model.model, beside, announce)
             announce(f"Loading {model.model}")
-            self._runner = _runner(folder, model.seed)
+            self._runner = _runner(folder)
         except ImportError:
             raise BadInput("`provider: local` needs mistralrs, which has no build for this machine.") from None
         except Exception as error:

@@ -24,7 +24,11 @@ def _message(message: Message) -> dict[str, Any]:
         sent["tool_call_id"] = message.tool_call_id
     if message.tool_calls:
         sent["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json.dumps(call.arguments)}}
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
+            }
             for call in message.tool_calls
         ]
     return sent
@@ -119,7 +123,9 @@ class OpenAI(WebProvider):
             text=content or message.get("refusal") or "",
             finish="refusal" if message.get("refusal") else FINISHES.get(choice.get("finish_reason"), "stop"),
             tool_calls=tuple(
-                tool_call(call.get("id") or f"call_{index}", call["function"]["name"], call["function"].get("arguments"))
+                tool_call(
+                    call.get("id") or f"call_{index}", call["function"]["name"], call["function"].get("arguments")
+                )
                 for index, call in enumerate(message.get("tool_calls") or ())
             ),
             usage=usage,

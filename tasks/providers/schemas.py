@@ -23,7 +23,10 @@ def is_strict(schema: dict[str, Any]) -> bool:
         and ("$ref" not in part or len(part) == 1)
         and (
             part.get("type") != "object"
-            or (part.get("additionalProperties") is False and set(part.get("required", ())) == set(part.get("properties", ())))
+            or (
+                part.get("additionalProperties") is False
+                and set(part.get("required", ())) == set(part.get("properties", ()))
+            )
         )
         for part in subschemas(schema)
     )

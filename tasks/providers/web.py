@@ -84,7 +84,9 @@ class Web:
 
     def __init__(self, url: str, timeout: float, redact: Redactor) -> None:
         parts = urlsplit(url)
-        direct = parts.hostname in ("127.0.0.1", "localhost", "::1") or urllib.request.proxy_bypass(parts.hostname or "")
+        direct = parts.hostname in ("127.0.0.1", "localhost", "::1") or urllib.request.proxy_bypass(
+            parts.hostname or ""
+        )
         proxy = None if direct else urllib.request.getproxies().get(parts.scheme)
         # httpx's own pool is eight times slower with many calls in flight. Idle connections are dropped sooner than
         # servers drop them, since a request on a dying one would count as possibly billed.

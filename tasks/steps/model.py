@@ -10,7 +10,8 @@ from redraft.tasks.steps.brief import Brief
 from redraft.tasks.workshop import Workshop
 
 _REVISE = {
-    "regenerate": "Your answer has these problems:\n{problems}\n\nWrite it again without them. Reply with the new answer only.",
+    "regenerate": "Your answer has these problems:\n{problems}\n\n"
+    "Write it again without them. Reply with the new answer only.",
     "replan": "This plan, or the work that followed it, has these problems:\n{problems}\n\n"
     "Write a new plan that prevents them. Reply with the new plan only.",
 }
@@ -23,7 +24,9 @@ def briefed(prompt: str, system: str | None, brief: Brief) -> Request:
             Message(role="assistant", content=brief.previous.text),
             Message(role="user", content=_REVISE[brief.repair].format(problems=brief.problems())),
         )
-    return Request.of(_AFRESH.format(problems=brief.problems(), prompt=prompt) if brief.notes else prompt, system=system)
+    return Request.of(
+        _AFRESH.format(problems=brief.problems(), prompt=prompt) if brief.notes else prompt, system=system
+    )
 
 
 def _output(reply: Reply) -> StepOutput:

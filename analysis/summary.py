@@ -1,0 +1,97 @@
+"""A run in a few figures."""
+
+from collections import Counter, defaultdict
+from datetime import datetime
+from typing import get_args
+
+from redraft.analysis.rates import Rate, wilson
+from redraft.analysis.spend import SPEND_COLUMNS, Spend
+from redraft.contracts.base import Contract
+from redraft.contracts.money import Budget
+from redraft.contracts.records import RunSpec, RunStatus
+from redraft.contracts.routes import RepairName
+from redraft.contracts.trial import Outcome
+from redraft.ledger.reader import Reader, Row
+
+
+class JudgeReplies(Contract):
+    judge: str
+    replies: int
+    unreadable: int
+
+
+class RunSummary(Contract):
+    run: str
+    suite: str
+    status: RunStatus
+    reason: str | None
+    """Why it is not finished."""
+    trials: int
+    outcomes: dict[Outcome, int]
+    """They add up to `trials`. A trial that has not ended counts as `not_run`."""
+    pass_rate: Rate
+    """Over the trials that were begun, errors included."""
+    first_pass_rate: Rate
+    """Accepted with no repair."""
+    repairs: dict[RepairName, int]
+    spend: Spend
+    budget: Budget
+    unpriced_models: tuple[str, ...]
+    """`spend.usd` leaves these out."""
+    judges: tuple[JudgeReplies, ...]
+    oracle_assisted: bool
+    contract_version: str
+    steps_version: str
+    created_at: datetime
+    ended_at: datetime | None
+    prefect_url: str | None
+
+
+def summaries(reader: Reader, run: str | None = None) -> list[RunSummary]:
+    """Of one run, or of all, newest first."""
+    names = {"run": run} if run else {}
+
+    def by_run(select: str, source: str, condition: str = "true") -> dict[str, list[Row]]:
+        found = defaultdict(list)
+        scope = "run = $run" if run else "true"
+        for row in reader.rows(f"SELECT run, {select} FROM {source} WHERE {scope} AND {condition} GROUP BY ALL", names):
+            found[row.pop("run")].append(row)
+        return found
+
+    runs = reader.rows(f"FROM runs WHERE {'id = $run' if run else 'true'} ORDER BY created_at DESC", names)
+    trials = by_run("outcome, rounds > 0 AS drafted, repairs = '[]' AS unrepaired, count(*) AS n", "trials")
+    repairs = by_run("repair, count(*) AS n", "rounds", "repair IS NOT NULL")
+    spend = by_run(SPEND_COLUMNS, "calls")
+    judges = by_run(
+        "regexp_extract(purpose, ':([^/]*)', 1) AS judge, count(*) AS replies, "
+        "count(*) FILTER (NOT usable) AS unreadable",
+        "calls",
+        "purpose LIKE 'judge:%' AND usable IS NOT NULL",
+    )
+    return [_summary(row, *(part[row["id"]] for part in (trials, repairs, spend, judges))) for row in runs]
+
+
+def summary(reader: Reader, run: str) -> RunSummary:
+    return summaries(reader, run)[0]
+
+
+def _summary(run: Row, trials: list[Row], repairs: list[Row], spend: list[Row], judges: list[Row]) -> RunSummary:
+    outcomes: Counter[Outcome] = Counter()
+    for group in trials:
+        outcomes[group["outcome"] or "not_run"] += group["n"]
+    begun = sum(group["n"] for group in trials if group["outcome"] or group["drafted"])
+    at_once = sum(group["n"] for group in trials if group["outcome"] == "accepted" and group["unrepaired"])
+    spec = RunSpec.model_validate_json(run.pop("spec"))
+    return RunSummary(
+        run=run.pop("id"),
+        **run,
+        outcomes={outcome: outcomes[outcome] for outcome in get_args(Outcome)},
+        pass_rate=wilson(outcomes["accepted"], begun),
+        first_pass_rate=wilson(at_once, begun),
+        repairs=dict.fromkeys(get_args(RepairName), 0) | {row["repair"]: row["n"] for row in repairs},
+        spend=Spend(**spend[0]) if spend else Spend(),
+        budget=spec.budget,
+        unpriced_models=tuple(name for name, price in spec.prices.items() if price is None),
+        judges=tuple(JudgeReplies(**row) for row in sorted(judges, key=lambda row: row["judge"])),
+        oracle_assisted=spec.oracle_assisted,
+    )

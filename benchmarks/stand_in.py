@@ -1,0 +1,51 @@
+"""The benchmarks' provider: `python -m benchmarks.stand_in MEDIAN_SECONDS` prints its port and serves until ended."""
+
+import asyncio
+import json
+import random
+import sys
+from collections import Counter
+
+from aiohttp import web
+
+SIGMA = 0.5
+_PASS = json.dumps({"criteria": [{"id": "good", "evidence": "", "verdict": "pass", "confidence": "high"}]})
+
+
+def _reply_to(model: str, prompt: str) -> str:
+    if model == "grader":
+        return _PASS
+    return "No idea." if "tricky" in prompt and "these problems" not in prompt else "The answer is 42."
+
+
+async def serve(median_seconds: float) -> None:
+    delays = random.Random(0)
+    totals: dict[str, float] = dict.fromkeys(("requests", "input_tokens", "output_tokens", "reply_seconds"), 0)
+    prompts: Counter[int] = Counter()
+
+    async def complete(request: web.Request) -> web.Response:
+        body = await request.json()
+        prompt = json.dumps(body["messages"])
+        text, delay = _reply_to(body["model"], prompt), median_seconds * delays.lognormvariate(0, SIGMA)
+        usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": len(text) // 4}
+        prompts[hash(prompt)] += 1
+        for name, amount in zip(totals, (1, *usage.values(), delay), strict=True):
+            totals[name] += amount
+        await asyncio.sleep(delay)
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+        return web.json_response({"model": body["model"], "choices": [choice], "usage": usage})
+
+    async def count(_: web.Request) -> web.Response:
+        return web.json_response({**totals, "repeated": prompts.total() - len(prompts)})
+
+    app = web.Application()
+    app.add_routes([web.post("/v1/chat/completions", complete), web.get("/count", count)])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+    print(runner.addresses[0][1], flush=True)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(float(sys.argv[1])))

@@ -1,0 +1,49 @@
+"""The entry point. Commands import what they need when they run, so that `--help` is instant."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from redraft.cli import operating, reading, running, starting
+from redraft.cli.terminal import BAD_INPUT, INCOMPLETE, complain
+from redraft.contracts.errors import BadInput, RedraftError
+
+app = App(
+    name="redraft",
+    help="Evaluate an LLM pipeline, repair only what failed, and never pass the budget.",
+    version=lambda: version("redraft"),
+    default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
+    result_action="return_value",
+)
+for position, module in enumerate((starting, running, reading, operating)):
+    group = Group(module.TITLE, sort_key=position)
+    for order, command in enumerate(module.COMMANDS):
+        app.command(command, group=group, sort_key=order)
+
+
+def exit_status(arguments: Sequence[str]) -> int:
+    try:
+        return int(app(arguments, exit_on_error=False, print_error=False) or 0)
+    except (CycloptsError, BadInput) as error:
+        complain(str(error))
+        return BAD_INPUT
+    except RedraftError as error:
+        complain(str(error))
+        return INCOMPLETE
+    except KeyboardInterrupt:
+        complain("Interrupted.")
+        return INCOMPLETE
+
+
+def main() -> None:
+    try:
+        status = exit_status(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status)

@@ -1,0 +1,90 @@
+"""What `validate` says of a suite: its graph, its routes, and what a run can cost."""
+
+from typing import Any
+
+from redraft.cli.terminal import console, plain, say, table
+from redraft.contracts.assessment import first_scope
+from redraft.contracts.base import counted
+from redraft.contracts.money import NANO, dollars
+from redraft.contracts.routes import REPAIR_FOR
+from redraft.contracts.rules import Rule
+from redraft.contracts.suite import Suite
+from redraft.flows.job import Job
+
+
+def _rule(suite: Suite, name: str, kind: str, rule: Rule, step: str) -> dict[str, Any]:
+    scope = first_scope(suite, rule, step, rule.failure)
+    repairable = scope != "human" and suite.ladders[rule.failure].rungs[0].attempts
+    target = rule.repair_step or suite.graph.nearest(scope, step)
+    repair = f"{REPAIR_FOR[scope]} {target}" if repairable else None
+    return {"id": name, "kind": kind, "step": step, "soft": rule.soft, "failure": rule.failure, "repair": repair}
+
+
+def describe(job: Job) -> dict[str, Any]:
+    suite, graph, estimate = job.suite, job.suite.graph, job.estimate
+    trials = len(job.cases) * job.spec.options.trials
+    rules = [_rule(suite, check.id, check.kind, check, suite.step_of(check)) for check in suite.checks]
+    rules += [
+        _rule(suite, f"{judge.id}.{criterion.id}", "judge", criterion, suite.step_of(judge))
+        for judge in suite.judges
+        for criterion in judge.criteria
+    ]
+    budget = suite.budget
+    caps = [budget.run, budget.day, None if budget.trial is None else budget.trial * trials]
+    uncapped = estimate.most.nanousd * trials / NANO
+    return {
+        "suite": suite.name,
+        "cases": len(job.cases),
+        "trials": trials,
+        "contract_version": job.spec.contract_version,
+        "steps_version": job.spec.steps_version,
+        "steps": [
+            {
+                "id": step,
+                "kind": graph.steps[step].kind,
+                "role": graph.steps[step].role,
+                "needs": sorted(graph.inputs[step]),
+            }
+            for step in graph.order
+        ],
+        "rules": rules,
+        "holdout": [evaluator.id for evaluator in (*suite.holdout.checks, *suite.holdout.judges)],
+        "routes": {rule["failure"]: str(suite.ladders[rule["failure"]]) for rule in rules},
+        "cost": {
+            "least_usd": estimate.least.nanousd * trials / NANO,
+            "most_usd": min([uncapped, *(cap for cap in caps if cap is not None)]),
+            "most_without_budget_usd": uncapped,
+            "unpriced_models": [name for name, price in job.spec.prices.items() if price is None],
+        },
+    }
+
+
+def print_plan(plan: dict[str, Any]) -> None:
+    out, cost = console(), plan["cost"]
+    say(
+        plain(plan["suite"], "bold"),
+        f" is valid: {counted(plan['cases'], 'case')}, contract {plan['contract_version']}\n",
+    )
+    steps = [(step["id"], step["kind"], step["role"] or "", ", ".join(step["needs"])) for step in plan["steps"]]
+    out.print(table(("step", "kind", "role", "needs"), steps))
+    if plan["rules"]:
+        rules = [
+            (r["id"], r["kind"] + ", soft" * r["soft"], r["step"], r["failure"], r["repair"] or "none")
+            for r in plan["rules"]
+        ]
+        say()
+        out.print(table(("check", "kind", "on", "failure class", "first repair"), rules))
+        say()
+        out.print(table(("failure class", "route"), plan["routes"].items()))
+    if plan["holdout"]:
+        say(f"\nHeld out: {', '.join(plan['holdout'])}")
+    capped = cost["most_usd"] < cost["most_without_budget_usd"]
+    worst = "every round and re-ask at its hold"
+    most = f"the budget; {worst} would be {dollars(cost['most_without_budget_usd'])}" if capped else worst
+    say(
+        f"\nLeast cost: {dollars(cost['least_usd'])}",
+        plain("  every trial passes at once, with the shortest replies", "dim"),
+    )
+    say(f"Most cost:  {dollars(cost['most_usd'])}", plain(f"  {most}", "dim"))
+    if cost["unpriced_models"]:
+        say(plain(f"Not counted, since no price is known: {', '.join(cost['unpriced_models'])}", "yellow"))

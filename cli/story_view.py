@@ -1,0 +1,137 @@
+"""One trial, round by round, with the evidence marked."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from redraft.analysis.trials import CallRecord, TrialStory
+from redraft.cli.terminal import OUTCOME_STYLES, console, json_text, plain, table
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.candidate import StepOutput
+from redraft.contracts.findings import Evaluation, Finding
+from redraft.contracts.money import dollars
+from redraft.contracts.records import Round
+from redraft.contracts.templates import as_text
+from redraft.contracts.trial import Repair
+
+_MARKS = {"pass": ("✓", "green"), "fail": ("✗", "red"), "unknown": ("?", "yellow")}
+
+
+def _indented(part: RenderableType, depth: int) -> Padding:
+    return Padding(part, (0, 0, 0, 2 * depth), expand=False)
+
+
+def marked(text: str, findings: Sequence[Finding]) -> Text:
+    """Brackets as well as colour, so that the marks survive a pipe."""
+    spans = sorted(
+        (e.start, e.end) for f in findings if (e := f.evidence) and e.start is not None and e.end is not None
+    )
+    result, position = Text(), 0
+    for start, end in spans:
+        if end > position:
+            start = max(start, position)
+            result += plain(text[position:start]) + plain(f"⟦{text[start:end]}⟧", "bold red")
+            position = end
+    return result + plain(text[position:])
+
+
+def _output(output: StepOutput, findings: Sequence[Finding], earlier: StepOutput | None) -> Iterator[Text]:
+    if output.query:
+        yield plain(f"query: {shorten(output.query)}", "dim")
+    for position, call in enumerate(output.calls or ()):
+        faulty = any(finding.evidence and finding.evidence.call == position for finding in findings)
+        line = f"{call.name}({as_text(call.arguments)}) → {shorten(call.result or '', 120)}"
+        yield plain(f"⟦{line}⟧", "bold red") if faulty else plain(line, "dim")
+    if output.passages is None or findings:
+        yield marked(output.text, findings) if output.text else plain("(empty)", "dim")
+    else:
+        old = {passage.id for passage in earlier.passages or ()} if earlier else None
+        for passage in output.passages:
+            is_new = old is not None and passage.id not in old
+            yield plain(f"{'+ ' * is_new}[{passage.id}] {shorten(' '.join(passage.text.split()))}", "green" * is_new)
+    if output.truncated:
+        yield plain("(cut off at max_tokens)", "yellow")
+
+
+def _verdicts(evaluation: Evaluation) -> Iterator[RenderableType]:
+    for verdict in evaluation.verdicts:
+        sign, style = _MARKS[verdict.status]
+        yield _indented(plain(f"{sign} {verdict.check}", style) + plain(" (soft)" * verdict.soft, "dim"), 1)
+        for finding in (finding for finding in evaluation.findings if finding.check == verdict.check):
+            evidence = finding.evidence
+            facts = {
+                "class": f"{finding.failure}, scope {finding.scope}",
+                "expected": finding.expected,
+                "observed": finding.observed,
+                "missing" if evidence and evidence.kind == "absence" else "evidence": evidence
+                and shorten(evidence.text),
+                "at": evidence and evidence.path,
+                "judge says": finding.explanation,
+            }
+            yield _indented(table(("", ""), [(plain(name, "dim"), fact) for name, fact in facts.items() if fact]), 2)
+
+
+def _calls(calls: Sequence[CallRecord], prompts: bool) -> Iterator[RenderableType]:
+    for call in calls:
+        if prompts or call.error:
+            cost = f"{dollars(call.usd)} of {dollars(call.held_usd)} held"
+            yield _indented(
+                plain(f"{call.purpose} on {call.model}: {call.state}, {cost}. {call.error or ''}", "dim"), 1
+            )
+        if prompts:
+            yield _indented(plain(json_text({"request": call.request, "reply": call.reply}, indent=2), "dim"), 2)
+
+
+def _round(story: TrialStory, round_: Round, earlier: Round | None) -> Iterator[RenderableType]:
+    evaluation = round_.evaluation
+    for step, output in round_.candidate.outputs.items():
+        if step not in round_.ran:
+            yield _indented(plain(step, "bold") + plain(" kept", "dim"), 1)
+            continue
+        findings = [finding for finding in evaluation.findings if finding.step == step] if evaluation else []
+        yield _indented(plain(step, "bold"), 1)
+        before = earlier.candidate.outputs.get(step) if earlier else None
+        yield from (_indented(line, 2) for line in _output(output, findings, before))
+    if evaluation:
+        yield from _verdicts(evaluation)
+        if any(verdict.soft for verdict in evaluation.verdicts):
+            yield _indented(plain(f"score {evaluation.score:.2f}", "dim"), 1)
+    elif twin := next((other for other in story.rounds if other.hash == round_.hash and other is not round_), None):
+        yield _indented(plain(f"The same as round {twin.number}, so it was not judged again.", "yellow"), 1)
+
+
+def _parts(story: TrialStory, prompts: bool) -> Iterator[RenderableType]:
+    yield plain(f"\nCase {story.case}, trial {story.trial}", "bold")
+    fields = [
+        (plain(name, "dim"), shorten(as_text(value), 400)) for name, value in story.fields.items() if name != "id"
+    ]
+    yield _indented(table(("", ""), fields), 1)
+    earlier = None
+    for round_ in story.rounds:
+        calls = [call for call in story.calls if call.round == round_.number]
+        title = f"{round_.repair} {round_.step}" if round_.repair else "first attempt"
+        cost = f"  {counted(len(calls), 'call')}, {dollars(sum(call.usd for call in calls))}"
+        yield plain(f"\nRound {round_.number}: {title}", "bold") + plain(cost, "not bold dim")
+        yield from _round(story, round_, earlier)
+        yield from _calls(calls, prompts)
+        if isinstance(decision := round_.decision, Repair):
+            yield _indented(plain(f"→ {decision.repair} {decision.step} ({decision.reason})", "blue"), 1)
+        earlier = round_
+    yield from _calls([call for call in story.calls if call.round > len(story.rounds)], prompts)
+    if story.holdout:
+        yield plain(f"\nHeld out, on round {story.round}", "bold")
+        yield from _verdicts(story.holdout)
+    why = f": {story.detail}" if story.detail else ""
+    yield Text("\n") + plain(story.outcome.upper(), f"bold {OUTCOME_STYLES[story.outcome]}") + plain(why)
+    if story.output is not None:
+        label = "Accepted output" if story.outcome == "accepted" else "Best attempt, NOT accepted"
+        yield plain(f"{label}{f' (round {story.round})' if story.round else ''}:", "dim")
+        yield _indented(plain(story.output), 1)
+
+
+def print_story(story: TrialStory, prompts: bool) -> None:
+    out = console()
+    for part in _parts(story, prompts):
+        out.print(part)

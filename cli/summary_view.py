@@ -1,0 +1,121 @@
+"""A run's summary, for someone who has not read the manual."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from redraft.analysis.rates import Rate
+from redraft.analysis.spend import Spend
+from redraft.analysis.summary import RunSummary
+from redraft.analysis.trials import TrialResult
+from redraft.cli.terminal import OUTCOME_STYLES, console, plain, say, table
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.money import dollars
+
+_OUTCOMES = {
+    "accepted": "passed every hard check, held-out ones too",
+    "rejected": "failed a check that starts no repair, such as a held-out one",
+    "escalated": "set aside for a person to look at",
+    "abstained": "no answer is given, since none could be made good",
+    "stopped": "out of rounds, budget or progress; the best attempt is kept",
+    "error": "a call or an evaluator broke; neither passed nor failed",
+    "not_run": "not begun, or not ended",
+}
+_REPAIRS = {
+    "regenerate": "revised the output against what was wrong",
+    "rerun_step": "ran an earlier step again",
+    "replan": "made a new plan",
+    "re_retrieve": "searched again and added passages",
+}
+
+
+def percent(rate: Rate) -> str:
+    return "-" if rate.value is None else f"{rate.value:.0%}"
+
+
+def rate_text(rate: Rate) -> Text:
+    if rate.value is None:
+        return plain("no trial was begun", "dim")
+    rest = f"  {rate.k:,} of {rate.n:,}; 95% interval {rate.low:.0%} to {rate.high:.0%}"
+    return Text.assemble(plain(percent(rate), "bold"), plain(rest, "dim"))
+
+
+def spend_text(spend: Spend) -> str:
+    notes = {
+        f"{counted(spend.uncertain_calls, 'call')} uncertain, at {dollars(spend.uncertain_usd)}": spend.uncertain_calls,
+        f"{dollars(spend.held_usd)} held": spend.held_usd,
+        f"{counted(spend.cached_calls, 'call')} from the cache": spend.cached_calls,
+        f"{counted(spend.over_hold_calls, 'call')} billed above the hold": spend.over_hold_calls,
+    }
+    total = f"{dollars(spend.usd)} for {counted(spend.calls, 'call')} and {counted(spend.tokens, 'token')}"
+    return "; ".join([total, *(note for note, applies in notes.items() if applies)])
+
+
+def _counts(title: str, counts: dict[str, int], meanings: dict[str, str]) -> Iterator[tuple[str, Text]]:
+    shown = {name: count for name, count in counts.items() if count}
+    digits, letters = len(f"{max(counts.values()):,}"), max(map(len, shown), default=0)
+    for position, (name, count) in enumerate(shown.items()):
+        label = plain(f"{count:>{digits},} {name:<{letters}}", OUTCOME_STYLES.get(name, "blue"))
+        yield "" if position else title, Text.assemble(label, plain(f"  {meanings[name]}", "dim"))
+    if not shown:
+        yield title, plain("none")
+
+
+def _figures(run: RunSummary) -> Iterator[tuple[str, Text | str]]:
+    yield "Passed first time", rate_text(run.first_pass_rate)
+    yield "Passed in the end", rate_text(run.pass_rate)
+    if run.oracle_assisted:
+        yield "", plain("Oracle-assisted: an evaluator in the loop read hidden fields.", "yellow")
+    yield from _counts("Outcomes", {str(name): n for name, n in run.outcomes.items()}, _OUTCOMES)
+    yield from _counts("Repairs", {str(name): n for name, n in run.repairs.items()}, _REPAIRS)
+    cap = "" if run.budget.run is None else f"; the run's budget is {dollars(run.budget.run)}"
+    yield "Spend", spend_text(run.spend) + cap
+    if run.unpriced_models:
+        yield "", plain(f"Not counted, since no price is known: {', '.join(run.unpriced_models)}", "yellow")
+    for judge in run.judges:
+        if judge.unreadable:
+            yield f"Judge {judge.judge}", f"{judge.unreadable:,} of {judge.replies:,} replies were unreadable"
+
+
+def _next_steps(run: RunSummary, notable: Sequence[TrialResult]) -> Iterator[tuple[str, str]]:
+    if run.status in ("incomplete", "interrupted"):
+        raised = " --budget USD" if "budget" in (run.reason or "") and run.budget.run is not None else ""
+        yield f"redraft resume {run.run}{raised}", "go on; no stored reply is bought again"
+    if notable:
+        best = max(notable, key=lambda trial: (trial.outcome == "error", trial.outcome == "accepted"))
+        yield f"redraft show {run.run} {shlex.quote(best.case)}", "one trial, round by round"
+    if run.spend.uncertain_calls:
+        yield f"redraft spend {run.run}", "list and reconcile the uncertain calls"
+    yield f"redraft export {run.run}", "every trial as JSON lines"
+    if run.prefect_url:
+        yield run.prefect_url, "the graph in Prefect; `redraft status` gives its password"
+
+
+def print_summary(run: RunSummary, notable: Sequence[TrialResult], with_trials: bool) -> None:
+    out = console()
+    status = plain(run.status, "green" if run.status == "finished" else "yellow")
+    say()
+    say(plain(run.suite, "bold"), f" · run {run.run} · {counted(run.trials, 'trial')} · ", status)
+    if run.reason:
+        say(plain(f"Why: {run.reason.rstrip('.')}.", "yellow"))
+    say()
+    out.print(table(("", ""), _figures(run)))
+    listed = notable if with_trials else [trial for trial in notable if trial.outcome == "error"][:3]
+    if listed:
+        rows = [
+            (
+                t.case,
+                t.trial,
+                plain(t.outcome, OUTCOME_STYLES[t.outcome]),
+                ", ".join(t.repairs),
+                shorten(t.detail or "", 300),
+            )
+            for t in listed
+        ]
+        say()
+        out.print(table(("case", "trial", "outcome", "repairs", "why"), rows, right=["trial"]))
+    say()
+    say(plain("Next", "bold"))
+    for command, purpose in _next_steps(run, notable):
+        say(f"  {command}", plain(f"  # {purpose}", "dim"))

@@ -1,0 +1,74 @@
+"""Writing to the terminal. Users' text is never markup, and never an escape sequence."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+from cyclopts import Parameter
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+MISSED, BAD_INPUT, INCOMPLETE = 1, 2, 3
+
+AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON document, and everything else on stderr.")]
+RunName = Annotated[str, Parameter(help="A run's id, the start of one, or `last`.")]
+
+OUTCOME_STYLES = {
+    "accepted": "green",
+    "rejected": "red",
+    "escalated": "yellow",
+    "abstained": "cyan",
+    "stopped": "magenta",
+    "error": "bold red",
+    "not_run": "dim",
+}
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WIDTH_WHEN_PIPED = 120
+
+
+def plain(value: object, style: str = "") -> Text:
+    """Control characters are spelt out."""
+    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value).replace("\r\n", "\n")), style)
+
+
+def console(stderr: bool = False) -> Console:
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=_WIDTH_WHEN_PIPED if piped else None
+    )
+
+
+def say(*parts: Text | str, stderr: bool = False) -> None:
+    """One line, never wrapped, so that paths and commands can be copied."""
+    console(stderr).print(
+        Text.assemble(*(plain(part) if isinstance(part, str) else part for part in parts)), soft_wrap=True
+    )
+
+
+def complain(message: str) -> None:
+    say(Text("Error: ", "bold red"), message, stderr=True)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> Table:
+    """Empty headers give a plain grid. `right` names the columns of numbers."""
+    grid = Table(box=None, show_header=any(headers), header_style="dim", pad_edge=False)
+    for header in headers:
+        grid.add_column(plain(header), justify="right" if header in right else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return grid
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    from pydantic_core import to_json
+
+    # JSON escapes only the lowest control characters; a terminal obeys others too.
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", to_json(value, indent=indent).decode())
+
+
+def print_json(value: object) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(json_text(value, indent=2).encode() + b"\n")

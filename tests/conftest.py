@@ -1,0 +1,68 @@
+import os
+import sys
+
+import pytest
+from hypothesis import settings
+
+from redraft.ledger.client import HomeClient
+from redraft.ledger.home import Home
+from tests.project import Project
+from tests.stand_in import StandIn
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    """One home, and its Prefect server, for nearly all tests."""
+    folder = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("REDRAFT_", "PREFECT_"))]:
+            patch.delenv(name)
+        patch.setenv("REDRAFT_HOME", str(folder))
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
+        yield Home(folder)
+        if workers := sys.modules.get("prefect.events.worker"):
+            workers.EventsWorker.drain_all(timeout=10)
+        Home(folder).stop_servers()
+
+
+@pytest.fixture(scope="session")
+def prefect(shared_home):
+    with HomeClient(shared_home.folder) as client:
+        return client.start_prefect(wait=True)
+
+
+@pytest.fixture
+def provider():
+    stand_in = StandIn()
+    yield stand_in
+    stand_in.close()
+
+
+@pytest.fixture
+def project(shared_home, provider, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project = Project(tmp_path, provider)
+    yield project
+    for child in project.children:
+        child.kill()
+        child.communicate()
+
+
+@pytest.fixture
+def own_home(project, prefect, monkeypatch):
+    """A fresh home for one test. It borrows the shared Prefect server, which is slow to start."""
+    home = Home(project.folder / "home")
+    monkeypatch.setenv("REDRAFT_HOME", str(home.folder))
+    monkeypatch.setenv("PREFECT_API_URL", f"{prefect.url}/api")
+    monkeypatch.setenv("PREFECT_API_AUTH_STRING", prefect.login)
+    from redraft.flows.orchestrator import import_flows
+
+    import_flows()
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: f"{prefect.url}/api", PREFECT_API_AUTH_STRING: prefect.login}):
+        yield home
+    home.stop_servers()

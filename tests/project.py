@@ -1,0 +1,120 @@
+"""A user's folder: write a suite in it, and type commands."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+
+import pytest
+from ruamel.yaml import YAML
+
+from redraft.cli.main import exit_status
+
+REPLY = {"id": "reply", "kind": "model", "model": "writer", "prompt": "Answer: {{ case.question }}"}
+
+
+def judge(*criteria, **settings):
+    criteria = criteria or [{"id": "good", "ask": "Is it good?"}]
+    return {"id": "quality", "model": "grader", "criteria": list(criteria), **settings}
+
+
+def questions(count):
+    return [{"id": f"q{number}", "question": f"question {number}?"} for number in range(count)]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+@dataclass
+class Typed:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Project:
+    def __init__(self, folder, provider):
+        self.folder = folder
+        self.provider = provider
+        self.name = f"suite-{uuid.uuid4().hex[:6]}"
+        self.children = []
+
+    def write(self, name, content):
+        """Text as it is, and a list as JSON lines."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        text = content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content)
+        path.write_text(text, encoding="utf-8")
+        return path
+
+    def suite(self, rows=1, writer=None, grader=None, **keys):
+        """One model step on the stand-in, unless `keys` say otherwise. `rows` is the cases, or how many."""
+        self.write("cases.jsonl", questions(rows) if isinstance(rows, int) else rows)
+        models = {
+            name: self.provider.model(name, **(more or {})) for name, more in (("writer", writer), ("grader", grader))
+        }
+        suite = {"name": self.name, "cases": "cases.jsonl", "models": models, "steps": [REPLY], **keys}
+        YAML().dump(json.loads(json.dumps(suite)), self.folder / "suite.yaml")
+
+    def type(self, *words):
+        """The command, in this process."""
+        out, err = (io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True) for _ in range(2))
+        with redirect_stdout(out), redirect_stderr(err):
+            status = exit_status([str(word) for word in words])
+        return Typed(status, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
+
+    def spawn(self, *words, **variables):
+        """The command, in a process of its own."""
+        command = [sys.executable, "-P", "-m", "redraft", *map(str, words)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.children.append(subprocess.Popen(command, env=os.environ | variables, **pipes))
+        return self.children[-1]
+
+    def run(self, *flags, status=0):
+        return self._summary("run", "suite.yaml", *flags, status=status)
+
+    def resume(self, *flags, status=0):
+        return self._summary("resume", "last", *flags, status=status)
+
+    def _summary(self, *words, status):
+        typed = self.type(*words, "--json")
+        assert typed.status == status, typed.err
+        return typed.json
+
+    def trials(self, run="last"):
+        return [json.loads(line) for line in self.type("export", run).out.split("\n") if line]
+
+    def trial(self):
+        (only,) = self.trials()
+        return only
+
+    def story(self, case="q0"):
+        return self.type("show", "last", case, "--json").json["trials"][0]
+
+    def sql(self, query):
+        typed = self.type("sql", query, "--json")
+        assert typed.status == 0, typed.err
+        return typed.json
+
+    def assert_ledger_agrees(self, *summaries):
+        """With the provider's own count of requests, tokens and money."""
+        spends = [summary["spend"] for summary in summaries]
+        assert sum(spend["calls"] for spend in spends) == len(self.provider.billed)
+        assert sum(spend["calls"] + spend["released_calls"] for spend in spends) == len(self.provider.requests)
+        assert sum(spend["tokens"] for spend in spends) == self.provider.billed_tokens
+        assert sum(spend["usd"] for spend in spends) == pytest.approx(self.provider.billed_usd, abs=1e-10)
+        assert all(spend["held_usd"] == spend["uncertain_usd"] == 0 for spend in spends)

@@ -1,0 +1,203 @@
+"""A scripted provider on loopback. It speaks both protocols, and keeps its own count of what it billed."""
+
+import asyncio
+import inspect
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+# USD per million tokens, so that a token of input is 1,000 nano-dollars.
+PRICE = {"input": 1.0, "output": 4.0}
+
+
+@dataclass
+class Seen:
+    """One request."""
+
+    path: str
+    headers: dict
+    body: dict
+    raw: web.Request = field(repr=False)
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def model(self):
+        return self.body.get("model")
+
+    @property
+    def text(self):
+        """Everything that the model was shown."""
+        system = self.body.get("system") or ""
+        parts = [system if isinstance(system, str) else system[0]["text"]]
+        parts += [m["content"] if isinstance(m["content"], str) else json.dumps(m["content"]) for m in self.messages]
+        return "\n".join(filter(None, parts))
+
+    @property
+    def messages(self):
+        return self.body["messages"]
+
+    @property
+    def is_repair(self):
+        return "these problems" in self.text
+
+    @property
+    def output(self):
+        """What a judge was asked to judge."""
+        return re.search(r"<output-(\w+)>\n(.*)\n</output-\1>", self.text, re.DOTALL)[2]
+
+    @property
+    def criteria(self):
+        return re.findall(r"^- ([\w-]+): ", self.text.partition("Criteria:")[2].partition("\n<")[0], re.MULTILINE)
+
+
+@dataclass
+class Say:
+    """A reply with more than text. `usage` replaces the real count; False leaves it out."""
+
+    text: str | None = ""
+    finish: str | None = None
+    usage: dict | bool | None = None
+    tools: list = field(default_factory=list)
+    """Pairs of a name and its arguments."""
+    model: str | None = None
+
+
+def fault(status, message="no", headers=None, **error):
+    return web.json_response({"error": {"message": message, **error}}, status=status, headers=headers)
+
+
+def ruling(id, verdict="pass", evidence="", confidence="high", **more):
+    return {"id": id, "evidence": evidence, "verdict": verdict, "confidence": confidence, **more}
+
+
+def verdicts(*rulings):
+    return json.dumps({"criteria": list(rulings)})
+
+
+def all_pass(seen):
+    return verdicts(*map(ruling, seen.criteria))
+
+
+def in_turn(*replies):
+    """Each reply once, and then the last one for ever."""
+    left = list(replies)
+
+    def script(seen):
+        reply = left.pop(0) if len(left) > 1 else left[0]
+        return reply(seen) if callable(reply) else reply
+
+    return script
+
+
+def after(seconds, reply):
+    async def script(seen):
+        await asyncio.sleep(seconds)
+        return reply(seen) if callable(reply) else reply
+
+    return script
+
+
+class StandIn:
+    """`scripts` maps a model's name, or any other path, to text, a Say, a Response, or a function that gives one."""
+
+    def __init__(self):
+        self.scripts = {"writer": "A fine answer.", "grader": all_pass}
+        self.requests = []
+        self.in_flight = self.most_in_flight = 0
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self.port = asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        self.url = f"http://127.0.0.1:{self.port}/v1"
+
+    async def _start(self):
+        app = web.Application(client_max_size=2**26)
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=512).start()
+        return self._runner.addresses[0][1]
+
+    def close(self):
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+    def model(self, name, **settings):
+        return {
+            "provider": "openai",
+            "model": name,
+            "base_url": self.url,
+            "max_tokens": 100,
+            "price": PRICE,
+            **settings,
+        }
+
+    def asked(self, model):
+        return [seen for seen in self.requests if seen.model == model]
+
+    @property
+    def billed(self):
+        return [seen for seen in self.requests if seen.input_tokens]
+
+    @property
+    def billed_tokens(self):
+        return sum(seen.input_tokens + seen.output_tokens for seen in self.requests)
+
+    @property
+    def billed_usd(self):
+        return sum(s.input_tokens * PRICE["input"] + s.output_tokens * PRICE["output"] for s in self.requests) / 1e6
+
+    async def _handle(self, request):
+        body = await request.json() if request.can_read_body else {}
+        seen = Seen(request.path_qs, {name.lower(): value for name, value in request.headers.items()}, body, request)
+        self.requests.append(seen)
+        self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        try:
+            reply = self.scripts[request.path if request.path in self.scripts else seen.model]
+            reply = reply(seen) if callable(reply) else reply
+            reply = await reply if inspect.isawaitable(reply) else reply
+        finally:
+            self.in_flight -= 1
+        if isinstance(reply, web.StreamResponse):
+            return reply
+        say = reply if isinstance(reply, Say) else Say(reply)
+        cap = body.get("max_tokens") or body["max_completion_tokens"]
+        seen.input_tokens, seen.output_tokens = len(seen.text) // 4 + 1, min(cap, len(say.text or "") // 4 + 1)
+        answer = (_anthropic if request.path.endswith("/messages") else _openai)(seen, say)
+        if say.usage is not None:
+            answer["usage"] = say.usage or None
+        return web.json_response({"model": say.model or seen.model, **answer})
+
+
+def _openai(seen, say):
+    calls = [
+        {
+            "id": f"call_{len(seen.messages)}_{n}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(args)},
+        }
+        for n, (name, args) in enumerate(say.tools)
+    ]
+    message = {"role": "assistant", "content": say.text, "tool_calls": calls or None}
+    return {
+        "choices": [{"message": message, "finish_reason": say.finish or "stop"}],
+        "usage": {"prompt_tokens": seen.input_tokens, "completion_tokens": seen.output_tokens},
+    }
+
+
+def _anthropic(seen, say):
+    calls = [
+        {"type": "tool_use", "id": f"use_{len(seen.messages)}_{n}", "name": name, "input": args}
+        for n, (name, args) in enumerate(say.tools)
+    ]
+    return {
+        "content": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": say.text}, *calls],
+        "stop_reason": say.finish or "end_turn",
+        "usage": {"input_tokens": seen.input_tokens, "output_tokens": seen.output_tokens},
+    }
