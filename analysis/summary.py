@@ -6,6 +6,7 @@ from typing import get_args
 
 from redraft.analysis.rates import Rate, wilson
 from redraft.analysis.spend import SPEND_COLUMNS, Spend
+from redraft.analysis.trust import Trust, trust_in
 from redraft.contracts.base import Contract
 from redraft.contracts.money import Budget
 from redraft.contracts.records import RunSpec, RunStatus
@@ -23,6 +24,8 @@ class JudgeReplies(Contract):
 class RunSummary(Contract):
     run: str
     suite: str
+    kind: str
+    parent: str | None
     status: RunStatus
     reason: str | None
     """Why it is not finished."""
@@ -39,6 +42,7 @@ class RunSummary(Contract):
     unpriced_models: tuple[str, ...]
     """`spend.usd` leaves these out."""
     judges: tuple[JudgeReplies, ...]
+    trust: Trust
     oracle_assisted: bool
     contract_version: str
     steps_version: str
@@ -59,7 +63,7 @@ def summaries(reader: Reader, run: str | None = None) -> list[RunSummary]:
         return found
 
     runs = reader.rows(f"FROM runs WHERE {'id = $run' if run else 'true'} ORDER BY created_at DESC", names)
-    trials = by_run("outcome, rounds > 0 AS drafted, repairs = '[]' AS unrepaired, count(*) AS n", "trials")
+    trials = by_run("outcome, rounds > 0 AS drafted, rounds = 1 AS unrepaired, count(*) AS n", "trials")
     repairs = by_run("repair, count(*) AS n", "rounds", "repair IS NOT NULL")
     spend = by_run(SPEND_COLUMNS, "calls")
     judges = by_run(
@@ -68,14 +72,16 @@ def summaries(reader: Reader, run: str | None = None) -> list[RunSummary]:
         "calls",
         "purpose LIKE 'judge:%' AND usable IS NOT NULL",
     )
-    return [_summary(row, *(part[row["id"]] for part in (trials, repairs, spend, judges))) for row in runs]
+    return [_summary(reader, row, *(part[row["id"]] for part in (trials, repairs, spend, judges))) for row in runs]
 
 
 def summary(reader: Reader, run: str) -> RunSummary:
     return summaries(reader, run)[0]
 
 
-def _summary(run: Row, trials: list[Row], repairs: list[Row], spend: list[Row], judges: list[Row]) -> RunSummary:
+def _summary(
+    reader: Reader, run: Row, trials: list[Row], repairs: list[Row], spend: list[Row], judges: list[Row]
+) -> RunSummary:
     outcomes: Counter[Outcome] = Counter()
     for group in trials:
         outcomes[group["outcome"] or "not_run"] += group["n"]
@@ -83,6 +89,7 @@ def _summary(run: Row, trials: list[Row], repairs: list[Row], spend: list[Row], 
     at_once = sum(group["n"] for group in trials if group["outcome"] == "accepted" and group["unrepaired"])
     spec = RunSpec.model_validate_json(run.pop("spec"))
     return RunSummary(
+        trust=trust_in(reader, run["id"], spec),
         run=run.pop("id"),
         **run,
         outcomes={outcome: outcomes[outcome] for outcome in get_args(Outcome)},

@@ -1,43 +1,61 @@
 """Redraft: evaluate an LLM pipeline, repair only what failed, and never pass the budget.
 
-The names below load on first use, so that `redraft --help` and the servers do not pay for them.
+These names load on first use, so that `redraft --help` and the servers do not pay for them.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from redraft.front import (
-        BadInput,
-        RedraftError,
-        RunSummary,
-        TrialResult,
-        Watcher,
-        aresume,
-        arun,
-        load_suite,
-        results,
-        resume,
-        run,
-    )
+    from redraft.analysis.summary import RunSummary
+    from redraft.analysis.trials import TrialResult
+    from redraft.contracts.checks.base import Subject
+    from redraft.contracts.errors import BadInput, RedraftError
+    from redraft.contracts.findings import Evidence, Observation
+    from redraft.contracts.suite import Suite
+    from redraft.front import arun, arun_case, load_suite, repair, results, resume, run, run_case
+    from redraft.tasks.steps.python import StepContext
+    from redraft.tasks.usercode import ToolError
+    from redraft.tasks.watching import Watcher
 
 __all__ = [
     "BadInput",
+    "Evidence",
+    "Observation",
     "RedraftError",
     "RunSummary",
+    "StepContext",
+    "Subject",
+    "Suite",
+    "ToolError",
     "TrialResult",
     "Watcher",
-    "aresume",
     "arun",
+    "arun_case",
     "load_suite",
+    "repair",
     "results",
     "resume",
     "run",
+    "run_case",
 ]
+
+_MODULES = {
+    "front": ("arun", "arun_case", "load_suite", "repair", "results", "resume", "run", "run_case"),
+    "analysis.summary": ("RunSummary",),
+    "analysis.trials": ("TrialResult",),
+    "contracts.errors": ("BadInput", "RedraftError"),
+    "contracts.findings": ("Evidence", "Observation"),
+    "contracts.checks.base": ("Subject",),
+    "contracts.suite": ("Suite",),
+    "tasks.steps.python": ("StepContext",),
+    "tasks.usercode": ("ToolError",),
+    "tasks.watching": ("Watcher",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'redraft' has no attribute {name!r}")
-    from importlib import import_module
-
-    return getattr(import_module("redraft.front"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"redraft.{module}"), name)
+    raise AttributeError(f"module 'redraft' has no attribute {name!r}")

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
 
@@ -11,32 +13,20 @@ from pydantic import ValidationError
 
 from redraft.analysis.summary import RunSummary, summary
 from redraft.analysis.trials import TrialResult, trial_results
-from redraft.contracts.candidate import Case
-from redraft.contracts.errors import BadInput, RedraftError
+from redraft.contracts.errors import BadInput
 from redraft.contracts.records import RunOptions
 from redraft.contracts.suite import Suite
-from redraft.flows.job import Job, prepare, prepare_again, suite_cases, with_changes
+from redraft.flows.choosing import suite_cases
+from redraft.flows.job import Job, Seed, prepare, prepare_again, with_changes
 from redraft.flows.launch import launch
+from redraft.flows.seeds import held_out_job, recheck_job, repair_job
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import find_run, stored_cases, stored_spec
-from redraft.readers.cases import cases_of, read_cases
+from redraft.readers.cases import cases_of
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
+from redraft.tasks.steps.outputs import output_of
+from redraft.tasks.steps.recording import as_json_data
 from redraft.tasks.watching import Watcher
-
-__all__ = [
-    "BadInput",
-    "RedraftError",
-    "RunSummary",
-    "TrialResult",
-    "Watcher",
-    "aresume",
-    "arun",
-    "load_suite",
-    "plan",
-    "results",
-    "resume",
-    "run",
-]
 
 T = TypeVar("T")
 SuiteSource = str | Path | Mapping[str, Any] | Suite | LoadedSuite
@@ -54,9 +44,10 @@ class Options(TypedDict, total=False):
     repair: bool
     seed: int
     cache: bool
+    from_run: str | None
 
 
-def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -73,58 +64,97 @@ def load_suite(source: SuiteSource, folder: str | Path = ".") -> LoadedSuite:
     return read_suite(Path(source)) if isinstance(source, str | Path) else build_suite(source, Path(folder))
 
 
-def _cases(loaded: LoadedSuite, given: str | Path | Iterable[Mapping[str, Any]] | None) -> list[Case]:
-    if given is None:
-        return suite_cases(loaded)
-    return read_cases(Path(given)) if isinstance(given, str | Path) else cases_of(given)
-
-
-def _refusal(error: ValidationError) -> BadInput:
-    problem = error.errors()[0]
-    return BadInput(f"{'budget' if error.title == 'Budget' else problem['loc'][0]}: {problem['msg']}.")
+@contextmanager
+def checking_arguments() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise BadInput(f"{'budget' if error.title == 'Budget' else problem['loc'][0]}: {problem['msg']}.") from None
 
 
 def plan(suite: SuiteSource, **options: Unpack[Options]) -> Job:
     """Checks all that can be checked without spending. Raises BadInput."""
-    given, limit = options.pop("cases", None), options.pop("limit", None)
+    given, limit, earlier = options.pop("cases", None), options.pop("limit", None), options.pop("from_run", None)
     if limit is not None and limit < 1:
         raise BadInput("limit: Input should be greater than 0.")
-    try:
-        loaded = with_changes(load_suite(suite), budget=options.pop("budget", None), repair=options.pop("repair", True))
+    loaded = load_suite(suite)
+    with checking_arguments():
+        loaded = with_changes(
+            loaded, budget=options.pop("budget", None), mode=None if options.pop("repair", True) else "grade"
+        )
         run_options = RunOptions.model_validate(options)
-    except ValidationError as error:
-        raise _refusal(error) from None
-    return prepare(loaded, _cases(loaded, given)[:limit], run_options)
+    if earlier is None or given is not None:
+        cases = suite_cases(loaded, given) if isinstance(given, str | Path | None) else cases_of(given)
+    if earlier is None:
+        return prepare(loaded, cases[:limit], run_options)
+    if run_options.trials > 1:
+        raise BadInput("A run from stored candidates has the trials of the run that stored them. Leave out `trials`.")
+    with HomeClient() as client:
+        return recheck_job(
+            client, find_run(client, earlier), loaded, None if given is None else cases, limit, run_options
+        )
+
+
+async def execute(job: Job, watcher: Watcher | None = None, run: str | None = None) -> RunSummary:
+    """Begins a planned run, or goes on with `run`."""
+    with HomeClient() as client:
+        return summary(client, await launch(job, client, watcher or Watcher(), run))
 
 
 async def arun(suite: SuiteSource, *, watcher: Watcher | None = None, **options: Unpack[Options]) -> RunSummary:
     """Runs a suite. A run that is cut short returns too: see its `status`."""
-    job = plan(suite, **options)
-    with HomeClient() as client:
-        return summary(client, await launch(job, client, watcher or Watcher()))
+    return await execute(plan(suite, **options), watcher)
 
 
 def run(suite: SuiteSource, *, watcher: Watcher | None = None, **options: Unpack[Options]) -> RunSummary:
     """`arun`, for code that is not async."""
-    return _wait_for(arun(suite, watcher=watcher, **options))
+    return wait_for(arun(suite, watcher=watcher, **options))
 
 
-async def aresume(run: str, *, budget: float | None = None, watcher: Watcher | None = None) -> RunSummary:
-    """Goes on with a run as it was stored, and tries its errors again. `budget` replaces the run's cap."""
-    with HomeClient() as client:
-        run = find_run(client, run)
-        if (before := summary(client, run)).status == "finished":
-            return before
-        try:
-            job = prepare_again(stored_spec(client, run), stored_cases(client, run), budget)
-        except ValidationError as error:
-            raise _refusal(error) from None
-        return summary(client, await launch(job, client, watcher or Watcher(), run))
+async def arun_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None) -> TrialResult:
+    """Takes one case through the loop. With `output`, that stands in for the last step's first attempt."""
+    job = plan(suite, cases=[case])
+    if output is not None:
+        last = job.suite.steps[-1]
+        job = replace(job, seeds=[Seed(job.cases[0].id, 1, {last.id: output_of(last, as_json_data(output))})])
+    ended = await execute(job)
+    (result,) = results(ended.run)
+    return result.model_copy(update={"detail": result.detail or ended.reason})
+
+
+def run_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None) -> TrialResult:
+    """`arun_case`, for code that is not async."""
+    return wait_for(arun_case(suite, case, output=output))
 
 
 def resume(run: str, *, budget: float | None = None, watcher: Watcher | None = None) -> RunSummary:
-    """`aresume`, for code that is not async."""
-    return _wait_for(aresume(run, budget=budget, watcher=watcher))
+    """Goes on with a run as it was stored, and tries its errors again. `budget` replaces the run's cap."""
+    with HomeClient() as client, checking_arguments():
+        run = find_run(client, run)
+        if (before := summary(client, run)).status == "finished":
+            return before
+        job = prepare_again(stored_spec(client, run), stored_cases(client, run), budget)
+    return wait_for(execute(job, watcher, run))
+
+
+def repair(
+    run: str, *, failure: str | None = None, budget: float | None = None, watcher: Watcher | None = None
+) -> RunSummary | None:
+    """Repairs a run's failures from their stored steps, in a new run. None where there is nothing to repair."""
+    with HomeClient() as client, checking_arguments():
+        run = find_run(client, run)
+        if summary(client, run).status == "running":
+            raise BadInput(f"Run {run} is still running.")
+        job = repair_job(client, run, failure, budget)
+    return wait_for(execute(job, watcher)) if job else None
+
+
+def score_held_out(run: str, *, watcher: Watcher | None = None) -> RunSummary | None:
+    """Runs the held-out evaluators on the candidate of every round of a run, in a run of its own."""
+    with HomeClient() as client:
+        job = held_out_job(client, find_run(client, run))
+    return wait_for(execute(job, watcher)) if job else None
 
 
 def results(run: str) -> list[TrialResult]:

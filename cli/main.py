@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from redraft.cli import operating, reading, running, starting
+from redraft.cli import calibrating, comparing, operating, reading, running, starting, studying
 from redraft.cli.terminal import BAD_INPUT, INCOMPLETE, complain
 from redraft.contracts.errors import BadInput, RedraftError
 
@@ -19,7 +19,7 @@ app = App(
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-for position, module in enumerate((starting, running, reading, operating)):
+for position, module in enumerate((starting, running, reading, comparing, studying, calibrating, operating)):
     group = Group(module.TITLE, sort_key=position)
     for order, command in enumerate(module.COMMANDS):
         app.command(command, group=group, sort_key=order)

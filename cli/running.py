@@ -1,46 +1,30 @@
 """Commands that spend."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from redraft.cli.terminal import INCOMPLETE, MISSED, AsJson, RunName, plain, print_json, say
-from redraft.contracts.errors import BadInput
+from redraft.cli.concluding import Ending, conclude
+from redraft.cli.terminal import RunName, print_json, say
 
 if TYPE_CHECKING:
-    from redraft.analysis.summary import RunSummary
+    from redraft.tasks.watching import Watcher
 
 
-def _a_rate(_: object, value: float | None) -> None:
-    if value is not None and not 0 <= value <= 1:
-        raise BadInput(f"--min-pass is a rate from 0 to 1, such as 0.9, and not {value:g}.")
+_PLAIN = Ending()
 
 
-MinPass = Annotated[
-    float | None, Parameter(help="Exit 1 if the pass rate is under this, such as 0.9.", validator=_a_rate)
-]
+@contextmanager
+def watched() -> Iterator["Watcher"]:
+    """Shows progress. What users' code prints goes to stderr, so that stdout holds only the result."""
+    from redraft.cli.progress import TerminalWatcher
 
-
-def conclude(summary: "RunSummary", as_json: bool, min_pass: float | None) -> int:
-    """Prints how a run ended, and gives the exit status."""
-    from redraft.analysis.trials import notable_trials
-    from redraft.cli.summary_view import print_summary
-    from redraft.ledger.client import HomeClient
-
-    if as_json:
-        print_json(summary)
-        if summary.reason:
-            say(f"Run {summary.run} is {summary.status}: {summary.reason}", stderr=True)
-    else:
-        with HomeClient() as client:
-            print_summary(summary, notable_trials(client, summary.run, 200), with_trials=False)
-    if summary.status != "finished":
-        return INCOMPLETE
-    if min_pass is not None and (rate := summary.pass_rate.value or 0) < min_pass:
-        say(plain(f"The pass rate is {rate:.1%}, under the required {min_pass:.1%}.", "red"), stderr=True)
-        return MISSED
-    return 0
+    with TerminalWatcher() as watcher, redirect_stdout(sys.stderr):
+        yield watcher
 
 
 def run(
@@ -54,10 +38,10 @@ def run(
     cohort: int | None = None,
     budget: float | None = None,
     no_repair: bool = False,
-    min_pass: MinPass = None,
     seed: int = 0,
     cache: bool = False,
-    as_json: AsJson = False,
+    from_run: Annotated[str | None, Parameter(name="--from")] = None,
+    ending: Ending = _PLAIN,
 ) -> int:
     """Run a suite: evaluate each case, and repair what fails.
 
@@ -83,11 +67,13 @@ def run(
         Fixes the order in which trials begin.
     cache
         Reuse the replies of earlier runs, at no cost.
+    from_run
+        Start from this run's stored candidates, and generate nothing that it has.
     """
     from redraft import front
-    from redraft.cli.progress import TerminalWatcher
 
-    with TerminalWatcher() as watcher:
+    ending.check()
+    with watched() as watcher:
         summary = front.run(
             suite,
             watcher=watcher,
@@ -100,11 +86,12 @@ def run(
             repair=not no_repair,
             seed=seed,
             cache=cache,
+            from_run=from_run,
         )
-    return conclude(summary, as_json, min_pass)
+    return conclude(summary, ending)
 
 
-def resume(run: RunName, /, *, budget: float | None = None, min_pass: MinPass = None, as_json: AsJson = False) -> int:
+def resume(run: RunName, /, *, budget: float | None = None, ending: Ending = _PLAIN) -> int:
     """Go on where a run stopped, and try its errors again. No stored reply is bought twice.
 
     Parameters
@@ -113,12 +100,35 @@ def resume(run: RunName, /, *, budget: float | None = None, min_pass: MinPass = 
         A new cap in USD for the whole run, with what it has spent so far.
     """
     from redraft import front
-    from redraft.cli.progress import TerminalWatcher
 
-    with TerminalWatcher() as watcher:
+    ending.check()
+    with watched() as watcher:
         summary = front.resume(run, budget=budget, watcher=watcher)
-    return conclude(summary, as_json, min_pass)
+    return conclude(summary, ending)
+
+
+def repair(run: RunName, /, *, failure: str | None = None, budget: float | None = None, ending: Ending = _PLAIN) -> int:
+    """Repair a run's failures from their stored steps, in a new run. Held-out failures are left alone.
+
+    Parameters
+    ----------
+    failure
+        Only the trials with a finding of this class.
+    budget
+        The new run's cap in USD, in place of the suite's.
+    """
+    from redraft import front
+
+    ending.check()
+    with watched() as watcher:
+        summary = front.repair(run, failure=failure, budget=budget, watcher=watcher)
+    if summary:
+        return conclude(summary, ending)
+    say(f"Nothing to repair: that run has no {f'{failure} ' if failure else ''}failure in its loop.", stderr=True)
+    if ending.as_json:
+        print_json(None)
+    return 0
 
 
 TITLE = "Run"
-COMMANDS = (run, resume)
+COMMANDS = (run, resume, repair)

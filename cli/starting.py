@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from redraft.cli import running
+from redraft.cli.concluding import Ending
 from redraft.cli.terminal import AsJson, json_text, plain, print_json, say
 from redraft.contracts.errors import BadInput, suggest
 
@@ -33,7 +34,7 @@ def demo(*, as_json: AsJson = False) -> int:
         "Redraft checks each answer, and redoes only the step that went wrong.\n",
         stderr=True,
     )
-    status = running.run(_example(_DEMO) / "suite.yaml", as_json=as_json)
+    status = running.run(_example(_DEMO) / "suite.yaml", ending=Ending(as_json=as_json))
     say("  redraft init", plain("  # copy this suite, to make it your own", "dim"), stderr=as_json)
     return status
 
@@ -79,7 +80,9 @@ def validate(suite: Path, /, *, cases: Path | None = None, trials: int = 1, as_j
     from redraft.cli.plan_view import describe, print_plan
     from redraft.front import plan
 
-    (print_json if as_json else print_plan)(describe(plan(suite, cases=cases, trials=trials)))
+    with running.watched():
+        job = plan(suite, cases=cases, trials=trials)
+    (print_json if as_json else print_plan)(describe(job))
 
 
 def schema() -> None:

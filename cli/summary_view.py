@@ -67,6 +67,7 @@ def _figures(run: RunSummary) -> Iterator[tuple[str, Text | str]]:
     yield "Passed in the end", rate_text(run.pass_rate)
     if run.oracle_assisted:
         yield "", plain("Oracle-assisted: an evaluator in the loop read hidden fields.", "yellow")
+    yield from (("", plain(note, "yellow")) for note in run.trust.notes())
     yield from _counts("Outcomes", {str(name): n for name, n in run.outcomes.items()}, _OUTCOMES)
     yield from _counts("Repairs", {str(name): n for name, n in run.repairs.items()}, _REPAIRS)
     cap = "" if run.budget.run is None else f"; the run's budget is {dollars(run.budget.run)}"

@@ -16,7 +16,12 @@ class Contract(BaseModel):
     """Immutable, and an unknown key is an error."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True, allow_inf_nan=False
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+        allow_inf_nan=False,
+        serialize_by_alias=True,
     )
 
 

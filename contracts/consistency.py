@@ -5,6 +5,7 @@ from graphlib import CycleError
 
 from redraft.contracts.candidate import Case
 from redraft.contracts.checks.base import Check
+from redraft.contracts.checks.conflicts import conflicts
 from redraft.contracts.errors import KeyPath, Problem, suggest
 from redraft.contracts.judges import Judge
 from redraft.contracts.rules import Rule
@@ -15,7 +16,11 @@ from redraft.contracts.templates import templates_in
 def suite_problems(suite: Suite) -> list[Problem]:
     problems = [*_repeated_ids(suite), *_unknown_names(suite), *_hidden_reads(suite)]
     # Scopes are traced through the graph, which needs sound names and no cycle.
-    return problems or list(_cycle(suite)) or list(_scopes_without_a_step(suite))
+    return problems or list(_cycle(suite)) or [*_scopes_without_a_step(suite), *_conflicts(suite)]
+
+
+def _conflicts(suite: Suite) -> Iterator[Problem]:
+    return conflicts([(path, each) for path, each in suite.evaluators() if isinstance(each, Check)], suite.graph.last)
 
 
 def _rules(path: KeyPath, evaluator: Check | Judge) -> list[tuple[KeyPath, Rule]]:
@@ -66,8 +71,9 @@ def _unknown_names(suite: Suite) -> Iterator[Problem]:
                 message = f"the failure class '{rule.failure}' has no route. {hint} Or add it under `routes`."
                 yield Problem((*place, "failure"), message)
     for path, template in templates_in(suite):
-        for name in sorted(template.mentions.names - {"case", *steps}):
-            hint = suggest(name, ["case", *steps])
+        known = {*steps, *(suite.steps[int(path[1])].own_names if path[0] == "steps" else ["case"])}
+        for name in sorted(template.mentions.names - known):
+            hint = suggest(name, known)
             yield Problem(path, f"'{name}' is not defined. {hint} A field of the case is written case.{name}.")
 
 
@@ -140,6 +146,7 @@ def case_problems(suite: Suite, cases: Sequence[Case]) -> list[Problem]:
         for index, field in enumerate(suite.hidden)
         if field not in known
     ]
+    wanted += [(("cluster",), suite.cluster)] if suite.cluster else []
     for path, field in wanted:
         if field not in known:
             problems.append(Problem(path, f"no case has the field '{field}'. {suggest(field, known)}"))

@@ -19,6 +19,7 @@ from redraft.contracts.suite import Mode, Stop, Suite
 from redraft.contracts.trial import (
     Action,
     Blocked,
+    Draft,
     Drafted,
     Evaluate,
     Evaluated,
@@ -29,6 +30,7 @@ from redraft.contracts.trial import (
     Outcome,
     Repair,
     Standing,
+    Strategy,
     TrialState,
 )
 
@@ -51,10 +53,12 @@ class Policy:
     stop: Stop
     mode: Mode = "repair"
     budget_nanousd: int | None = None
+    strategy: Strategy = "targeted"
 
     @classmethod
-    def of(cls, suite: Suite, contract: str) -> "Policy":
-        return cls(contract, suite.graph, suite.ladders, suite.stop, suite.mode, suite.budget.caps()["trial"].nanousd)
+    def of(cls, suite: Suite, contract: str, strategy: Strategy = "targeted") -> "Policy":
+        budget = suite.budget.caps()["trial"].nanousd
+        return cls(contract, suite.graph, suite.ladders, suite.stop, suite.mode, budget, strategy)
 
 
 @dataclass(frozen=True)
@@ -155,11 +159,21 @@ def _evaluated(policy: Policy, state: TrialState, event: Evaluated) -> Decision:
 def next_action(policy: Policy, state: TrialState) -> Decision:
     """What follows for a trial whose candidates have all been evaluated."""
     assert state.best and state.latest
-    if not state.best.evaluation.valid:
-        return _mend(policy, state, state.latest)
-    if state.best.evaluation.score >= policy.stop.target - _EPSILON:
+    best = state.best.evaluation
+    good_enough = best.valid and best.score >= policy.stop.target - _EPSILON
+    if policy.strategy != "targeted":
+        return _draft_again(policy, state, good_enough)
+    if good_enough:
         return state, HoldOut()
-    return _polish(policy, state, state.best)
+    return _polish(policy, state, state.best) if best.valid else _mend(policy, state, state.latest)
+
+
+def _draft_again(policy: Policy, state: TrialState, good_enough: bool) -> Decision:
+    """The blind strategies, which exist to be compared with the targeted one."""
+    ending = _out_of_room(policy, state)
+    if good_enough and (ending or policy.strategy == "retry"):
+        return state, HoldOut()
+    return ending or (state, Draft())
 
 
 def _mend(policy: Policy, state: TrialState, base: Standing) -> Decision:

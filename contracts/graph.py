@@ -13,7 +13,7 @@ class Graph:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = {step.id: step for step in steps}
         self.last = steps[-1].id
-        self.inputs = {step.id: step.inputs for step in steps}
+        self.inputs = {step.id: step.inputs(list(self.steps)[:position]) for position, step in enumerate(steps)}
         TopologicalSorter(self.inputs).prepare()
         self.order: list[str] = []
         self.upstream: dict[str, set[str]] = {}

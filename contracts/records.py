@@ -9,7 +9,7 @@ from redraft.contracts.candidate import Candidate, Case
 from redraft.contracts.findings import Evaluation
 from redraft.contracts.money import Budget, Price
 from redraft.contracts.routes import RepairName
-from redraft.contracts.trial import Action, Draft, Finish, TrialState
+from redraft.contracts.trial import Action, Draft, Finish, Strategy, TrialState
 
 RunStatus = Literal["running", "finished", "incomplete", "interrupted"]
 
@@ -25,6 +25,7 @@ class RunOptions(Contract):
     """Fixes the shuffle in which trials begin."""
     cache: bool = False
     """Reuse the replies of earlier runs."""
+    strategy: Strategy = "targeted"
 
 
 class RunSpec(Contract):
@@ -41,6 +42,9 @@ class RunSpec(Contract):
     prices: dict[str, Price | None]
     budget: Budget
     oracle_assisted: bool = False
+    kind: str = "run"
+    """`run`; `recheck` or `repair` of the run `parent`; or a run made to measure something, such as `holdout`."""
+    parent: str | None = None
     options: RunOptions = Field(default_factory=RunOptions)
 
 

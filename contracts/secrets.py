@@ -7,7 +7,9 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 REDACTED = "REDACTED"
 
-_SECRET_PARAMETER = re.compile(r"key|token|secret|sig|pass|auth|code|credential", re.IGNORECASE)
+_SECRET_PARAMETER = re.compile(
+    r"(key|token|secret|password|signature|credential)$|^(sig|auth|code|pass)$", re.IGNORECASE
+)
 _KEY_IN_PATH = re.compile(r"\bsk-[A-Za-z0-9_-]{8,}")
 # Shorter values are placeholders, such as the "none" that local servers take, and occur in ordinary text.
 _SHORTEST_SECRET = 8

@@ -9,13 +9,15 @@ from pydantic import Field, PositiveInt, StringConstraints
 from redraft.contracts.base import Contract, Name, digest
 from redraft.contracts.checks import AnyCheck
 from redraft.contracts.checks.base import Check
+from redraft.contracts.checks.shape import FitsSchema
 from redraft.contracts.errors import KeyPath
 from redraft.contracts.graph import Graph
 from redraft.contracts.judges import Judge
 from redraft.contracts.models import Model
 from redraft.contracts.money import Budget
 from redraft.contracts.routes import Ladder, Route, ladders
-from redraft.contracts.steps import AnyStep
+from redraft.contracts.sources import CasesSource
+from redraft.contracts.steps import AnyStep, HttpStep, ModelStep, PythonStep
 from redraft.contracts.templates import names_in
 
 Mode = Literal["repair", "grade"]
@@ -45,12 +47,16 @@ class Suite(Contract):
     """A pipeline, what its outputs must satisfy, how each failure is repaired, and what that may cost."""
 
     name: Annotated[str, StringConstraints(min_length=1, max_length=100)]
-    cases: str | None = None
+    cases: CasesSource | None = None
     """The file of cases. Paths are relative to the suite file."""
     hidden: tuple[str, ...] = ()
     """Fields of a case that only `holdout` may read."""
     mode: Mode = "repair"
     """`grade` evaluates once and repairs nothing."""
+    judge_all: bool = False
+    """In `grade` mode, run every step, check and judge even after a hard check has failed."""
+    cluster: str | None = None
+    """A field that related cases share, such as their source. Intervals allow for their being alike."""
     models: dict[Name, Model] = Field(default_factory=dict)
     steps: tuple[AnyStep, ...] = Field(min_length=1)
     checks: tuple[AnyCheck, ...] = ()
@@ -73,6 +79,11 @@ class Suite(Contract):
     def gates(self) -> dict[str, list[Check]]:
         """For each step, the checks that can run once it has ended."""
         gates: dict[str, list[Check]] = {step: [] for step in self.graph.order}
+        for step in self.steps:
+            if isinstance(step, ModelStep) and step.shape is not None:
+                # Its id has a dot, so that no check of the suite's own can have it.
+                fits = FitsSchema.model_validate({"id": step.id, "kind": "json_schema", "schema": step.shape})
+                gates[step.id].append(fits.model_copy(update={"id": f"{step.id}.schema", "step": step.id}))
         for check in self.checks:
             read = {self.step_of(check), *names_in(check)} - {"case"}
             gates[max(read, key=self.graph.position)].append(check)
@@ -93,6 +104,8 @@ class Suite(Contract):
             yield from (((*prefix, "judges", index), judge) for index, judge in enumerate(section.judges))
 
     def step_models(self) -> set[str]:
+        if any(isinstance(step, PythonStep) for step in self.steps):
+            return set(self.models)  # its function may ask any of them
         return {name for step in self.steps for name in step.model_names().values()}
 
     def judge_models(self) -> set[str]:
@@ -103,10 +116,14 @@ class Suite(Contract):
         for name in sorted(self.step_models() | self.judge_models()):
             if variable := self.models[name].key_variable:
                 yield ("models", name, "api_key_env"), variable
+        for index, step in enumerate(self.steps):
+            if isinstance(step, HttpStep) and step.api_key_env:
+                yield ("steps", index, "api_key_env"), step.api_key_env
 
     def addresses(self) -> Iterator[tuple[KeyPath, str]]:
         """Every URL, since any of them may hold a secret."""
         yield from ((("models", name, "base_url"), m.base_url) for name, m in self.models.items() if m.base_url)
+        yield from ((("steps", index, "url"), s.url) for index, s in enumerate(self.steps) if isinstance(s, HttpStep))
 
     def files(self) -> Iterator[tuple[KeyPath, str]]:
         """The files that the steps and checks name."""
@@ -128,3 +145,7 @@ class Suite(Contract):
         shaping = {"provider", "model", "max_tokens", "temperature", "seed", "params"}
         include: dict[str, Any] = {**dict.fromkeys(parts, True), "models": dict.fromkeys(models, shaping)}
         return digest([self.model_dump(mode="json", include=include, exclude_defaults=True), file_hashes])[:12]
+
+    def changed(self, **changes: Any) -> "Suite":
+        """A copy with other values for some keys. Unlike `model_copy`, it keeps nothing derived from the old ones."""
+        return Suite.model_validate({name: getattr(self, name) for name in self.model_fields_set} | changes)

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Self
+from urllib.parse import quote
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from pydantic import AfterValidator, BaseModel, GetCoreSchemaHandler
+from pydantic import AfterValidator, GetCoreSchemaHandler
 from pydantic_core import core_schema
 
 from redraft.contracts.errors import KeyPath, TrialFailed
+from redraft.contracts.walking import instances_in
 
 Names = Mapping[str, Any]
 
@@ -99,6 +101,11 @@ def _renderer(source: str) -> Callable[[Names], str]:
 
 
 @cache
+def _url_renderer(source: str) -> Callable[[Names], str]:
+    return _ENVIRONMENT.overlay(finalize=lambda value: quote(as_text(value), safe="")).from_string(source).render
+
+
+@cache
 def _evaluator(source: str) -> Callable[[Names], Any]:
     body = _ENVIRONMENT.parse(source).body
     whole = source.startswith("{{") and source.endswith("}}")
@@ -120,6 +127,10 @@ class Template(str):
 
     def render(self, names: Names) -> str:
         return str(self._apply(_renderer, names))
+
+    def render_url(self, names: Names) -> str:
+        """Each value is escaped, so that none can change the address around it."""
+        return str(self._apply(_url_renderer, names))
 
     def evaluate(self, names: Names) -> Any:
         """Like `render`, but a template that is one expression keeps its type: a list stays a list."""
@@ -175,17 +186,7 @@ Computed = Annotated[Template, AfterValidator(_has_expression)]
 
 def templates_in(value: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Template]]:
     """Every template inside a part of a suite, with the keys that lead to it."""
-    if isinstance(value, Template):
-        yield path, value
-    elif isinstance(value, BaseModel):
-        for name, field in type(value).model_fields.items():
-            yield from templates_in(getattr(value, name), (*path, field.alias or name))
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from templates_in(item, (*path, key))
-    elif isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from templates_in(item, (*path, index))
+    return instances_in(value, Template, path)
 
 
 def names_in(value: object) -> set[str]:

@@ -5,9 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from redraft.contracts.base import Contract
+from redraft.contracts.candidate import StepOutput
 from redraft.contracts.findings import Evaluation, Finding
 from redraft.contracts.routes import RepairName
 
+Strategy = Literal["targeted", "retry", "best_of"]
+"""What follows a failure: its route, or the whole pipeline again. `best_of` runs it again after a pass too."""
 Outcome = Literal["accepted", "rejected", "escalated", "abstained", "stopped", "error", "not_run"]
 
 
@@ -28,9 +31,11 @@ class Standing(Contract):
 
 
 class Draft(Contract):
-    """Run every step for the first time."""
+    """Run every step from nothing."""
 
     do: Literal["draft"] = "draft"
+    given: dict[str, StepOutput] = Field(default_factory=dict)
+    """Outputs of an earlier run, which stand in for running those steps."""
 
 
 class Evaluate(Contract):

@@ -9,12 +9,11 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from redraft.contracts.money import Amount
-from redraft.contracts.records import RunOptions
 from redraft.flows.admission import Admission
 from redraft.flows.rounds import run_cohort
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import Lease, Renew, Room, TakeCohort
-from redraft.ledger.recall import cached_replies, stored_calls, stored_trials
+from redraft.ledger.recall import cached_replies, first_round_costs, stored_calls, stored_trials
 from redraft.tasks.cohort import Cohort
 from redraft.tasks.live import LiveTrial
 from redraft.tasks.purse import Purse
@@ -25,9 +24,9 @@ _MOST_COHORTS = 64
 
 
 class Batch:
-    def __init__(
-        self, shop: Workshop, client: HomeClient, lease: Lease, options: RunOptions, waiting: int, trial_guess: Amount
-    ) -> None:
+    def __init__(self, shop: Workshop, client: HomeClient, lease: Lease, waiting: int, trial_guess: Amount) -> None:
+        spec, options = shop.spec, shop.spec.options
+        self._prepaid = first_round_costs(client, spec.parent) if spec.kind == "study" and spec.parent else {}
         self.shop = shop
         self.waiting = waiting
         """Trials that this process has not taken up."""
@@ -82,13 +81,15 @@ class Batch:
         self._taken += 1
         seqs = client.perform(TakeCohort(lease=lease, cohort=self._taken, size=size))
         calls = stored_calls(client, lease.run, seqs) if lease.epoch > 1 else {}
-        cache = cached_replies(client, lease.run, seqs) if self._options.cache else {}
-        trials = [
-            LiveTrial(
-                self.shop, record, Purse(record.seq, record.case.id, record.trial, calls.get(record.seq, ()), cache)
-            )
-            for record in stored_trials(client, lease.run, seqs)
-        ]
+        spec = self.shop.spec
+        # The verdicts that picked these trials for repair or for a study are not bought, or risked, a second time.
+        judges_of = spec.parent if spec.kind in ("repair", "study") and not spec.options.cache else None
+        cache = cached_replies(client, lease.run, seqs, judges_of) if spec.options.cache or judges_of else {}
+        trials = []
+        for record in stored_trials(client, lease.run, seqs):
+            purse = Purse(record.seq, record.case.id, record.trial, calls.get(record.seq, ()), cache)
+            purse.prepaid = self._prepaid.get((record.case.id, record.trial), Amount())
+            trials.append(LiveTrial(self.shop, record, purse))
         return Cohort(self._taken, self.shop, client, lease, trials, self._subflow_turn)
 
 

@@ -7,8 +7,8 @@ from redraft.contracts.candidate import Case, Passage
 from redraft.contracts.errors import KeyPath
 from redraft.contracts.judges import CRITERIA_PER_CALL, VERDICT_ASKS, Judge
 from redraft.contracts.models import Request
-from redraft.contracts.money import FREE, Amount, Price, Usage
-from redraft.contracts.steps import ModelStep, SearchStep, Step
+from redraft.contracts.money import FREE, Amount, Price, Usage, to_nano
+from redraft.contracts.steps import AgentStep, HttpStep, ModelStep, PythonStep, SearchStep, Step
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import as_text, templates_in
 
@@ -50,7 +50,7 @@ class Estimator:
 
     def _output_bytes(self, step: Step) -> int:
         recorded = self._fields.get(step.recorded_field or "", (0, 0))[1]
-        if isinstance(step, ModelStep):
+        if isinstance(step, ModelStep | AgentStep):
             return max(recorded, self._suite.models[step.model].max_tokens * _BYTES_PER_TOKEN)
         if isinstance(step, SearchStep):
             sizes = sorted(len(passage.model_dump_json().encode()) for passage in self._corpora[step.corpus])
@@ -63,7 +63,7 @@ class Estimator:
         for _, template in templates_in(part):
             mentions = template.mentions
             fields = [self._fields.get(name, (0, 0)) for name in mentions.case_fields]
-            steps = [self._suite.graph.steps[name] for name in mentions.names - {"case"}]
+            steps = [step for name, step in self._suite.graph.steps.items() if name in mentions.names]
             fewest += 0 if "{%" in template or "|" in template else len(template) // 2 + sum(low for low, _ in fields)
             most += len(template.encode()) + sum(high for _, high in fields) + sum(map(self._output_bytes, steps))
         return fewest, most
@@ -83,6 +83,16 @@ class Estimator:
         smallest: dict[KeyPath, Amount] = {}
         for index, step in enumerate(suite.steps):
             fewest, largest = self._prompt_bytes(step)
+            if isinstance(step, HttpStep | PythonStep) and step.cost:
+                price = Amount(to_nano(step.cost), 0)
+                most = most.plus(price, rounds - bool(step.recorded))
+                if not step.recorded:
+                    smallest["steps", index], least, first = price, least.plus(price), first.plus(price)
+            if isinstance(step, AgentStep):
+                # Each further turn calls the dearest tool once, and reads all that came before.
+                tool = Amount(to_nano(max(tool.cost for tool in step.tools)), 0)
+                for turn in range(1, step.max_turns):
+                    most = most.plus(self._hold(step.model, largest + turn * _UNKNOWN_OUTPUT_BYTES).plus(tool), rounds)
             for key, model in step.model_names().items():
                 repair = self._hold(model, largest + self._output_bytes(step) + _NOTES_BYTES)
                 most = most.plus(repair, rounds - 1)

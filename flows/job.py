@@ -5,23 +5,33 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from redraft.contracts.candidate import Case, Passage
+from redraft.contracts.candidate import Case, Passage, StepOutput
 from redraft.contracts.consistency import case_problems
 from redraft.contracts.errors import BadInput, KeyPath, Problem, suggest
 from redraft.contracts.judges import Judge
 from redraft.contracts.money import NANO, Price, dollars
-from redraft.contracts.records import RunOptions, RunSpec
+from redraft.contracts.records import Checkpoint, RunOptions, RunSpec
 from redraft.contracts.secrets import REDACTED, Redactor, public_url, url_secrets
-from redraft.contracts.steps import SearchStep
-from redraft.contracts.suite import Suite
+from redraft.contracts.steps import HttpStep, SearchStep
+from redraft.contracts.suite import Mode, Suite
+from redraft.contracts.trial import Draft
 from redraft.flows.estimate import Estimate, Estimator
-from redraft.readers.cases import read_cases
+from redraft.readers.code import code_hash
 from redraft.readers.corpus import read_corpus
 from redraft.readers.files import content_hash
 from redraft.readers.prices import price_of
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
+from redraft.tasks.materials import Materials
+
+
+class Seed(NamedTuple):
+    """A trial that begins with outputs."""
+
+    case: str
+    trial: int
+    outputs: dict[str, StepOutput]
 
 
 @dataclass(frozen=True)
@@ -30,16 +40,29 @@ class Job:
     spec: RunSpec
     cases: Sequence[Case]
     corpora: Mapping[str, Sequence[Passage]]
+    materials: Materials
     estimate: Estimate
+    seeds: Sequence[Seed] | None = None
+    """Where given, these are the run's trials."""
 
     @property
     def suite(self) -> Suite:
         return self.loaded.suite
 
-    def order(self) -> list[tuple[int, int]]:
+    def derived(self, kind: str, parent: str | None) -> "Job":
+        return replace(self, spec=self.spec.model_copy(update={"kind": kind, "parent": parent}))
+
+    def order(self) -> list[tuple[int, int, str | None]]:
         """A seeded shuffle, so that a run cut short is a fair sample."""
-        options = self.spec.options
-        trials = [(position, trial) for position in range(len(self.cases)) for trial in range(1, options.trials + 1)]
+        options, positions = self.spec.options, {case.id: position for position, case in enumerate(self.cases)}
+        trials: list[tuple[int, int, str | None]]
+        if self.seeds is None:
+            trials = [(position, n + 1, None) for position in positions.values() for n in range(options.trials)]
+        else:
+            trials = [
+                (positions[s.case], s.trial, Checkpoint(action=Draft(given=s.outputs)).model_dump_json())
+                for s in self.seeds
+            ]
         random.Random(options.seed).shuffle(trials)
         return trials
 
@@ -48,22 +71,13 @@ class Job:
         return Redactor([*keys, *(secret for _, url in self.suite.addresses() for secret in url_secrets(url))])
 
 
-def with_changes(loaded: LoadedSuite, *, budget: float | None = None, repair: bool = True) -> LoadedSuite:
+def with_changes(loaded: LoadedSuite, *, budget: float | None = None, mode: Mode | None = None) -> LoadedSuite:
     """The suite as the command line changes it."""
     suite = loaded.suite
-    changes: dict[str, Any] = {} if repair else {"mode": "grade"}
+    changes: dict[str, Any] = {"mode": mode} if mode else {}
     if budget is not None:
         changes["budget"] = suite.budget.model_validate({**suite.budget.model_dump(), "run": budget})
-    return replace(loaded, suite=suite.model_copy(update=changes))
-
-
-def suite_cases(loaded: LoadedSuite) -> list[Case]:
-    name = loaded.suite.cases
-    if name is None:
-        loaded.refuse([Problem((), "`cases` is missing. Name a file there, or give one with --cases.")])
-    assert name is not None
-    with loaded.blaming(("cases",)):
-        return read_cases(loaded.path(name))
+    return replace(loaded, suite=suite.changed(**changes))
 
 
 def _missing_keys(suite: Suite) -> Iterator[Problem]:
@@ -78,6 +92,11 @@ def _missing_keys(suite: Suite) -> Iterator[Problem]:
 
 
 def _unpriced(suite: Suite, prices: Mapping[str, Price | None]) -> Iterator[Problem]:
+    for index, step in enumerate(suite.steps):
+        if isinstance(step, HttpStep) and step.cost is None and suite.budget.caps_money:
+            yield Problem(
+                ("steps", index), "the budget cannot be kept without `cost`, in USD a call. Free is `cost: 0`."
+            )
     for name, price in prices.items():
         if price is None and suite.budget.caps_money:
             yield Problem(
@@ -115,7 +134,7 @@ def _file_hashes(loaded: LoadedSuite) -> dict[str, str]:
     hashes = {}
     for path, name in loaded.suite.files():
         with loaded.blaming(path):
-            hashes[name] = content_hash(loaded.path(name))
+            hashes[name] = code_hash(loaded.folder, name) if name.endswith(".py") else content_hash(loaded.path(name))
     return hashes
 
 
@@ -133,7 +152,7 @@ def prepare(
     if prices is None:
         prices = {name: price_of(suite.models[name]) for name in sorted(suite.step_models() | suite.judge_models())}
     loaded.refuse([*case_problems(suite, cases), *_missing_keys(suite), *_unpriced(suite, prices)])
-    hashes = _file_hashes(loaded)
+    hashes, materials = _file_hashes(loaded), Materials(loaded)
     corpora = {
         step.corpus: read_corpus(loaded.path(step.corpus)) for step in suite.steps if isinstance(step, SearchStep)
     }
@@ -155,7 +174,7 @@ def prepare(
         oracle_assisted=suite.oracle_assisted,
         options=options,
     )
-    return Job(loaded, spec, cases, corpora, estimate)
+    return Job(loaded, spec, cases, corpora, materials, estimate)
 
 
 def stored_suite(spec: RunSpec) -> LoadedSuite:
@@ -173,10 +192,16 @@ def stored_suite(spec: RunSpec) -> LoadedSuite:
     return build_suite(data, Path(spec.folder))
 
 
-def prepare_again(spec: RunSpec, cases: Sequence[Case], budget: float | None) -> Job:
-    loaded = with_changes(stored_suite(spec), budget=budget)
+def require_unchanged(loaded: LoadedSuite, spec: RunSpec) -> None:
     if changed := [name for name, now in _file_hashes(loaded).items() if now != spec.file_hashes[name]]:
         files = ", ".join(str(loaded.path(name)) for name in changed)
-        raise BadInput(f"The run cannot go on: {files} has changed since it began. Restore it, or start a new run.")
+        raise BadInput(
+            f"{files}, or code that it imports, has changed since the run began. Restore it, or start a new run."
+        )
+
+
+def prepare_again(spec: RunSpec, cases: Sequence[Case], budget: float | None) -> Job:
+    loaded = with_changes(stored_suite(spec), budget=budget)
+    require_unchanged(loaded, spec)
     job = prepare(loaded, cases, spec.options, spec.prices)
     return replace(job, spec=spec.model_copy(update={"budget": loaded.suite.budget}))

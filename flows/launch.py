@@ -8,11 +8,12 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 from redraft.contracts.base import counted
 from redraft.contracts.controller import Policy
 from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost
+from redraft.contracts.steps import HttpStep
+from redraft.flows.authority import with_standings
 from redraft.flows.job import Job
 from redraft.flows.orchestrator import import_flows, prefect_server, uses_embedded
 from redraft.ledger.batching import Postbox
@@ -21,6 +22,7 @@ from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease, Renew
 from redraft.ledger.processes import Holder
 from redraft.tasks.gateway import Gateway, Halt
 from redraft.tasks.models import ModelClient
+from redraft.tasks.providers.web import Web
 from redraft.tasks.steps.index import SearchIndex
 from redraft.tasks.watching import Watcher
 from redraft.tasks.workshop import Workshop
@@ -96,6 +98,7 @@ def _ending(client: HomeClient, run: str, halt: Halt | None) -> Halt | None:
 
 async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None = None) -> str:
     """Begins a run, or goes on with `run`. Returns its id."""
+    job = job if run else with_standings(job, client)
     suite, options, redact, embedded = job.suite, job.spec.options, job.redactor(), uses_embedded()
     async with AsyncExitStack() as stack:
         if embedded:
@@ -108,6 +111,9 @@ async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None
             stack.push_async_callback(models[name].provider.close)
             if price is None:
                 watcher.warning(f"The price of {suite.models[name].model} is not known, so spend leaves it out.")
+        webs = {step.id: Web(step.url, step.timeout, redact) for step in suite.steps if isinstance(step, HttpStep)}
+        for web in webs.values():
+            stack.push_async_callback(web.close)
         indexes = {name: SearchIndex(passages) for name, passages in job.corpora.items()}
         watcher.preparing("Starting Prefect")
         import_flows()
@@ -116,8 +122,8 @@ async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None
         postbox = Postbox(client)
         gateway = Gateway(postbox, lease, options.concurrency, watcher, redact)
         stack.enter_context(_on_interrupt(gateway, watcher))
-        policy = Policy.of(suite, job.spec.contract_version)
-        shop = Workshop(suite, Path(job.spec.folder), policy, gateway, models, indexes, watcher, redact)
+        policy = Policy.of(suite, job.spec.contract_version, options.strategy)
+        shop = Workshop(suite, job.spec, policy, gateway, job.materials, models, indexes, webs, watcher, redact)
 
         def beat() -> None:
             client.perform(Renew(lease=lease))
@@ -144,7 +150,7 @@ async def _run_flow(job: Job, client: HomeClient, lease: Lease, shop: Workshop) 
 
     (row,) = client.rows("SELECT count(*) AS n FROM trials WHERE run = $run AND outcome IS NULL", {"run": lease.run})
     shop.watcher.began(lease.run, row["n"])
-    token = BATCH.set(Batch(shop, client, lease, job.spec.options, row["n"], job.estimate.first_round))
+    token = BATCH.set(Batch(shop, client, lease, row["n"], job.estimate.first_round))
     try:
         state = await run_flow(job.suite.name, lease.run, return_state=True)
     finally:

@@ -73,7 +73,9 @@ async def _repair(stage: Stage, name: RepairName, *, shows_old_output: bool, tel
             downstream = {repair.step, *cohort.shop.suite.graph.downstream(repair.step)} if tells_all else set()
             others = [finding for finding in repair.others if finding.step in downstream]
             notes = [finding.note() for finding in (*repair.findings, *others)]
-            previous = trial.outputs.get(repair.step) if shows_old_output else None
+            # An agent goes on from its faulty call, so it needs the calls before that one.
+            is_agent = cohort.shop.suite.graph.steps[repair.step].kind == "agent"
+            previous = trial.outputs.get(repair.step) if shows_old_output or is_agent else None
             await run_step(cohort.shop, trial, repair.step, Brief(name, notes, previous))
 
         cohort.shop.watcher.working(f"{name}, round {stage.round}")

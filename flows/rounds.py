@@ -15,7 +15,7 @@ async def _draft_and_evaluate(cohort: Cohort, stage: Stage) -> Stage:
     for trial in cohort.in_round:
         trial.begin_round()
         if isinstance(trial.action, Draft):
-            take_recorded(cohort.shop, trial)
+            take_recorded(cohort.shop, trial, trial.action.given)
     repairs = [call_subflow(subflow, stage) for name, subflow in SUBFLOWS.items() if routed_to(cohort, name)]
     after = await asyncio.gather(*repairs) or [stage]
     for step in suite.graph.order:

@@ -164,7 +164,7 @@ class Books:
             cap = Cap(*(limit if part else None for limit, part in zip(book.caps[name], call.hold, strict=True)))
             if cap == Cap():
                 continue
-            needed = balance.settled.plus(call.hold)
+            needed = balance.settled.plus(call.hold).plus(ask.prepaid, name == "trial")
             if not cap.covers(needed):
                 self._waiting.pop(ask.call, None)
                 return Answer(status="refused", budget=name, amount=call.hold)

@@ -40,6 +40,8 @@ class Reserve(Contract):
     model: str
     lane: Lane
     amount: Amount
+    prepaid: Amount = Amount()
+    """Spent on this trial by another run. It counts against the trial's cap, and no other."""
     request: str
     """JSON, like `reply` and `usage`. The server stores them without reading them."""
 
@@ -81,8 +83,8 @@ class BeginRun(Contract):
     holder: Holder
     cases: list[tuple[str, str]]
     """Each case's id, and its fields as JSON."""
-    order: list[tuple[int, int]]
-    """For each trial, in the order in which they begin: its case's position and its number."""
+    order: list[tuple[int, int, str | None]]
+    """For each trial, in the order in which they begin: its case's position, its number, and any checkpoint."""
 
 
 class ClaimRun(Contract):
@@ -121,4 +123,12 @@ class EndLease(Contract):
     reason: str | None = None
 
 
-Operation = BeginRun | ClaimRun | TakeCohort | SaveTrials | Renew | EndLease
+class KeepDocument(Contract):
+    id: str
+    kind: str
+    key: str
+    body: str
+    """JSON."""
+
+
+Operation = KeepDocument | BeginRun | ClaimRun | TakeCohort | SaveTrials | Renew | EndLease

@@ -16,8 +16,9 @@ _AMONG = "IN (SELECT unnest($seqs::JSON::INTEGER[]))"
 
 def find_run(reader: Reader, name: str) -> str:
     """The run with this id or this start of one. `last` is the newest."""
-    runs = [row["id"] for row in reader.rows("SELECT id FROM runs ORDER BY created_at DESC")]
-    matches = runs[:1] if name == "last" else [run for run in runs if name and run.startswith(name)]
+    rows = reader.rows("SELECT id, kind FROM runs ORDER BY created_at DESC")
+    runs, newest = [row["id"] for row in rows], [row["id"] for row in rows if row["kind"] != "holdout"][:1]
+    matches = newest if name == "last" else [run for run in runs if name and run.startswith(name)]
     if len(matches) > 1:
         raise BadInput(f"'{name}' is the start of several runs: {', '.join(matches[:5])}.")
     if not matches:
@@ -109,14 +110,28 @@ def stored_calls(reader: Reader, run: str, seqs: Sequence[int]) -> dict[int, lis
     return calls
 
 
-def cached_replies(reader: Reader, run: str, seqs: Sequence[int]) -> dict[str, str]:
-    """By key, the newest usable reply that another run got for the same trial of the same case."""
+def cached_replies(reader: Reader, run: str, seqs: Sequence[int], judges_of: str | None = None) -> dict[str, str]:
+    """By key, the newest usable reply that another run got for the same trial of the same case.
+
+    With `judges_of`, only the verdicts in that run's loop.
+    """
     rows = reader.rows(
         "SELECT key, arg_max(reply, s.created_at) AS reply FROM trials mine "
         "JOIN trials theirs ON (theirs.case_id, theirs.trial) = (mine.case_id, mine.trial) AND theirs.run != $run "
         "JOIN holds h ON (h.run, h.seq) = (theirs.run, theirs.seq) "
         "JOIN settlements s ON (s.run, s.call) = (h.run, h.call) "
-        f"WHERE mine.run = $run AND mine.seq {_AMONG} AND usable AND state != 'cached' GROUP BY key",
-        {"run": run, "seqs": json.dumps(seqs)},
+        f"WHERE mine.run = $run AND mine.seq {_AMONG} AND usable "
+        "AND ($parent IS NULL OR (theirs.run = $parent AND role = 'judge')) GROUP BY key",
+        {"run": run, "seqs": json.dumps(seqs), "parent": judges_of},
     )
     return {row["key"]: row["reply"] for row in rows}
+
+
+def first_round_costs(reader: Reader, run: str) -> dict[tuple[str, int], Amount]:
+    """By case and trial."""
+    rows = reader.rows(
+        "SELECT case_id, trial, sum(nanousd) AS nanousd, sum(tokens) AS tokens FROM calls JOIN trials USING (run, seq) "
+        "WHERE run = $run AND calls.round = 1 AND role != 'holdout' GROUP BY ALL",
+        {"run": run},
+    )
+    return {(row["case_id"], row["trial"]): Amount(row["nanousd"], row["tokens"]) for row in rows}

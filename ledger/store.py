@@ -18,6 +18,7 @@ from redraft.ledger.operations import (
     BeginRun,
     ClaimRun,
     EndLease,
+    KeepDocument,
     Lease,
     Operation,
     Renew,
@@ -98,6 +99,9 @@ class Ledger:
                     save_trials(self.database, operation, self._now)
                 case Renew():
                     return self._renew(operation)
+                case KeepDocument():
+                    if not self.database.execute("SELECT id FROM documents WHERE id = $id", {"id": operation.id}):
+                        self.database.insert("documents", [{**operation.model_dump(), "created_at": self._now}])
                 case EndLease():
                     self._end(operation.lease, operation.status, operation.reason)
         return None
@@ -113,6 +117,8 @@ class Ledger:
         described = {
             "id": run,
             "suite": spec.suite["name"],
+            "kind": spec.kind,
+            "parent": spec.parent,
             "status": "running",
             "trials": len(ask.order),
             "contract_version": spec.contract_version,
@@ -124,8 +130,16 @@ class Ledger:
             {"run": run, "id": id_, "position": at, "fields": fields} for at, (id_, fields) in enumerate(ask.cases)
         ]
         trials = [
-            {"run": run, "seq": seq, "case_id": ask.cases[position][0], "trial": number, "rounds": 0, "repairs": "[]"}
-            for seq, (position, number) in enumerate(ask.order)
+            {
+                "run": run,
+                "seq": seq,
+                "case_id": ask.cases[position][0],
+                "trial": number,
+                "rounds": 0,
+                "repairs": "[]",
+                "checkpoint": checkpoint,
+            }
+            for seq, (position, number, checkpoint) in enumerate(ask.order)
         ]
         self.database.insert("runs", [described])
         self.database.insert("cases", cases)

@@ -55,3 +55,5 @@ class Call(Generic[T]):
     any_round: bool = False
     once: bool = False
     cacheable: bool = True
+    takes_slot: bool = True
+    """False for users' code, which may itself wait for a call."""

@@ -2,6 +2,7 @@
 
 from redraft.contracts.assessment import Assessment
 from redraft.contracts.checks.base import Check, Subject
+from redraft.contracts.checks.shape import FitsSchema
 from redraft.contracts.fields import narrow
 from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.money import NANO
@@ -18,5 +19,10 @@ async def apply_check(shop: Workshop, trial: LiveTrial, check: Check, held_out: 
     else:
         nanousd, seconds = trial.cost_of(step)
         subject = Subject(output, trial.names(with_hidden=held_out or check.oracle), nanousd / NANO, seconds)
-        observations = check.conclude(check.evaluate(subject))
+        seen = (
+            shop.materials.shape(check.shape).observe(output)
+            if isinstance(check, FitsSchema)
+            else check.evaluate(subject)
+        )
+        observations = check.conclude(seen)
     return Assessment(check.id, "check", check, step, observations, check.field, check.oracle and not held_out)

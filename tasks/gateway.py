@@ -4,7 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -101,7 +101,7 @@ class Gateway:
     async def _attempt(self, purse: Purse, call: Call[T], key: str) -> T:
         # The slot is free once the settlement is queued: the next reservation goes behind it, so no more calls
         # can be lost in a crash than there are slots.
-        async with call.endpoint.throttle.slot(), self._slots:
+        async with call.endpoint.throttle.slot(), self._slots if call.takes_slot else nullcontext():
             name = await self._reserve(purse, call, key)
             sent_at = time.monotonic()
             result, fault, facts = await self._dispatch(call, sent_at)
@@ -129,6 +129,8 @@ class Gateway:
                 call.endpoint.throttle.back_off(sent_at)
             facts = {"state": "uncertain" if fault.maybe_billed else "released"}
             return [], fault, (_billed(call, fault.usage) if fault.usage else facts) | {"error": str(fault)}
+        except Exception as error:  # nobody knows how far it got
+            return [], error, {"state": "uncertain", "error": str(error)}
         call.endpoint.answered()
         facts = _billed(call, reply.usage) | {"reply": reply.model_dump_json(exclude_defaults=True)}
         try:
@@ -148,6 +150,7 @@ class Gateway:
             model=call.endpoint.name,
             lane=Lane(name="cache") if free else call.endpoint.lane,
             amount=Amount() if free else call.hold,
+            prepaid=purse.prepaid,
             request=self._redact(call.request),
         )
         while not self.halt:
@@ -174,7 +177,7 @@ class Gateway:
             charged = (await answer).amount
             reply = entry.reply if entry.usable else None
             purse.note(StoredCall(key, call.purpose, purse.round, entry.state, reply, charged, entry.seconds or 0))
-            if entry.state not in ("released", "cached"):
+            if entry.state not in ("released", "cached") and call.role != "code":
                 self._watcher.charged(charged)
 
         return stored()

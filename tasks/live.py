@@ -12,7 +12,18 @@ from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Evaluation, RepairNote
 from redraft.contracts.records import Checkpoint, Round, TrialRecord, TrialUpdate
 from redraft.contracts.templates import Names
-from redraft.contracts.trial import Action, Blocked, Drafted, Evaluate, Evaluated, Event, Finish, HeldOut, Repair
+from redraft.contracts.trial import (
+    Action,
+    Blocked,
+    Drafted,
+    Evaluate,
+    Evaluated,
+    Event,
+    Finish,
+    HeldOut,
+    HoldOut,
+    Repair,
+)
 from redraft.tasks.calls import Halted, MayHaveRun, OutOfBudget
 from redraft.tasks.purse import Purse
 from redraft.tasks.workshop import Workshop
@@ -51,7 +62,17 @@ class LiveTrial:
 
     @property
     def passes_gates(self) -> bool:
+        suite = self._shop.suite
+        if suite.judge_all and suite.mode == "grade" and not isinstance(self.action, HoldOut):
+            return self.is_active and not self.is_misshapen
         return self.is_active and not any(seen.blocks for seen in self.assessments if seen.source == "check")
+
+    @property
+    def is_misshapen(self) -> bool:
+        """An output breaks its step's own schema, so nothing can reach into its fields."""
+        return any(
+            seen.blocks and seen.name == f"{seen.step}.schema" for seen in self.assessments if seen.source == "check"
+        )
 
     def names(self, with_hidden: bool = False) -> Names:
         return names_for(self.case, self.outputs, () if with_hidden else self._shop.suite.hidden)

@@ -13,6 +13,7 @@ class Purse:
         self.seq = seq
         self.round = 1
         self.spent = Amount()
+        self.prepaid = Amount()
         self.replies: dict[str, str] = {}
         self.cache = cache
         self.maybe_sent: set[str] = set()
@@ -35,7 +36,12 @@ class Purse:
             self.replies[call.key] = call.reply
         place = (call.round, call.purpose.partition("/")[0])
         nanousd, seconds = self._costs[place]
-        self._costs[place] = (nanousd + call.charged.nanousd, seconds + (call.seconds if call.reply else 0))
+        # A step's own call spans those that it makes, and is noted after them.
+        took = call.seconds if call.reply else 0
+        self._costs[place] = (
+            nanousd + call.charged.nanousd,
+            seconds + took if "/" in call.purpose else max(seconds, took),
+        )
 
     def cost_of(self, step: str, round_: int) -> tuple[int, float]:
         """Nano-dollars and seconds."""

@@ -35,7 +35,7 @@ def to_judge(cohort: Cohort) -> list[LiveTrial]:
 
 async def _check(cohort: Cohort, trial: LiveTrial, checks: Sequence[Check], held_out: bool) -> None:
     for check in checks:
-        if trial.is_active:
+        if trial.is_active and not trial.is_misshapen:
             with trial.guarded(f"check '{check.id}'"):
                 trial.assessments.append(await apply_check(cohort.shop, trial, check, held_out))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from redraft.contracts.candidate import StepOutput
+from redraft.contracts.code import named_files
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import FieldPath
 from redraft.contracts.findings import Observation
@@ -66,7 +67,7 @@ class Check(Rule):
 
     def files(self) -> tuple[str, ...]:
         """The files beside the suite that decide this check's verdicts."""
-        return ()
+        return named_files(self)
 
     def conclude(self, seen: Observation | Sequence[Observation]) -> list[Observation]:
         """Applies `negate`. A conflict in the contract is no verdict, so it is never inverted."""

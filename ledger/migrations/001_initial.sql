@@ -1,7 +1,7 @@
 -- Times are UTC. There are no keys or indexes: one writer keeps rows unique, and indexes would slow every commit.
 
 CREATE TABLE runs (
-    id VARCHAR, suite VARCHAR, status VARCHAR, reason VARCHAR, trials INTEGER,
+    id VARCHAR, suite VARCHAR, kind VARCHAR, parent VARCHAR, status VARCHAR, reason VARCHAR, trials INTEGER,
     contract_version VARCHAR, steps_version VARCHAR, spec JSON, prefect_url VARCHAR,
     created_at TIMESTAMP, ended_at TIMESTAMP
 );
@@ -26,6 +26,9 @@ CREATE TABLE reviews (
     run VARCHAR, seq INTEGER, round INTEGER, candidate VARCHAR, findings JSON,
     reason VARCHAR, detail VARCHAR, created_at TIMESTAMP
 );
+
+-- Results that belong to no one trial, such as a calibration or a study. Append-only.
+CREATE TABLE documents (id VARCHAR, kind VARCHAR, key VARCHAR, body JSON, created_at TIMESTAMP);
 
 -- The two money tables are append-only.
 CREATE TABLE holds (

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from redraft.contracts.base import digest
-from redraft.contracts.fields import parse_json
 from redraft.contracts.models import Message, Reply, Request, ToolCall
 from redraft.contracts.money import Usage
+from redraft.contracts.trajectories import parsed_arguments
 from redraft.tasks.providers.base import NOT_TAKEN, WebProvider, counts
 from redraft.tasks.providers.faults import Unusable
 from redraft.tasks.providers.schemas import is_strict
@@ -44,10 +44,7 @@ def tools_of(request: Request) -> list[dict[str, Any]]:
 
 
 def tool_call(id: str, name: str, arguments: Any) -> ToolCall:
-    try:
-        return ToolCall(id=id, name=name, arguments=parse_json(arguments or "{}"))
-    except (ValueError, AttributeError):
-        return ToolCall(id=id, name=name, arguments=arguments)
+    return ToolCall(id=id, name=name, arguments=parsed_arguments(arguments))
 
 
 class OpenAI(WebProvider):

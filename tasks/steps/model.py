@@ -1,12 +1,15 @@
 """The `model` step, and the prompt of each repair."""
 
+import json
 from dataclasses import replace
 
 from redraft.contracts.candidate import StepOutput
-from redraft.contracts.models import Message, Reply, Request
+from redraft.contracts.fields import graft
+from redraft.contracts.models import Message, Request
 from redraft.contracts.steps import ModelStep
 from redraft.tasks.live import LiveTrial
 from redraft.tasks.steps.brief import Brief
+from redraft.tasks.steps.outputs import structured
 from redraft.tasks.workshop import Workshop
 
 _REVISE = {
@@ -29,12 +32,24 @@ def briefed(prompt: str, system: str | None, brief: Brief) -> Request:
     )
 
 
-def _output(reply: Reply) -> StepOutput:
-    return StepOutput(text=reply.text, truncated=reply.finish == "length")
+def _mended(brief: Brief, new: StepOutput) -> StepOutput:
+    """Where every finding names a field, the other fields stay as they were, whatever the model made of them."""
+    paths = [note.evidence.path if note.evidence else None for note in brief.notes]
+    old = brief.previous
+    if brief.repair != "regenerate" or old is None or old.data is None or new.data is None or not all(paths):
+        return new
+    return structured(json.dumps(graft(old.data, new.data, filter(None, paths))))
 
 
 async def run_model(shop: Workshop, trial: LiveTrial, step: ModelStep, brief: Brief) -> StepOutput:
     names = trial.names()
-    request = briefed(step.prompt.render(names), step.system and step.system.render(names), brief)
-    call = shop.models[step.model].call(request, f"step:{step.id}", "generator", _output)
-    return await shop.gateway.call(trial.purse, replace(call, once=not step.repeatable))
+    system = step.system and step.system.render(names)
+    schema = None if step.shape is None else shop.materials.shape(step.shape).schema
+    if schema is not None:
+        # In words as well, for servers that do not enforce it.
+        system = "\n\n".join(filter(None, [system, f"Reply with JSON that fits this schema: {json.dumps(schema)}"]))
+    request = briefed(step.prompt.render(names), system, brief).model_copy(update={"json_schema": schema})
+    call = shop.models[step.model].call(request, f"step:{step.id}", "generator", lambda reply: reply)
+    reply = await shop.gateway.call(trial.purse, replace(call, once=not step.repeatable))
+    output = StepOutput(text=reply.text) if schema is None else _mended(brief, structured(reply.text))
+    return output.model_copy(update={"truncated": True}) if reply.finish == "length" else output

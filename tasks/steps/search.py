@@ -22,10 +22,10 @@ def extended(query: str, brief: Brief) -> str:
     return " ".join([query, *brief.evidence()])
 
 
-def merged(old: Sequence[Passage], new: Sequence[Passage], most: int) -> list[Passage]:
+def merged(old: Sequence[Passage], new: Sequence[Passage], most: int) -> tuple[Passage, ...]:
     """Old passages stay: an answer often needs one of them together with the one that was missed."""
     seen = {passage.id for passage in old}
-    return [*old, *[passage for passage in new if passage.id not in seen][: max(0, most - len(old))]]
+    return (*old, *[passage for passage in new if passage.id not in seen][: max(0, most - len(old))])
 
 
 async def run_search(shop: Workshop, trial: LiveTrial, step: SearchStep, brief: Brief) -> StepOutput:

@@ -1,0 +1,4 @@
+"""Commands."""
+
+TITLE = "Judges"
+COMMANDS = ()

@@ -1,0 +1,72 @@
+"""How a suite names users' Python and their schemas."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, GetCoreSchemaHandler
+from pydantic_core import core_schema
+
+from redraft.contracts.walking import instances_in
+
+_CODE_REF = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+
+
+class CodeRef(str):
+    """`module:name`, with the module beside the suite. Wherever one occurs, it is loaded and hashed before a run."""
+
+    @property
+    def module(self) -> str:
+        return self.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.partition(":")[2]
+
+    @property
+    def file(self) -> str:
+        return self.module.replace(".", "/") + ".py"
+
+    @classmethod
+    def _parse(cls, value: Any) -> Self:
+        if not isinstance(value, str) or not _CODE_REF.fullmatch(value) or ".py:" in value:
+            raise ValueError("must be written module:name, such as app:answer for `answer` in app.py")
+        return cls(value)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(
+            cls._parse,
+            json_schema_input_schema=core_schema.str_schema(),
+            serialization=core_schema.simple_ser_schema("any"),
+        )
+
+
+class SchemaFile(str):
+    """A JSON Schema in a file beside the suite."""
+
+
+def schema_problem(schema: Any) -> str | None:
+    from jsonschema import SchemaError, validators  # slow to import
+
+    try:
+        validators.validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        return f"is not a valid JSON Schema: at {error.json_path}, {error.message}"
+    return None
+
+
+def _classified(source: Any) -> Any:
+    if isinstance(source, str):
+        return CodeRef(source) if _CODE_REF.fullmatch(source) else SchemaFile(source)
+    if problem := schema_problem(source):
+        raise ValueError(problem)
+    return source
+
+
+SchemaSource = Annotated[dict[str, Any] | str, AfterValidator(_classified)]
+"""A JSON Schema, a file that holds one, or `module:Class` for a pydantic class."""
+
+
+def named_files(part: object) -> tuple[str, ...]:
+    code = (ref.file for _, ref in instances_in(part, CodeRef))
+    return (*code, *(str(file) for _, file in instances_in(part, SchemaFile)))

@@ -1,0 +1,3 @@
+"""Where a suite's cases come from."""
+
+CasesSource = str
