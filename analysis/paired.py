@@ -1,0 +1,105 @@
+"""The difference between two systems that were given the same cases."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from redraft.contracts.base import Contract
+
+ALPHA = 0.05
+
+_Floats = NDArray[np.float64]
+_GRID = 2520  # every share of up to ten trials is a multiple of its inverse
+_MOST_POINTS = 50_000
+_MOST_CONVOLVED = 1000
+
+
+class Difference(Contract):
+    """After less before, with a 95% interval that is on one side of zero only if the test is significant."""
+
+    value: float
+    low: float
+    high: float
+    p_value: float
+    """Two-sided."""
+    n: int
+    """Cases."""
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value < ALPHA
+
+    def agreeing_with_test(self) -> "Difference":
+        """The test is exact and the interval is not, so where they differ about zero the test decides."""
+        low, high = max(-1, min(self.low, self.value)), min(1, max(self.high, self.value))
+        if not self.significant:
+            low, high = min(low, 0), max(high, 0)
+        elif self.value > 0:
+            low = max(low, 0)
+        else:
+            high = min(high, 0)
+        return self.model_copy(update={"low": float(low), "high": float(high)})
+
+
+def paired_difference(
+    before: Sequence[float], after: Sequence[float], clusters: Sequence[str] | None = None
+) -> Difference:
+    """Over each case's share of passing trials. Cases of one cluster move together, so they count as one unit."""
+    if not len(before):
+        return Difference(value=0, low=-1, high=1, p_value=1, n=0)
+    changes, sizes = changes_by_unit(before, after, clusters)
+    low, high = _interval(changes, sizes)
+    return Difference(
+        value=changes.sum() / len(before), low=low, high=high, p_value=sign_flip_p(changes), n=len(before)
+    ).agreeing_with_test()
+
+
+def changes_by_unit(
+    before: Sequence[float], after: Sequence[float], clusters: Sequence[str] | None
+) -> tuple[_Floats, _Floats]:
+    """For each cluster, or each case where there are none: the sum of its changes, and its number of cases."""
+    if len(before) != len(after) or (clusters is not None and len(clusters) != len(before)):
+        raise ValueError("Each case needs one value before, one after and, if any has one, a cluster.")
+    places: dict[str, int] = {}
+    units = np.arange(len(before)) if clusters is None else [places.setdefault(c, len(places)) for c in clusters]
+    changes = np.bincount(units, np.asarray(after, float) - np.asarray(before, float))
+    return np.where(abs(changes) < 1e-9, 0.0, changes), np.bincount(units).astype(float)
+
+
+def _interval(changes: _Floats, sizes: _Floats) -> tuple[float, float]:
+    """Bonett and Price's: one made-up gain and one made-up loss keep it honest where few units moved."""
+    if len(changes) < 2:
+        return -1, 1
+    typical = (changes**2).sum() / abs(changes).sum() if changes.any() else sizes.mean()
+    quantile = special.stdtrit(len(changes) - 1, 1 - ALPHA / 2)
+    changes, sizes = np.append(changes, [typical, -typical]), np.append(sizes, [sizes.mean()] * 2)
+    centre = changes.sum() / sizes.sum()
+    half = quantile * math.sqrt(((changes - centre * sizes) ** 2).sum()) / sizes.sum()
+    return centre - half, centre + half
+
+
+def sign_flip_p(changes: _Floats) -> float:
+    """If nothing changed, each unit was as likely to move the other way. For single trials this is McNemar's test."""
+    moved = changes[changes != 0]
+    if not len(moved):
+        return 1
+    if np.allclose(abs(moved), abs(moved[0])):
+        fewer = min(int((moved > 0).sum()), int((moved < 0).sum()))
+        return min(1, 2 * float(special.bdtr(fewer, len(moved), 0.5)))
+    if len(moved) > _MOST_CONVOLVED:
+        return 2 * float(special.ndtr(-abs(moved.sum()) / math.sqrt((moved**2).sum())))
+    # scipy's permutation test samples beyond a dozen units. On whole steps, the exact distribution is a convolution.
+    steps = np.ceil(abs(moved) * _GRID - 1e-6).astype(np.int64).clip(1)
+    steps //= np.gcd.reduce(steps)
+    if steps.sum() > _MOST_POINTS:
+        steps = np.ceil(steps * (_MOST_POINTS / steps.sum())).astype(np.int64)
+    tail = min(steps[moved > 0].sum(), steps[moved < 0].sum())
+    chances = np.zeros(tail + 1)
+    chances[0] = 1
+    for step in steps:
+        chances[step:] += chances[: max(0, len(chances) - step)].copy()
+        chances /= 2
+    return min(1, 2 * float(chances.sum()))
