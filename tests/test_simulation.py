@@ -1,0 +1,54 @@
+"""The real ledger and controller under random orders of events, checked at each step against plain models.
+
+REDRAFT_SIMULATION_SEEDS sets how many seeds run, and REDRAFT_SIMULATION_FIRST_SEED where they start.
+"""
+
+import os
+from collections import Counter
+
+from tests.simulation.world import Server, World
+
+DEFAULT_SEEDS = 200
+SEEDS_PER_FILE = 25
+# The default seeds must reach each of these, or the simulation would pass by doing nothing.
+SITUATIONS = {
+    *("granted", "granted a grown hold", "waited for holds", "waited its turn", "reserve delivered twice"),
+    *("refused by the trial", "refused by the run", "refused by the day", "lease lost"),
+    *("held to settled", "held to released", "held to cached", "held to uncertain", "settlement ignored"),
+    *("uncertain to settled", "uncertain to released", "uncertain to reconciled", "reconciled to reconciled"),
+    *("server restarted", "commit failed", "holder died", "lease lapsed"),
+    *("second resume refused", "stale save refused", "reply replayed"),
+    *("regenerate", "rerun_step", "replan", "re_retrieve"),
+    *("accepted: passed", "rejected: holdout", "escalated: human", "escalated: exhausted", "error: error"),
+    *("stopped: budget", "stopped: plateau", "stopped: rounds"),
+}
+
+
+def play(server, seed):
+    world = World(server, seed)
+    try:
+        world.play()
+    except BaseException as failure:
+        again = f"REDRAFT_SIMULATION_FIRST_SEED={seed} REDRAFT_SIMULATION_SEEDS=1"
+        failure.add_note("\n".join([*world.log[-40:], f"Seed {seed} failed. To run it alone, set {again}"]))
+        raise
+    return world.seen
+
+
+def test_the_ledger_and_the_controller_agree_with_their_models(tmp_path):
+    first = int(os.environ.get("REDRAFT_SIMULATION_FIRST_SEED", "0"))
+    seeds = range(first, first + int(os.environ.get("REDRAFT_SIMULATION_SEEDS", DEFAULT_SEEDS)))
+    seen = Counter()
+    for start in range(0, len(seeds), SEEDS_PER_FILE):
+        server = Server(tmp_path / "ledger.duckdb")
+        try:
+            for seed in seeds[start : start + SEEDS_PER_FILE]:
+                seen += play(server, seed)
+        finally:
+            server.ledger.database.close()
+        server.path.unlink()
+        if (seed + 1) % 500 == 0:
+            print(f"agreed up to seed {seed}", flush=True)
+    print(f"\n{len(seeds):,} seeds", *(f"{count:>10,}  {what}" for what, count in sorted(seen.items())), sep="\n")
+    if len(seeds) >= DEFAULT_SEEDS:
+        assert not SITUATIONS - seen.keys()
