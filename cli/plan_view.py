@@ -5,6 +5,7 @@ from typing import Any
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.assessment import first_scope
 from redraft.contracts.base import counted
+from redraft.contracts.judges import Judge
 from redraft.contracts.money import NANO, dollars
 from redraft.contracts.routes import REPAIR_FOR
 from redraft.contracts.rules import Rule
@@ -14,10 +15,30 @@ from redraft.flows.job import Job
 
 def _rule(suite: Suite, name: str, kind: str, rule: Rule, step: str) -> dict[str, Any]:
     scope = first_scope(suite, rule, step, rule.failure)
-    repairable = scope != "human" and suite.ladders[rule.failure].rungs[0].attempts
+    repairable = scope != "human" and kind != "advisory" and suite.ladders[rule.failure].rungs[0].attempts
     target = rule.repair_step or suite.graph.nearest(scope, step)
     repair = f"{REPAIR_FOR[scope]} {target}" if repairable else None
     return {"id": name, "kind": kind, "step": step, "soft": rule.soft, "failure": rule.failure, "repair": repair}
+
+
+def _kind(judge: Judge) -> str:
+    return "advisory" if judge.authority == "advisory" else "judge"
+
+
+def _judge(suite: Suite, judge: Judge) -> dict[str, Any]:
+    return {
+        "id": judge.id,
+        "kind": judge.kind,
+        "step": suite.step_of(judge),
+        "sees": {name: str(reference) for name, reference in judge.shown.items()},
+        "authority": judge.authority,
+        "models": [model for model, _ in judge.members],
+    }
+
+
+def _judge_row(judge: dict[str, Any]) -> tuple[str, ...]:
+    sees = ", ".join(name if name == source else f"{name} ({source})" for name, source in judge["sees"].items())
+    return judge["id"], judge["step"], sees or "nothing", judge["authority"], ", ".join(judge["models"])
 
 
 def describe(job: Job) -> dict[str, Any]:
@@ -25,7 +46,7 @@ def describe(job: Job) -> dict[str, Any]:
     trials = len(job.cases) * job.spec.options.trials
     rules = [_rule(suite, check.id, check.kind, check, suite.step_of(check)) for check in suite.checks]
     rules += [
-        _rule(suite, f"{judge.id}.{criterion.id}", "judge", criterion, suite.step_of(judge))
+        _rule(suite, f"{judge.id}.{criterion.id}", _kind(judge), criterion, suite.step_of(judge))
         for judge in suite.judges
         for criterion in judge.criteria
     ]
@@ -48,6 +69,7 @@ def describe(job: Job) -> dict[str, Any]:
             for step in graph.order
         ],
         "rules": rules,
+        "judges": [_judge(suite, judge) for judge in (*suite.judges, *suite.holdout.judges)],
         "holdout": [evaluator.id for evaluator in (*suite.holdout.checks, *suite.holdout.judges)],
         "routes": {rule["failure"]: str(suite.ladders[rule["failure"]]) for rule in rules},
         "cost": {
@@ -76,6 +98,9 @@ def print_plan(plan: dict[str, Any]) -> None:
         out.print(table(("check", "kind", "on", "failure class", "first repair"), rules))
         say()
         out.print(table(("failure class", "route"), plan["routes"].items()))
+    if plan["judges"]:
+        say()
+        out.print(table(("judge", "on", "also sees", "authority", "asks"), map(_judge_row, plan["judges"])))
     if plan["holdout"]:
         say(f"\nHeld out: {', '.join(plan['holdout'])}")
     capped = cost["most_usd"] < cost["most_without_budget_usd"]

@@ -24,6 +24,13 @@ class Assessment:
     field: str | None = None
     oracle: bool = False
     credit: float | None = None
+    advisory: bool = False
+    score: float | None = None
+    quote: str | None = None
+
+    @property
+    def soft(self) -> bool:
+        return self.rule.soft or self.advisory
 
     @property
     def passed(self) -> bool:
@@ -31,7 +38,7 @@ class Assessment:
 
     @property
     def blocks(self) -> bool:
-        return not self.rule.soft and not self.passed
+        return not self.soft and not self.passed
 
 
 def first_scope(suite: Suite, rule: Rule, step: str, failure: str) -> Scope:
@@ -70,10 +77,11 @@ def _finding(suite: Suite, seen: Assessment, observation: Observation, candidate
         contract=contract,
         check=seen.name,
         failure=failure,
-        scope=observation.scope or first_scope(suite, seen.rule, seen.step, failure),
+        scope="human" if seen.advisory else observation.scope or first_scope(suite, seen.rule, seen.step, failure),
         step=seen.step,
         repair_step=seen.rule.repair_step,
-        soft=seen.rule.soft,
+        soft=seen.soft,
+        advisory=seen.advisory,
         confidence=observation.confidence,
     )
     if seen.oracle:
@@ -98,12 +106,14 @@ def compose(suite: Suite, contract: str, candidate: str, assessments: Iterable[A
                 check=seen.name,
                 source=seen.source,
                 status="pass" if seen.passed else "unknown" if unknown else "fail",
-                soft=seen.rule.soft,
-                weight=seen.rule.weight,
+                soft=seen.soft,
+                weight=0 if seen.advisory else seen.rule.weight,
                 credit=seen.credit,
+                score=seen.score,
+                quote=seen.quote,
             )
         )
         # A soft `unknown` earns no score, but names no defect that a repair could mend.
-        defects = [o for o in seen.observations if o.passed is False or (o.passed is None and not seen.rule.soft)]
+        defects = [o for o in seen.observations if o.passed is False or (o.passed is None and not seen.soft)]
         findings += [_finding(suite, seen, defect, candidate, contract) for defect in defects[:_FINDINGS_PER_RULE]]
     return Evaluation(candidate=candidate, contract=contract, verdicts=tuple(verdicts), findings=tuple(findings))

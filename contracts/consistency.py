@@ -2,19 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError
+from typing import get_args
 
 from redraft.contracts.candidate import Case
 from redraft.contracts.checks.base import Check
 from redraft.contracts.checks.conflicts import conflicts
+from redraft.contracts.criteria import Part
 from redraft.contracts.errors import KeyPath, Problem, suggest
+from redraft.contracts.judge_problems import brought_problems, judge_problems
 from redraft.contracts.judges import Judge
+from redraft.contracts.ready_made import Need
 from redraft.contracts.rules import Rule
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import templates_in
+from redraft.contracts.walking import instances_in
 
 
 def suite_problems(suite: Suite) -> list[Problem]:
-    problems = [*_repeated_ids(suite), *_unknown_names(suite), *_hidden_reads(suite)]
+    problems = [*_repeated_ids(suite), *_unknown_names(suite), *_hidden_reads(suite), *judge_problems(suite)]
     # Scopes are traced through the graph, which needs sound names and no cycle.
     return problems or list(_cycle(suite)) or [*_scopes_without_a_step(suite), *_conflicts(suite)]
 
@@ -41,7 +46,8 @@ def _repeated_ids(suite: Suite) -> Iterator[Problem]:
     yield from _repeats((("steps", index), step.id) for index, step in enumerate(suite.steps))
     yield from _repeats((path, evaluator.id) for path, evaluator in suite.evaluators())
     for path, evaluator in suite.evaluators():
-        yield from _repeats((place, rule.id) for place, rule in _rules(path, evaluator))
+        parts = [(place, part.id) for place, part in instances_in(evaluator, Part, path)]
+        yield from _repeats([*((place, rule.id) for place, rule in _rules(path, evaluator)), *parts])
     for index, step in enumerate(suite.steps):
         if step.id == "case":
             yield Problem(("steps", index, "id"), "a step cannot be called 'case': templates use that name.")
@@ -64,6 +70,8 @@ def _unknown_names(suite: Suite) -> Iterator[Problem]:
         yield from _unknown((*path, "step"), evaluator.step, "step", steps)
         if isinstance(evaluator, Judge):
             yield from _unknown((*path, "model"), evaluator.model, "model", suite.models)
+            for model in evaluator.model_names[1:]:
+                yield from _unknown((*path, "panel", "models"), model, "model", suite.models)
         for place, rule in _rules(path, evaluator):
             yield from _unknown((*place, "repair_step"), rule.repair_step, "step", steps)
             if rule.failure not in suite.ladders:
@@ -149,9 +157,10 @@ def case_problems(suite: Suite, cases: Sequence[Case]) -> list[Problem]:
     wanted += [(("cluster",), suite.cluster)] if suite.cluster else []
     for path, field in wanted:
         if field not in known:
-            problems.append(Problem(path, f"no case has the field '{field}'. {suggest(field, known)}"))
+            supply = f" Name the field that holds it, as in `{path[-1]}: case.FIELD`." * (path[-1] in get_args(Need))
+            problems.append(Problem(path, f"no case has the field '{field}'. {suggest(field, known)}{supply}"))
         elif lacking := [case.id for case in cases if field not in case.fields]:
             others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
             remedy = f"Add it, or write case.{field} | default('')."
             problems.append(Problem(path, f"the field '{field}' is missing from case '{lacking[0]}'{others}. {remedy}"))
-    return problems
+    return [*problems, *brought_problems(suite, cases)]

@@ -78,6 +78,8 @@ class Finding(Contract):
     confidence: Confidence = "high"
     explanation: str | None = None
     """A judge's own words, for people."""
+    advisory: bool = False
+    """It opens a review, and neither blocks nor buys a repair."""
 
     def note(self) -> RepairNote:
         return RepairNote(
@@ -97,6 +99,10 @@ class Verdict(Contract):
     weight: float = 1
     credit: float | None = None
     """The share of its weight that it earned, where that is neither all nor nothing."""
+    score: float | None = None
+    """What a judge measured, where it measures: for an entailment model, the support of the weakest sentence."""
+    quote: str | None = None
+    """The words that got that score."""
 
 
 class Evaluation(Contract):

@@ -1,45 +1,162 @@
-"""Rubric judges, as a suite declares them."""
+"""Judges, as a suite declares them."""
 
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
 from redraft.contracts.base import Contract, Name
+from redraft.contracts.criteria import Criterion, brought_criteria
 from redraft.contracts.fields import FieldPath
-from redraft.contracts.rules import Rule
-from redraft.contracts.templates import Reference, Template
+from redraft.contracts.ready_made import READY_MADE, JudgeKind, Need, with_ready_criteria
+from redraft.contracts.steps import Step
+from redraft.contracts.templates import Reference, Template, templates_in
 
 CRITERIA_PER_CALL = 4
 VERDICT_ASKS = 3
 """How often a judge is asked for one readable verdict, the first time included."""
+REFERENCE_FIELDS = ("reference", "expected", "answer", "answers", "gold", "ground_truth", "expected_output")
+
+Authority = Literal["gate", "advisory", "certified"]
 
 
-class Criterion(Rule):
-    ask: Template
-    """A question whose answer is yes for a good output."""
-    evidence: Literal["quote", "absence"] = "quote"
-    """A failure quotes the output, or names what it lacks."""
-    negate: bool = False
-    """The good answer to `ask` is no."""
+class Panel(Contract):
+    """Several opinions on each criterion."""
+
+    models: tuple[str, ...] = ()
+    """The models that sit on it, besides the judge's `model`."""
+    samples: int = Field(1, ge=1, le=25)
+    """How often each is asked."""
+    combine: Literal["unanimity", "majority"] = "unanimity"
 
 
 class Judge(Contract):
     id: Name
+    kind: JudgeKind | None = None
+    """A ready-made judge, which brings its criteria."""
     model: str
     step: str | None = None
-    """The step whose output is judged. Left out: the last."""
+    """The step whose output is judged. Left out: the last, or for `kind: retrieval` the retrieval step."""
     field: FieldPath | None = None
     """Judge this field of a structured output."""
+    question: Reference | None = None
+    """What was asked. Left out, where the kind needs it: the field of the case that the steps read."""
+    passages: Reference | None = None
+    """What the output must rest on. Left out, where the kind needs it: the retrieval step."""
+    reference: Reference | None = None
+    """A right answer. Left out, where the kind needs it: a hidden field with a name such as `expected`."""
+    style: Template | None = None
+    """For `kind: tone`: the tone that is wanted, such as "warm and brief"."""
     sees: tuple[Reference, ...] = ()
-    """Steps and case fields that it is shown besides the output. Nothing else is sent."""
-    criteria: tuple[Criterion, ...] = Field(min_length=1)
+    """Further steps and case fields that it is shown besides the output. Nothing else is sent."""
+    case_criteria: str | None = None
+    """A field in which a case may bring criteria of its own."""
+    soft: bool = False
+    """Its criteria are soft, unless they say otherwise."""
+    criteria: tuple[Criterion, ...] = ()
     unsure: Literal["escalate", "fail"] = "escalate"
     """What `unknown` or low confidence means on a hard criterion."""
     choose_quotes: bool | None = None
     """Make it pick its evidence from the output's sentences, for small models. Left out: on for `local` ones."""
     oracle: bool = False
     """May see hidden fields. Its criteria then report only that they failed."""
+    authority: Authority = "gate"
+    """`advisory` never blocks, and opens a review. `certified` decides only the classes that it has earned."""
+    panel: Panel | None = None
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """For an `nli` model: the least support that each sentence needs. Left out: as `calibrate` tuned it, else 0.5."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled_in(cls, given: Any) -> Any:
+        """What it fills in is stored with a run, and filling in again changes nothing."""
+        if not isinstance(given, Mapping):
+            return given
+        keys, panel = dict(given), _as_keys(given.get("panel"))
+        if isinstance(panel, Mapping) and isinstance(panel.get("models"), list | tuple) and panel["models"]:
+            keys.setdefault("model", panel["models"][0])
+        own, kind = keys.get("criteria", ()), keys.get("kind")
+        if isinstance(own, list | tuple) and (own or kind):
+            criteria = [_as_keys(criterion) for criterion in own]
+            if isinstance(kind, str) and kind in READY_MADE:
+                criteria = with_ready_criteria(kind, keys.get("style"), criteria)
+            if keys.get("soft") is True:
+                criteria = [{"soft": True, **each} if isinstance(each, Mapping) else each for each in criteria]
+            keys["criteria"] = criteria
+        return keys
+
+    @field_validator("criteria")
+    @classmethod
+    def _not_empty(cls, criteria: tuple[Criterion, ...], info: ValidationInfo) -> tuple[Criterion, ...]:
+        # A misspelt `kind` has an error of its own.
+        if not criteria and "kind" in info.data and not info.data.get("case_criteria"):
+            raise ValueError("must not be empty")
+        return criteria
+
+    @model_validator(mode="after")
+    def _has_something_to_ask(self) -> Self:
+        if not (self.criteria or self.case_criteria):
+            raise ValueError(f"`criteria` is missing. Write some, or give a `kind`: {', '.join(READY_MADE)}")
+        if self.style is not None and self.kind != "tone":
+            raise ValueError("`style` is for `kind: tone`")
+        if self.panel and len(self.members) < 2:
+            raise ValueError("a `panel` needs a second model under `models`, or `samples` of 2 or more")
+        return self
 
     @property
     def is_oracle(self) -> bool:
         return self.oracle or any(criterion.oracle for criterion in self.criteria)
+
+    @property
+    def needs(self) -> tuple[Need, ...]:
+        return READY_MADE[self.kind].needs if self.kind else ()
+
+    @property
+    def shown(self) -> dict[str, Reference]:
+        """All that it sees besides the output, by the name under which it sees it."""
+        named = {need: getattr(self, need) for need in get_args(Need) if getattr(self, need) is not None}
+        return named | {str(each): each for each in self.sees if each not in named.values()}
+
+    @property
+    def model_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((self.model, *(self.panel.models if self.panel else ()))))
+
+    @property
+    def members(self) -> list[tuple[str, int]]:
+        """Each opinion that is asked for: a model, and which sample of it."""
+        samples = self.panel.samples if self.panel else 1
+        return [(model, sample + 1) for model in self.model_names for sample in range(samples)]
+
+    def criteria_for(self, case_fields: Mapping[str, Any]) -> tuple[Criterion, ...]:
+        """Its own, and those that the case brings. Raises ValueError."""
+        if self.case_criteria is None:
+            return self.criteria
+        taken = {each.id for criterion in self.criteria for each in (criterion, *criterion.questions)}
+        return (*self.criteria, *brought_criteria(case_fields.get(self.case_criteria), taken, self.soft))
+
+    def supplied_by(self, steps: Sequence[Step], hidden: Sequence[str]) -> "Judge":
+        """With what its kind must see, wherever the suite leaves no doubt about it."""
+        if self.kind is None:
+            return self
+        retrieving = [step.id for step in steps if step.role == "retrieval"]
+        read = {field for _, template in templates_in(steps) for field in template.mentions.case_fields} - {"id"}
+        asked = ["question"] if "question" in read or (not read and "question" in self.needs) else sorted(read)
+        options = {
+            "question": [f"case.{field}" for field in asked],
+            "passages": retrieving,
+            "reference": [f"case.{field}" for field in hidden if field in REFERENCE_FIELDS],
+        }
+        found: dict[str, Any] = {
+            need: Reference(options[need][0])
+            for need in self.needs
+            if getattr(self, need) is None and len(options[need]) == 1
+        }
+        if self.kind == "faithfulness" and self.question is None and "question" in read:
+            found["question"] = Reference("case.question")  # "nine days" is a claim only beside its question
+        if self.kind == "retrieval" and self.step is None and len(retrieving) == 1:
+            found["step"] = retrieving[0]
+        return self.model_copy(update=found)
+
+
+def _as_keys(given: Any) -> Any:
+    return {key: getattr(given, key) for key in given.model_fields_set} if isinstance(given, BaseModel) else given

@@ -40,10 +40,10 @@ VariableName = Annotated[str, AfterValidator(_variable_name)]
 
 
 class Model(Contract):
-    provider: Literal["openai", "anthropic", "local"]
-    """`openai` is any compatible server; `local` runs in this process."""
+    provider: Literal["openai", "anthropic", "local", "nli"]
+    """`openai` is any compatible server; `local` runs in this process, as does `nli`, an entailment model."""
     model: str
-    """The provider's name for it. For `local`, a Hugging Face id or a folder."""
+    """The provider's name for it. For `local` and `nli`, a Hugging Face id or a folder."""
     max_tokens: PositiveInt = 1024
     """The cap on each reply, reasoning included. It bounds the call's hold."""
     temperature: Annotated[float, Field(ge=0)] | None = None
@@ -73,12 +73,16 @@ class Model(Contract):
         return self
 
     @property
+    def in_process(self) -> bool:
+        return self.provider in ("local", "nli")
+
+    @property
     def url(self) -> str:
         return self.base_url or _OFFICIAL[self.provider][0]
 
     @property
     def is_official(self) -> bool:
-        if self.provider == "local":
+        if self.in_process:
             return False
         return urlsplit(self.url)[:2] == urlsplit(_OFFICIAL[self.provider][0])[:2]
 

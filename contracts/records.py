@@ -9,6 +9,7 @@ from redraft.contracts.candidate import Candidate, Case
 from redraft.contracts.findings import Evaluation
 from redraft.contracts.money import Budget, Price
 from redraft.contracts.routes import RepairName
+from redraft.contracts.standing import JudgeStanding, Variation
 from redraft.contracts.trial import Action, Draft, Finish, Strategy, TrialState
 
 RunStatus = Literal["running", "finished", "incomplete", "interrupted"]
@@ -46,6 +47,9 @@ class RunSpec(Contract):
     """`run`; `recheck` or `repair` of the run `parent`; or a run made to measure something, such as `holdout`."""
     parent: str | None = None
     options: RunOptions = Field(default_factory=RunOptions)
+    standings: dict[str, JudgeStanding] = Field(default_factory=dict)
+    """By the judge's id, as is `variations`."""
+    variations: dict[str, Variation] = Field(default_factory=dict)
 
 
 class Checkpoint(Contract):

@@ -26,9 +26,12 @@ DEFAULT_ROUTES: Mapping[str, tuple[Scope, int]] = {
     "tone_mismatch": ("artifact", 1),
     "instruction_drift": ("plan", 1),
     "unsupported_claim": ("retrieval", 3),
+    "missing_context": ("retrieval", 2),
     "tool_misuse": ("step", 2),
     "policy_violation": ("human", 0),
     "contract_conflict": ("human", 0),
+    "panel_split": ("human", 0),
+    "panel_unsure": ("human", 0),
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, StringConstraints
+from pydantic import Field, PositiveInt, StringConstraints, ValidationInfo, field_validator
 
 from redraft.contracts.base import Contract, Name, digest
 from redraft.contracts.checks import AnyCheck
@@ -17,6 +17,7 @@ from redraft.contracts.models import Model
 from redraft.contracts.money import Budget
 from redraft.contracts.routes import Ladder, Route, ladders
 from redraft.contracts.sources import CasesSource
+from redraft.contracts.standing import Certify
 from redraft.contracts.steps import AnyStep, HttpStep, ModelStep, PythonStep
 from redraft.contracts.templates import names_in
 
@@ -66,6 +67,19 @@ class Suite(Contract):
     """Overrides the default routes, or adds failure classes."""
     stop: Stop = Field(default_factory=Stop)
     budget: Budget = Field(default_factory=Budget)
+    certify: Certify = Field(default_factory=Certify)
+    """What a judge with `authority: certified` must have shown."""
+
+    @field_validator("judges")
+    @classmethod
+    def _supply_judges(cls, judges: tuple[Judge, ...], info: ValidationInfo) -> tuple[Judge, ...]:
+        return tuple(judge.supplied_by(info.data.get("steps", ()), info.data.get("hidden", ())) for judge in judges)
+
+    @field_validator("holdout")
+    @classmethod
+    def _supply_held_out_judges(cls, holdout: Holdout, info: ValidationInfo) -> Holdout:
+        judges = cls._supply_judges(holdout.judges, info)
+        return holdout.model_copy(update={"judges": judges}) if judges else holdout
 
     @cached_property
     def graph(self) -> Graph:
@@ -109,7 +123,7 @@ class Suite(Contract):
         return {name for step in self.steps for name in step.model_names().values()}
 
     def judge_models(self) -> set[str]:
-        return {judge.model for judge in (*self.judges, *self.holdout.judges)}
+        return {name for judge in (*self.judges, *self.holdout.judges) for name in judge.model_names}
 
     def key_variables(self) -> Iterator[tuple[KeyPath, str]]:
         """The environment variables that must hold keys."""
@@ -133,7 +147,7 @@ class Suite(Contract):
 
     def contract_version(self, file_hashes: Mapping[str, str]) -> str:
         files = [file for check in (*self.checks, *self.holdout.checks) for file in check.files()]
-        parts = {"checks", "judges", "holdout", "routes", "stop", "hidden"}
+        parts = {"checks", "judges", "holdout", "routes", "stop", "hidden", "certify"}
         return self._version(parts, self.judge_models(), [file_hashes[file] for file in files])
 
     def steps_version(self, file_hashes: Mapping[str, str]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from redraft.contracts.candidate import Case, Passage
+from redraft.contracts.criteria import Example
 from redraft.contracts.errors import KeyPath
 from redraft.contracts.judges import CRITERIA_PER_CALL, VERDICT_ASKS, Judge
 from redraft.contracts.models import Request
@@ -11,6 +12,7 @@ from redraft.contracts.money import FREE, Amount, Price, Usage, to_nano
 from redraft.contracts.steps import AgentStep, HttpStep, ModelStep, PythonStep, SearchStep, Step
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import as_text, templates_in
+from redraft.contracts.walking import instances_in
 
 _BYTES_PER_TOKEN = 4
 _FRAMING = Request.of("").input_bound()
@@ -41,7 +43,7 @@ class Estimator:
         cases: Sequence[Case],
         corpora: Mapping[str, Sequence[Passage]],
     ) -> None:
-        self._suite, self._prices, self._corpora = suite, prices, corpora
+        self._suite, self._prices, self._corpora, self._cases = suite, prices, corpora, cases
         sizes: dict[str, list[int]] = {}
         for case in cases:
             for name, value in case.fields.items():
@@ -76,6 +78,18 @@ class Estimator:
         usage = Usage(input=prompt_bytes // _BYTES_PER_TOKEN, output=1)
         return Amount((self._prices.get(model) or FREE).bill(usage), usage.input + 1)
 
+    def _calls(self, judge: Judge) -> tuple[int, int]:
+        """The fewest and the most that one of its members makes for a candidate."""
+        rubrics = [judge.criteria_for(case.fields) for case in self._cases if judge.case_criteria] or [judge.criteria]
+        calls = [-(-sum(len(each.of) or 1 for each in rubric) // CRITERIA_PER_CALL) for rubric in rubrics]
+        return min(calls), max(calls)
+
+    def _rubric_bytes(self, judge: Judge) -> int:
+        """What it is sent besides its templates and the output."""
+        examples = sum(len(example.model_dump_json().encode()) for _, example in instances_in(judge, Example))
+        levels = sum(len(level.encode()) for criterion in judge.criteria for level in criterion.levels)
+        return _RUBRIC_BYTES + examples + levels + self._fields.get(judge.case_criteria or "", (0, 0))[1]
+
     def estimate(self) -> Estimate:
         suite = self._suite
         rounds = 1 if suite.mode == "grade" else suite.stop.rounds
@@ -102,11 +116,13 @@ class Estimator:
                     first, most = first.plus(self._hold(model, largest)), most.plus(self._hold(model, largest))
         for path, judge in suite.evaluators():
             if isinstance(judge, Judge):
-                fewest, largest = self._prompt_bytes(judge.sees)[0], self._prompt_bytes(judge)[1]
-                calls = -(-len(judge.criteria) // CRITERIA_PER_CALL)
+                fewest, (fewest_calls, calls) = self._prompt_bytes(judge.shown)[0], self._calls(judge)
+                largest = self._prompt_bytes(judge)[1] + self._rubric_bytes(judge)
                 judged = self._output_bytes(suite.graph.steps[suite.step_of(judge)])
-                hold = self._hold(judge.model, largest + judged + _RUBRIC_BYTES)
-                smallest[path] = self._hold(judge.model, fewest + _RUBRIC_BYTES * 3 // 4)
-                least, first = least.plus(self._bill(judge.model, fewest), calls), first.plus(hold, calls)
-                most = most.plus(hold, calls * VERDICT_ASKS * (1 if path[0] == "holdout" else rounds))
+                for model, _ in judge.members:
+                    hold = self._hold(model, largest + judged)
+                    rubric = 0 if suite.models[model].provider == "nli" else _RUBRIC_BYTES * 3 // 4
+                    smallest.setdefault(path, self._hold(model, fewest + rubric if rubric else 0))
+                    least, first = least.plus(self._bill(model, fewest), fewest_calls), first.plus(hold, calls)
+                    most = most.plus(hold, calls * VERDICT_ASKS * (1 if path[0] == "holdout" else rounds))
         return Estimate(least, first, most, smallest)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from pydantic_core import to_json
 
+from redraft.contracts.findings import Finding
 from redraft.contracts.records import Round, TrialUpdate
+from redraft.contracts.standing import MEASURING
 from redraft.ledger.database import Database
 from redraft.ledger.operations import SaveTrials, TakeCohort
 from redraft.ledger.reader import Row
@@ -67,17 +69,27 @@ def _round_row(run: str, seq: int, round_: Round, now: str) -> Row:
     }
 
 
+def _advice(update: TrialUpdate) -> list[Finding]:
+    """What advisory judges hold against an accepted candidate."""
+    best = update.checkpoint.state.best
+    if not (best and update.finish and update.finish.outcome == "accepted"):
+        return []
+    findings = (*best.evaluation.findings, *(update.holdout.findings if update.holdout else ()))
+    return [finding for finding in findings if finding.advisory]
+
+
 def _review_row(run: str, update: TrialUpdate, now: str) -> Row:
-    best, finish = update.checkpoint.state.best, update.finish
+    best, finish, advice = update.checkpoint.state.best, update.finish, _advice(update)
     assert finish
+    advised = ", ".join(dict.fromkeys(finding.check for finding in advice))
     return {
         "run": run,
         "seq": update.seq,
         "round": best and best.round,
         "candidate": best and best.evaluation.candidate,
-        "findings": _json(best.evaluation.findings if best else []),
-        "reason": finish.reason,
-        "detail": finish.detail,
+        "findings": _json(advice or (best.evaluation.findings if best else [])),
+        "reason": "advisory" if advice else finish.reason,
+        "detail": f"it was accepted, and the advisory {advised} failed" if advice else finish.detail,
         "created_at": now,
     }
 
@@ -87,8 +99,9 @@ def save_trials(database: Database, ask: SaveTrials, now: str) -> None:
     database.update_trials(run, [_trial_row(update, now) for update in ask.updates])
     rounds = [_round_row(run, update.seq, round_, now) for update in ask.updates for round_ in update.rounds]
     _replace(database, "rounds", rounds)
-    escalated = [update for update in ask.updates if update.finish and update.finish.outcome == "escalated"]
-    _replace(database, "reviews", [_review_row(run, update, now) for update in escalated])
+    doubtful = [each for each in ask.updates if (each.finish and each.finish.outcome == "escalated") or _advice(each)]
+    if doubtful and database.execute("SELECT kind FROM runs WHERE id = $run", {"run": run})[0]["kind"] not in MEASURING:
+        _replace(database, "reviews", [_review_row(run, update, now) for update in doubtful])
 
 
 def _replace(database: Database, table: str, rows: Sequence[Row]) -> None:

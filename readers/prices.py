@@ -17,7 +17,7 @@ def price_of(model: Model) -> Price | None:
     """None is unknown, which is not the same as free."""
     if model.price is not None:
         return model.price
-    return FREE if model.provider == "local" else _look_up(model)
+    return FREE if model.in_process else _look_up(model)
 
 
 def _look_up(model: Model) -> Price | None:

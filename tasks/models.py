@@ -16,6 +16,7 @@ from redraft.tasks.endpoints import Endpoint
 from redraft.tasks.providers.anthropic import Anthropic
 from redraft.tasks.providers.base import Provider
 from redraft.tasks.providers.local import Local
+from redraft.tasks.providers.nli import Entailment
 from redraft.tasks.providers.openai import OpenAI
 from redraft.tasks.providers.web import Web
 from redraft.tasks.watching import Watcher
@@ -46,8 +47,9 @@ class ModelClient:
         cls, model: Model, price: Price | None, folder: Path, concurrency: int, watcher: Watcher, redact: Redactor
     ) -> "ModelClient":
         provider: Provider
-        if model.provider == "local":
-            provider, address, concurrency = Local(model, folder, watcher.preparing), "local", 1
+        if model.in_process:
+            runner = Local if model.provider == "local" else Entailment
+            provider, address, concurrency = runner(model, folder, watcher.preparing), "local", 1
         else:
             key = os.environ[model.key_variable].strip() if model.key_variable else None
             protocol = OpenAI if model.provider == "openai" else Anthropic
@@ -72,7 +74,7 @@ class ModelClient:
         input_bound = request.input_bound() + len(str(model.params or ""))
 
         def checked(reply: Reply) -> T:
-            if was_cut(request, reply.usage):
+            if model.provider != "nli" and was_cut(request, reply.usage):
                 self.warn(f"{model.model}'s server seems to have cut a prompt short. Raise its context size.")
                 if judging:
                     raise Unreadable("the server cut the prompt short, so the verdict does not count", final=True)

@@ -10,8 +10,8 @@ from typing import Any
 import regex
 
 from redraft.contracts.base import shorten, storable
+from redraft.contracts.criteria import Criterion
 from redraft.contracts.findings import Confidence, Evidence
-from redraft.contracts.judges import Criterion
 from redraft.contracts.routes import Scope
 from redraft.tasks.calls import Unreadable
 
@@ -28,6 +28,7 @@ class Ruling:
     evidence: Evidence | None
     reason: str | None
     scope: Scope | None
+    level: int | None = None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
-def _embedded(text: str) -> Iterator[tuple[str, Any]]:
+def _embedded(text: str, key: str) -> Iterator[tuple[str, Any]]:
     end = 0
     for count, start in enumerate(_OBJECT_START.finditer(text)):
         if count > _MOST_OBJECTS:
@@ -49,14 +50,14 @@ def _embedded(text: str) -> Iterator[tuple[str, Any]]:
         try:
             value, end = _DECODER.raw_decode(text, start.start())
         except (ValueError, RecursionError):
-            if text.startswith('criteria"', start.end()):
+            if text.startswith(f'{key}"', start.end()):
                 raise Unreadable("it holds a verdict that is not valid JSON") from None
             continue
-        if "criteria" in value:
+        if key in value:
             yield text[start.start() : end], value
 
 
-def _verdict_object(text: str, output: str) -> Any:
+def _verdict_object(text: str, output: str, key: str = "criteria") -> Any:
     with suppress(ValueError, RecursionError):
         return _DECODER.decode(text.strip())
     thought, closed, rest = text.partition("</think>")
@@ -64,7 +65,7 @@ def _verdict_object(text: str, output: str) -> Any:
         text = rest
     elif text.lstrip().startswith("<think>"):
         raise Unreadable("its reasoning never ended")
-    found = list(_embedded(text))
+    found = list(_embedded(text, key))
     if not found:
         raise Unreadable("it holds no JSON verdict")
     if any(value != found[0][1] for _, value in found):
@@ -95,7 +96,11 @@ def _one_of(entry: dict[str, Any], key: str, choices: Sequence[str]) -> str:
 
 
 def _ruling(entry: dict[str, Any], criterion: Criterion, output: str) -> Ruling:
-    passed = {"pass": True, "fail": False}.get(_one_of(entry, "verdict", ("pass", "fail", "unknown")))
+    if criterion.levels and type(entry.get("verdict")) is int:
+        entry = {**entry, "verdict": str(entry["verdict"])}
+    verdict = _one_of(entry, "verdict", (*criterion.grades, "unknown"))
+    level = int(verdict) if verdict.isdigit() else None
+    passed = level == len(criterion.levels) if level else {"pass": True, "fail": False}.get(verdict)
     unsure = entry.get("confidence") is not None and _one_of(entry, "confidence", ("high", "low")) == "low"
     said = entry["evidence"] if isinstance(entry.get("evidence"), str) else ""
     if passed is False and criterion.evidence == "absence":
@@ -110,7 +115,7 @@ def _ruling(entry: dict[str, Any], criterion: Criterion, output: str) -> Ruling:
         picked = _one_of(entry, "scope", criterion.scopes)
         scope = next(scope for scope in criterion.scopes if scope == picked)
     reason = entry["reason"] if isinstance(entry.get("reason"), str) else None
-    return Ruling(passed, "low" if unsure or passed is None else "high", evidence, reason or None, scope)
+    return Ruling(passed, "low" if unsure or passed is None else "high", evidence, reason or None, scope, level)
 
 
 def read_rulings(text: str, criteria: Sequence[Criterion], output: str) -> list[Ruling]:
@@ -125,3 +130,11 @@ def read_rulings(text: str, criteria: Sequence[Criterion], output: str) -> list[
             f"it must answer {', '.join(asked)} once each, and answered {shorten(', '.join(answered)) or 'none'}"
         )
     return [_ruling(storable(entries[answered.index(criterion.id)]), criterion, output) for criterion in criteria]
+
+
+def read_preference(text: str, outputs: str) -> str:
+    """`first`, `second` or `tie`. Raises Unreadable."""
+    found = _verdict_object(text, outputs, "better")
+    if not isinstance(found, dict):
+        raise Unreadable("it must be an object with `better`")
+    return _one_of({**found, "id": "the comparison"}, "better", ("first", "second", "tie"))

@@ -1,0 +1,99 @@
+"""The entailment judge apart from its model: which sentences are claims, and what each is held against."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from redraft.contracts.base import Contract
+
+_BOUNDARY = re.compile(r"\n+|(?<=[.!?])\s+|(?<=[.!?][\"'”)\]])\s+|(?<=[。\uff01\uff1f])")
+_NOT_AN_END = re.compile(r"(?:^|[\s(])(?:[A-Z]|(?i:mr|mrs|ms|dr|prof|st|vs|approx|e\.g|i\.e|u\.s|a\.m|p\.m))\.$")
+_MARKER = re.compile(r"\s*(?:[-*•#]+\s+|\d{1,2}[.)](?:\s+|$))?")
+_WORD = re.compile(r"\w+")
+_LONGEST_SENTENCE = 600
+"""In characters. Longer ones are cut up, so that a claim and its premise always fit the model together."""
+_PREMISE = 600
+_MOST_SENTENCES = 4
+
+METHOD = "weakest sentence, against its nearest source sentences: 1"
+"""Part of a calibration's fingerprint. Change it with anything here that changes a score."""
+
+Span = tuple[int, int]
+Entail = Callable[[Sequence[tuple[str, str]]], Sequence[float]]
+"""For each premise and claim, the probability that the one entails the other."""
+
+
+class Claims(Contract):
+    """What an `nli` model is sent."""
+
+    passages: tuple[str, ...]
+    claims: tuple[str, ...]
+
+
+def _in_pieces(text: str, start: int, end: int) -> list[Span]:
+    pieces = []
+    while end - start > _LONGEST_SENTENCE:
+        space = text.rfind(" ", start + 1, start + _LONGEST_SENTENCE)
+        cut = space if space > 0 else start + _LONGEST_SENTENCE
+        pieces.append((start, cut))
+        start = cut + (space > 0)
+    return [*pieces, (start, end)]
+
+
+def sentences(text: str) -> list[Span]:
+    """Where each is, without the marks of a list."""
+    spans, start = [], 0
+    for end, after in [*(found.span() for found in _BOUNDARY.finditer(text)), (len(text), len(text))]:
+        goes_on = after < len(text) and "\n" not in text[end:after]
+        if goes_on and _NOT_AN_END.search(text, max(start - 1, end - 9, 0), end):
+            continue
+        marker = _MARKER.match(text, start, end)
+        first, last = marker.end() if marker else start, start + len(text[start:end].rstrip())
+        if _WORD.search(text, first, last):
+            spans += _in_pieces(text, first, last)
+        start = after
+    return spans
+
+
+def claims_in(text: str) -> list[Span]:
+    """A question, or a lead-in to a list, states nothing. An output with nothing else is checked all the same."""
+    spans = sentences(text)
+    return [(start, end) for start, end in spans if text[end - 1] not in "?:"] or spans or [(0, len(text))]
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:6] for word in _WORD.findall(text.casefold())}
+
+
+def premises(claim: str, source: Sequence[str]) -> list[str]:
+    """The source sentence nearest to the claim; then that one with those that best cover the rest of its words.
+
+    Entailment models learn from short premises, and the cost of a claim must not grow with the passages.
+    """
+    stems = [_stems(sentence) for sentence in source]
+    wanted = _stems(claim)
+    rarity = {stem: 1 / count for stem in wanted if (count := sum(stem in each for each in stems))}
+    chosen: list[int] = []
+    while len(chosen) < min(_MOST_SENTENCES, len(source)):
+        gains = [
+            (sum(rarity[stem] for stem in sorted(wanted & each)), -index)
+            for index, each in enumerate(stems)
+            if index not in chosen
+        ]
+        gain, index = max(gains)
+        if chosen and (not gain or sum(len(source[each]) for each in (*chosen, -index)) > _PREMISE):
+            break
+        chosen.append(-index)
+        wanted -= stems[-index]
+    whole = " ".join(source)
+    wider = whole if len(whole) <= _PREMISE else " ".join(source[index] for index in sorted(chosen))
+    return list(dict.fromkeys([source[chosen[0]], wider])) if chosen else []
+
+
+def support(asked: Claims, entail: Entail) -> list[float]:
+    """For each claim, from 0 to 1. With no passages, nothing is supported."""
+    source = [passage[start:end] for passage in asked.passages for start, end in sentences(passage)]
+    pairs = [(premise, claim) for claim in dict.fromkeys(asked.claims) for premise in premises(claim, source)]
+    best = dict.fromkeys(asked.claims, 0.0)
+    for (_, claim), probability in zip(pairs, entail(pairs) if pairs else (), strict=True):
+        best[claim] = max(best[claim], probability)
+    return [best[claim] for claim in asked.claims]

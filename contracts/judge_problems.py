@@ -1,0 +1,80 @@
+"""Judges that a suite, or its cases, cannot supply with what they need."""
+
+from collections.abc import Iterator, Sequence
+
+from redraft.contracts.candidate import Case
+from redraft.contracts.errors import KeyPath, Problem, suggest
+from redraft.contracts.judges import Judge
+from redraft.contracts.ready_made import READY_MADE
+from redraft.contracts.suite import Suite
+
+_HOW_TO_SUPPLY = {
+    "question": "the question, and the steps read several fields. Name it, as in `question: case.query`.",
+    "passages": "the passages, and the suite does not have exactly one retrieval step. "
+    "Name a step or a field, as in `passages: case.context`.",
+    "reference": "a reference answer. Name its field, as in `reference: case.expected`.",
+}
+
+
+def _judges(suite: Suite) -> list[tuple[KeyPath, Judge]]:
+    return [(path, each) for path, each in suite.evaluators() if isinstance(each, Judge)]
+
+
+def judge_problems(suite: Suite) -> Iterator[Problem]:
+    for path, judge in _judges(suite):
+        for need in judge.needs:
+            if getattr(judge, need) is None:
+                yield Problem(path, f"a {judge.kind} judge must see {_HOW_TO_SUPPLY[need]}")
+        if judge.kind == "retrieval" and judge.step is None:
+            message = "a retrieval judge needs one step with `role: retrieval`. Add one, or name it with `step`."
+            yield Problem(path, message)
+        if judge.case_criteria in suite.hidden and path[0] != "holdout" and not judge.is_oracle:
+            remedy = "Move this under `holdout`, or mark it `oracle: true`."
+            message = f"case.{judge.case_criteria} is hidden, and only `holdout` may read it. {remedy}"
+            yield Problem((*path, "case_criteria"), message)
+        yield from _entailment_problems(suite, path, judge)
+    for index, step in enumerate(suite.steps):
+        for key, model in step.model_names().items():
+            if _is_entailment(suite, model):
+                yield Problem(("steps", index, key), f"'{model}' is an `nli` model, which can judge but not write.")
+
+
+def _is_entailment(suite: Suite, model: str) -> bool:
+    return model in suite.models and suite.models[model].provider == "nli"
+
+
+def _entailment_problems(suite: Suite, path: KeyPath, judge: Judge) -> Iterator[Problem]:
+    if not any(_is_entailment(suite, model) for model in judge.model_names):
+        if judge.threshold is not None:
+            yield Problem((*path, "threshold"), "`threshold` is for a judge whose model has `provider: nli`.")
+        return
+    (ready,) = READY_MADE["faithfulness"].criteria
+    asks = [(each.ask, each.negate, each.levels, each.of) for each in judge.criteria]
+    if judge.kind != "faithfulness" or judge.case_criteria or asks != [(ready["ask"], False, (), ())]:
+        yield Problem(path, "an `nli` model reads no rubric. Use it with `kind: faithfulness` and no other criteria.")
+    elif judge.panel and judge.threshold is None:
+        yield Problem(path, "an `nli` model on a panel needs a `threshold`. Calibrate it alone to find one.")
+
+
+def brought_problems(suite: Suite, cases: Sequence[Case]) -> Iterator[Problem]:
+    """Criteria that cases bring are read before anything is spent."""
+    known = set[str]().union(*(case.fields for case in cases))
+    for path, judge in _judges(suite):
+        if (field := judge.case_criteria) is None:
+            continue
+        place = (*path, "case_criteria")
+        # With criteria of its own it can do without, unless the name looks like a slip.
+        if field not in known and (not judge.criteria or suggest(field, known).startswith("Did")):
+            yield Problem(place, f"no case has the field '{field}'. {suggest(field, known)}")
+            continue
+        for case in cases:
+            try:
+                criteria = judge.criteria_for(case.fields)
+            except ValueError as error:
+                yield Problem(place, f"'{field}' of case '{case.id}': {error}{'' if str(error)[-1] == '?' else '.'}")
+                continue
+            if not criteria:
+                yield Problem(place, f"case '{case.id}' has nothing in '{field}', so the judge has nothing to ask.")
+            for failure in {criterion.failure for criterion in criteria} - suite.ladders.keys():
+                hint = suggest(failure, suite.ladders)
+                yield Problem(place, f"the failure class '{failure}' of case '{case.id}' has no route. {hint}")

@@ -1,0 +1,95 @@
+"""What was measured of a judge, as a run carries it, and the ways in which a measurement varies a judge."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from redraft.contracts.base import Contract, digest
+
+MEASURING = ("calibration", "stability", "probe", "pairwise")
+"""The kinds of run that measure a judge. They open no reviews, and their judges have full authority."""
+UNTUNED_THRESHOLD = 0.5
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Certify(Contract):
+    """What the lower end of each 95% interval must reach, for a `certified` judge to decide a failure class."""
+
+    recall: _Share = 0.8
+    """The share of good outputs that it passes."""
+    specificity: _Share = 0.8
+    """The share of bad outputs that it fails."""
+    precision: _Share = 0
+    """The share of its passes that are good."""
+
+    def shortfalls(self, bounds: dict[str, float | None]) -> list[str]:
+        """Empty where the class is earned."""
+        return [
+            f"{name} was not measured" if low is None else f"{name} may be as low as {low:.3f}, under {least:g}"
+            for name, least in self
+            if least and ((low := bounds.get(name)) is None or low < least)
+        ]
+
+
+class Fingerprint(Contract):
+    """A hash of each thing that decides a judge's verdicts."""
+
+    model: str
+    prompt: str
+    rubric: str
+    parameters: str
+
+    @property
+    def key(self) -> str:
+        return digest(self.model_dump())[:12]
+
+    def differences(self, other: "Fingerprint") -> tuple[str, ...]:
+        return tuple(name for name, value in self if value != getattr(other, name))
+
+
+class Tally(Contract):
+    """`k` of `n`, scaled down to as many independent rows as they are worth."""
+
+    k: float
+    n: float
+
+
+class Measurement(Contract):
+    """What later runs need of a calibration. All of it comes from the part to certify on."""
+
+    calibration: str
+    versions: tuple[str, ...]
+    """The model versions that the providers reported."""
+    bounds: dict[str, dict[str, float | None]]
+    """For each failure class, the lower bounds that `certify` is held against."""
+    good_passed: Tally
+    bad_passed: Tally
+    threshold: float | None = None
+
+
+class JudgeStanding(Contract):
+    """Fixed as a run begins."""
+
+    state: Literal["uncalibrated", "lapsed", "calibrated"] = "uncalibrated"
+    changed: tuple[str, ...] = ()
+    """What made it lapse."""
+    measured: Measurement | None = None
+    certified: tuple[str, ...] = ()
+    """The failure classes that it has earned."""
+
+    def decides(self, failure: str, versions: set[str]) -> bool:
+        return self.measured is not None and failure in self.certified and versions <= set(self.measured.versions)
+
+
+class Variation(Contract):
+    """How a probe or a comparison asks a judge differently."""
+
+    reverse: bool = False
+    """The output comes before what it is judged against, and criteria and context are in reverse order."""
+    padding: str = ""
+    """Added to the output."""
+    alone: bool = False
+    """One criterion to a call."""
+    rival: str | None = None
+    """A field of the case that holds another output. The judge says which is better, in both orders."""
