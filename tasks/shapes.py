@@ -3,28 +3,52 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from redraft.contracts.base import shorten
 from redraft.contracts.candidate import StepOutput
+from redraft.contracts.checks.base import Demand
+from redraft.contracts.checks.differences import path_of, shown
 from redraft.contracts.code import CodeRef, schema_problem
+from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import data_of
 from redraft.contracts.findings import Evidence, Observation
 from redraft.readers.code import load_object
 from redraft.readers.files import CannotOpen, read_text
 from redraft.readers.yaml_tree import parse_yaml
 
+if TYPE_CHECKING:
+    from jsonschema import ValidationError as SchemaViolation
 
-def _path(keys: Sequence[str | int]) -> str:
-    return "$" + "".join(f".{key}" if str(key).isidentifier() else f"[{json.dumps(key)}]" for key in keys)
+
+def schema_errors(schema: dict[str, Any], data: Any) -> list["SchemaViolation"]:
+    from jsonschema import validators  # slow to import
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    # An empty registry, so that a `$ref` is never fetched from the network.
+    validator = validators.validator_for(schema)(schema, registry=Registry())
+    try:
+        return list(validator.iter_errors(data))
+    except Unresolvable as error:
+        raise TrialFailed(f"the schema's $ref '{error.ref}' is not within the schema itself") from None
 
 
-def _violation(keys: Sequence[str | int], message: str, value: Any, missing: bool = False) -> Observation:
-    text = str(keys[-1]) if missing else shorten(json.dumps(value, ensure_ascii=False, default=str))
-    evidence = Evidence(kind="absence" if missing else "path", text=text, path=_path(keys))
-    return Observation(passed=False, expected="JSON that fits the schema", observed=shorten(message), evidence=evidence)
+def _violation(keys: Sequence[str | int], message: str, value: Any, missing: bool = False) -> tuple[str, Evidence]:
+    text = str(keys[-1]) if missing else shown(value)
+    return shorten(message), Evidence(kind="absence" if missing else "path", text=text, path=path_of(keys))
+
+
+def _place(data: Any, location: Sequence[str | int], missing: bool) -> list[str | int]:
+    """Pydantic's location without the labels that it adds for the members of unions."""
+    keys = []
+    for key in location[:-1] if missing else location:
+        if key in data if isinstance(data, dict) else isinstance(data, list) and isinstance(key, int):
+            keys.append(key)
+            data = data[key]
+    return [*keys, location[-1]] if missing else keys
 
 
 class Shape:
@@ -45,33 +69,27 @@ class Shape:
                 raise CannotOpen(f"{path} {problem}.")
         self.schema: dict[str, Any] = source
 
-    def observe(self, output: StepOutput) -> list[Observation]:
+    def observe(self, output: StepOutput, demand: Demand) -> list[Observation]:
         whole = Evidence.span(output.text, 0, len(output.text))
         try:
             data = data_of(output)
         except ValueError as error:
-            return [Observation(passed=False, expected="valid JSON", observed=str(error), evidence=whole)]
-        violations = list(self._by_class(self._adapter, data) if self._adapter else self._by_schema(data))
-        return violations or [
-            Observation(passed=True, expected="JSON that fits the schema", observed="it fits", evidence=whole)
-        ]
+            return [demand.missed(f"text that is not valid JSON: {error}", whole)]
+        violations = self._by_class(self._adapter, data) if self._adapter else self._by_schema(data)
+        return [demand.missed(*violation) for violation in violations] or [demand.met("JSON that fits it", whole)]
 
     @staticmethod
-    def _by_class(adapter: TypeAdapter[Any], data: Any) -> Iterator[Observation]:
+    def _by_class(adapter: TypeAdapter[Any], data: Any) -> Iterator[tuple[str, Evidence]]:
         try:
             # Strict, since templates and later checks see the JSON as it is: "3" must not pass for 3.
             adapter.validate_json(json.dumps(data), strict=True)
         except ValidationError as failure:
             for error in failure.errors():
-                yield _violation(error["loc"], error["msg"], error["input"], missing=error["type"] == "missing")
+                missing = error["type"] == "missing"
+                yield _violation(_place(data, error["loc"], missing), error["msg"], error["input"], missing)
 
-    def _by_schema(self, data: Any) -> Iterator[Observation]:
-        from jsonschema import validators
-        from referencing import Registry
-
-        # An empty registry, so that a `$ref` is never fetched from the network.
-        validator = validators.validator_for(self.schema)(self.schema, registry=Registry())
-        for error in validator.iter_errors(data):
+    def _by_schema(self, data: Any) -> Iterator[tuple[str, Evidence]]:
+        for error in schema_errors(self.schema, data):
             keys = list(error.absolute_path)
             if error.validator == "required":
                 name = next(

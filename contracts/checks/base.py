@@ -1,17 +1,38 @@
 """The one shape of a check: a subject goes in, and observations come out."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
-from redraft.contracts.candidate import StepOutput
+from redraft.contracts.base import shorten
+from redraft.contracts.candidate import StepOutput, ToolUse
+from redraft.contracts.checks.numerals import number_in
+from redraft.contracts.checks.requirements import Requirement
 from redraft.contracts.code import named_files
 from redraft.contracts.errors import TrialFailed
-from redraft.contracts.fields import FieldPath
-from redraft.contracts.findings import Observation
+from redraft.contracts.fields import FieldPath, data_of, parse_json
+from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.routes import Scope
 from redraft.contracts.rules import Rule
-from redraft.contracts.templates import Names, Template, as_text
+from redraft.contracts.templates import Names, Template, as_text, fill
+from redraft.contracts.trajectories import is_conversation, trajectory_of
+
+Templates = Template | tuple[Template, ...]
+
+
+def quoted(texts: Iterable[str], joiner: str = "and") -> str:
+    return f" {joiner} ".join(f'"{shorten(text)}"' for text in texts)
+
+
+def as_list(value: Any) -> list[Any]:
+    """A spreadsheet's cell is text, so text that spells a JSON list counts as that list."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with suppress(ValueError):
+            value = parse_json(value)
+    return list(value) if isinstance(value, list) else [] if value is None or value == "" else [value]
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,38 @@ class Subject:
     def text(self) -> str:
         return self.output.text
 
+    @property
+    def data(self) -> Any:
+        """The output as JSON data, or None where it is not JSON."""
+        try:
+            return data_of(self.output)
+        except ValueError:
+            return None
+
+    @property
+    def case(self) -> dict[str, Any]:
+        """Without its hidden fields, unless the check is held out or an oracle."""
+        fields: dict[str, Any] = self.names["case"]
+        return fields
+
+    @property
+    def steps(self) -> dict[str, Any]:
+        """The outputs so far, by step id, as templates see them."""
+        return {name: value for name, value in self.names.items() if name != "case"}
+
+    @property
+    def calls(self) -> tuple[ToolUse, ...]:
+        """Raises TrialFailed where there is no record, which is not the same as a record of no calls."""
+        data: Any = self.output.data
+        calls = trajectory_of(data).calls if is_conversation(data) else self.output.calls
+        if calls is None:
+            raise TrialFailed("this output has no record of tool calls; it needs an agent step or a list of messages")
+        return calls
+
+    @property
+    def whole(self) -> Evidence:
+        return Evidence.span(self.text, 0, len(self.text))
+
     def texts(self, values: Template | Sequence[Template]) -> list[str]:
         """One or more templates as a flat list, since a template may itself give a list."""
         found: list[Any] = []
@@ -41,12 +94,42 @@ class Subject:
             raise TrialFailed(f"{values!r} gives no text to compare with")
         return texts
 
-    def number(self, value: float | Template) -> float:
+    def items(self, values: Any) -> list[Any]:
+        """Like `texts`, but the items keep their types, and there may be none."""
+        parts = values if isinstance(values, list | tuple) else [values]
+        return [item for part in parts for item in as_list(fill(part, self.names))]
+
+    def decimal(self, value: float | Template) -> Decimal:
         given = value.evaluate(self.names) if isinstance(value, Template) else value
-        try:
-            return float(given)
-        except (TypeError, ValueError):
-            raise TrialFailed(f"{value!r} gives {as_text(given)!r}, which is not a number") from None
+        number = number_in(as_text(given))
+        if number is None or not math.isfinite(number):
+            raise TrialFailed(f"{value!r} gives {shorten(as_text(given), 80)!r}, which is not a number")
+        return number
+
+    def number(self, value: float | Template) -> float:
+        return float(self.decimal(value))
+
+
+class Unusable(Observation):
+    """A failure that is no verdict on what was asked, such as a missing field. `negate` never makes it a pass."""
+
+    passed: bool | None = False
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a check expects, in the words that a repair prompt will use."""
+
+    expected: str
+
+    def saw(self, passed: bool, observed: str, evidence: Evidence | None) -> Observation:
+        return Observation(passed=passed, expected=self.expected, observed=observed, evidence=evidence)
+
+    def met(self, observed: str, evidence: Evidence | None) -> Observation:
+        return self.saw(True, observed, evidence)
+
+    def missed(self, observed: str, evidence: Evidence | None) -> Observation:
+        return self.saw(False, observed, evidence)
 
 
 class Check(Rule):
@@ -63,17 +146,36 @@ class Check(Rule):
 
     def evaluate(self, subject: Subject) -> Observation | Sequence[Observation]:
         """Passes if every observation does. Give evidence for a pass too: under `negate` it is the defect."""
-        raise NotImplementedError
+        raise NotImplementedError(f"a {self.kind} check needs files or processes, so `redraft.tasks.checks` runs it")
+
+    def requirements(self, subject: Subject) -> Iterable[Requirement]:
+        """What any output must be like to pass, `negate` included, as far as that can be told without one."""
+        return ()
 
     def files(self) -> tuple[str, ...]:
         """The files beside the suite that decide this check's verdicts."""
         return named_files(self)
 
+    def demand(self, expected: str, opposite: str | None = None) -> Demand:
+        """`opposite` is what is expected under `negate`."""
+        return Demand((opposite or f"anything but {expected}") if self.negate else expected)
+
+    def conflict(self, observed: str) -> Unusable:
+        return Unusable(
+            expected="requirements that can all hold",
+            observed=observed,
+            evidence=Evidence.absent("any output that could pass"),
+            failure="contract_conflict",
+            # The check's own scope is for defects of the output, and would buy a repair that cannot work.
+            scope="human" if self.scope else None,
+        )
+
     def conclude(self, seen: Observation | Sequence[Observation]) -> list[Observation]:
-        """Applies `negate`. A conflict in the contract is no verdict, so it is never inverted."""
+        """Applies `negate`."""
         observations = [seen] if isinstance(seen, Observation) else list(seen)
-        if not self.negate or any(each.failure == "contract_conflict" for each in observations):
+        if not self.negate:
             return observations
+        if unusable := [o for o in observations if isinstance(o, Unusable) or o.failure == "contract_conflict"]:
+            return unusable
         failed = [each for each in observations if not each.passed]
-        first = (failed or observations)[0]
-        return [first.model_copy(update={"passed": bool(failed), "expected": f"not {first.expected}"})]
+        return [each.model_copy(update={"passed": bool(failed)}) for each in failed[:1] or observations]

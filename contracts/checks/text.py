@@ -1,128 +1,132 @@
-"""Checks on an output's text."""
+"""Checks that look for wording in an output's text."""
 
-import string
-import unicodedata
-from typing import Literal, Self
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, Literal
 
 import regex
-from pydantic import NonNegativeInt, field_validator, model_validator
+from pydantic import AfterValidator
 
-from redraft.contracts.base import counted, shorten
-from redraft.contracts.checks.base import Check, Subject
+from redraft.contracts.base import shorten
+from redraft.contracts.checks.base import Check, Subject, Templates, quoted
+from redraft.contracts.checks.requirements import Place, Range, Requirement, Wording
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Evidence, Observation
-from redraft.contracts.templates import Computed, Template
 
 _REGEX_SECONDS = 2
+_MOST_MATCHES = 1000
 
 
-def quoted(texts: list[str], joiner: str) -> str:
-    return f" {joiner} ".join(f'"{shorten(text)}"' for text in texts)
+def _compiles(pattern: str) -> str:
+    try:
+        regex.compile(pattern)
+    except regex.error as error:
+        raise ValueError(f"is not a valid regular expression: {error}") from None
+    return pattern
 
 
-def normalise(text: str) -> str:
-    """An answer without case, punctuation, English articles or extra spaces, as SQuAD compares them."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    kept = "".join(c for c in folded if c not in string.punctuation and not unicodedata.category(c).startswith("P"))
-    words = kept.split()
-    # An answer that is only an article or a sign, such as "A" or "?", must not equal every other such answer.
-    return " ".join(word for word in words if word not in ("a", "an", "the")) or kept.strip() or folded.strip()
+Pattern = Annotated[str, AfterValidator(_compiles)]
+
+
+def case_flags(ignore_case: bool) -> int:
+    return regex.IGNORECASE | regex.FULLCASE if ignore_case else 0
+
+
+def matches(pattern: str, text: str, flags: int = 0, most: int = _MOST_MATCHES) -> list[regex.Match[str]]:
+    """For a user's pattern, which may backtrack without end."""
+    try:
+        return list(islice(regex.finditer(pattern, text, flags, timeout=_REGEX_SECONDS), most))
+    except TimeoutError:
+        raise TrialFailed(f"the pattern took more than {_REGEX_SECONDS} s") from None
+
+
+def needing(text: str, place: Place, ignore_case: bool) -> Iterator[Requirement]:
+    yield Wording(text, place, ignore_case)
+    yield Range("words", least=len(text.split()))
+    yield Range("characters", least=len(text.strip()))
 
 
 class Contains(Check):
     kind: Literal["contains"]
     failure: str = "incomplete_answer"
-    value: Template | tuple[Template, ...]
+    value: Templates
     """The text to find, or several."""
     match: Literal["any", "all"] = "any"
     ignore_case: bool = False
+    whole_words: bool = False
+    """Then "cat" is not found in "category", nor "9" in "19"."""
+
+    def _find(self, value: str, text: str) -> regex.Match[str] | None:
+        pattern = rf"(?<!\w){regex.escape(value)}(?!\w)" if self.whole_words else regex.escape(value)
+        return regex.search(pattern, text, case_flags(self.ignore_case))
+
+    def evaluate(self, subject: Subject) -> list[Observation]:
+        values = subject.texts(self.value)
+        hits = {value: self._find(value, subject.text) for value in values}
+        listed = quoted(values, "or" if self.match == "any" else "and")
+        all_of = "all of " if self.match == "all" and len(values) > 1 else ""
+        demand = self.demand(f"text that contains {listed}", f"text that does not contain {all_of}{listed}")
+        found = [Evidence.span(subject.text, *hit.span()) for hit in hits.values() if hit]
+        missing = quoted((value for value, hit in hits.items() if not hit), "or")
+        if found and (self.match == "any" or not missing):
+            return [demand.met(f"text that contains {quoted([span.text])}", span) for span in found]
+        return [demand.missed(f"text without {missing}", Evidence.absent(missing))]
+
+    def requirements(self, subject: Subject) -> Iterator[Requirement]:
+        values = subject.texts(self.value)
+        for value in values:
+            if not self.negate and (self.match == "all" or len(values) == 1):
+                yield from needing(value, "anywhere", self.ignore_case)
+            elif self.negate and not self.whole_words and (self.match == "any" or len(values) == 1):
+                yield Wording(value, "anywhere", self.ignore_case, banned=True)
+
+
+class Affix(Check):
+    """Space around the text is ignored."""
+
+    kind: Literal["starts_with", "ends_with"]
+    failure: str = "schema_violation"
+    value: Templates
+    """The text, or several of which one will do."""
+    ignore_case: bool = False
+
+    @property
+    def _place(self) -> Place:
+        return "start" if self.kind == "starts_with" else "end"
 
     def evaluate(self, subject: Subject) -> Observation:
-        values = subject.texts(self.value)
-        flags = regex.IGNORECASE | regex.FULLCASE if self.ignore_case else 0
-        hits = {value: regex.search(regex.escape(value), subject.text, flags) for value in values}
-        found = [hit for hit in hits.values() if hit]
-        missing = quoted([value for value, hit in hits.items() if not hit], "and")
-        expected = f"text that contains {quoted(values, 'or' if self.match == 'any' else 'and')}"
-        if found and (self.match == "any" or not missing):
-            evidence = Evidence.span(subject.text, *found[0].span())
-            return Observation(passed=True, expected=expected, observed=f'has "{evidence.text}"', evidence=evidence)
-        return Observation(
-            passed=False, expected=expected, observed=f"lacks {missing}", evidence=Evidence.absent(missing)
-        )
+        values, text, verb = [value.strip() for value in subject.texts(self.value)], subject.text, self._place
+        listed = quoted(values, "or")
+        demand = self.demand(f"text that {verb}s with {listed}", f"text that does not {verb} with {listed}")
+        start = len(text) - len(text.lstrip())
+        end = max(start, len(text.rstrip()))
+        flags = case_flags(self.ignore_case) | (regex.REVERSE if verb == "end" else 0)
+        hit = regex.compile("|".join(map(regex.escape, values)), flags).match(text, start, end)
+        width = max(20, *map(len, values))
+        edge = (start, min(end, start + width)) if verb == "start" else (max(start, end - width), end)
+        span = Evidence.span(text, *(hit.span() if hit else edge))
+        return demand.saw(hit is not None, f"text that {verb}s with {quoted([span.text])}", span)
+
+    def requirements(self, subject: Subject) -> Iterator[Requirement]:
+        values = [value.strip() for value in subject.texts(self.value)]
+        if self.negate:
+            yield from (Wording(value, self._place, self.ignore_case, banned=True) for value in values)
+        elif len(values) == 1:
+            yield from needing(values[0], self._place, self.ignore_case)
 
 
 class Regex(Check):
     kind: Literal["regex"]
     failure: str = "schema_violation"
-    pattern: str
+    pattern: Pattern
     """Searched for anywhere in the text."""
+    ignore_case: bool = False
 
-    @field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str) -> str:
-        try:
-            regex.compile(pattern)
-        except regex.error as error:
-            raise ValueError(f"is not a valid regular expression: {error}") from None
-        return pattern
-
-    def evaluate(self, subject: Subject) -> Observation:
-        try:
-            hit = regex.search(self.pattern, subject.text, timeout=_REGEX_SECONDS)
-        except TimeoutError:
-            raise TrialFailed(f"the pattern took more than {_REGEX_SECONDS} s") from None
-        expected = f"text that matches /{self.pattern}/"
-        if hit is None:
-            return Observation(
-                passed=False, expected=expected, observed="no match", evidence=Evidence.absent("a match")
-            )
-        evidence = Evidence.span(subject.text, *hit.span())
-        return Observation(passed=True, expected=expected, observed=f'has "{shorten(hit[0])}"', evidence=evidence)
-
-
-class WordCount(Check):
-    kind: Literal["word_count"]
-    min: NonNegativeInt | Computed | None = None
-    max: NonNegativeInt | Computed | None = None
-    failure: str = "schema_violation"
-
-    @model_validator(mode="after")
-    def _can_hold(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError("needs `min`, `max` or both")
-        if isinstance(self.min, int) and isinstance(self.max, int) and self.min > self.max:
-            raise ValueError(f"can never pass: `min` is {self.min} and `max` is {self.max}")
-        return self
-
-    def evaluate(self, subject: Subject) -> Observation:
-        words = [word.span() for word in regex.finditer(r"\S+", subject.text)]
-        least = None if self.min is None else int(subject.number(self.min))
-        most = None if self.max is None else int(subject.number(self.max))
-        bounds = [f"{side} {n}" for side, n in (("at least", least), ("at most", most)) if n is not None]
-        expected, observed = " and ".join(bounds) + " words", counted(len(words), "word")
-        if most is not None and len(words) > most:
-            excess = Evidence.span(subject.text, words[most][0], words[-1][1])
-            return Observation(passed=False, expected=expected, observed=observed, evidence=excess)
-        if least is not None and len(words) < least:
-            lacking = Evidence.absent(counted(least - len(words), "more word"))
-            return Observation(passed=False, expected=expected, observed=observed, evidence=lacking)
-        whole = Evidence.span(subject.text, 0, len(subject.text))
-        return Observation(passed=True, expected=expected, observed=observed, evidence=whole)
-
-
-class ExactMatch(Check):
-    """Equal to one of the answers, apart from case, punctuation, articles and spacing."""
-
-    kind: Literal["exact_match"]
-    value: Template | tuple[Template, ...]
-    """The right answer, or a list of them."""
-
-    def evaluate(self, subject: Subject) -> Observation:
-        answers = subject.texts(self.value)
-        return Observation(
-            passed=normalise(subject.text) in map(normalise, answers),
-            expected=f"the answer {quoted(answers, 'or')}",
-            observed=quoted([subject.text], ""),
-            evidence=Evidence.span(subject.text, 0, len(subject.text)),
-        )
+    def evaluate(self, subject: Subject) -> list[Observation]:
+        demand = self.demand(f"text that matches /{self.pattern}/", f"text with no match for /{self.pattern}/")
+        # Under `negate` each match is a defect of its own.
+        hits = matches(self.pattern, subject.text, case_flags(self.ignore_case), most=20 if self.negate else 1)
+        return [
+            demand.met(f'text that contains "{shorten(hit[0])}"', Evidence.span(subject.text, *hit.span()))
+            for hit in hits
+        ] or [demand.missed("text with no match", Evidence.absent(f"a match for /{self.pattern}/"))]

@@ -1,0 +1,141 @@
+"""Checks that an amount is within bounds: length, cost and time."""
+
+from collections.abc import Iterator
+from typing import ClassVar, Literal, Self
+
+import regex
+from pydantic import NonNegativeFloat, NonNegativeInt, model_validator
+
+from redraft.contracts.base import counted
+from redraft.contracts.checks.base import Check, Subject
+from redraft.contracts.checks.numerals import written
+from redraft.contracts.checks.requirements import Range, Requirement
+from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.templates import Computed
+
+Span = tuple[int, int]
+
+_SENTENCE_END = regex.compile(
+    r"""
+      (?: (?<!\b(?:Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|vs|e\.g|i\.e|Fig|\p{Lu}) | ^[ \t]*\d{1,3}) (?<!No(?=\.\ \d)) \. | [!?…] )
+      [.!?]*+ ["'\p{Pf})\]*]*+ (?=\s++\P{Ll}|\s*+\Z)
+    | [\u3002\uff01\uff1f]++
+    | (?=\n[ \t]*+(?:\r?\n|[-*•]\s|\d{1,3}[.)]\s))
+    """,
+    regex.VERBOSE | regex.MULTILINE,
+)
+
+
+def sentences(text: str) -> list[Span]:
+    """A blank line or a list item also starts one. Initials, decimals and common abbreviations end none."""
+    ends = [end.end() for end in _SENTENCE_END.finditer(text)]
+    pieces = ((start, text[start:end]) for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
+    return [
+        (start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip()))
+        for start, piece in pieces
+        if any(map(str.isalnum, piece))
+    ]
+
+
+class Counted(Check):
+    min: NonNegativeInt | Computed | None = None
+    max: NonNegativeInt | Computed | None = None
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("needs `min`, `max` or both")
+        if isinstance(self.min, int) and isinstance(self.max, int) and self.min > self.max:
+            raise ValueError(f"can never pass: `min` is {self.min} and `max` is {self.max}")
+        return self
+
+    def bounds(self, subject: Subject, unit: str) -> Range:
+        return Range(unit, *(None if side is None else subject.number(side) for side in (self.min, self.max)))
+
+    def outside(self, bounds: Range) -> Range | None:
+        """The counts that pass under `negate`, where they are one range."""
+        if bounds.most is None and bounds.least is not None:
+            return Range(bounds.unit, most=-(-bounds.least // 1) - 1)
+        if bounds.most is not None and not bounds.least:
+            return Range(bounds.unit, least=bounds.most // 1 + 1)
+        return None
+
+    def required(self, bounds: Range) -> Iterator[Requirement]:
+        yield from filter(None, [self.outside(bounds) if self.negate else bounds])
+
+    def opposite(self, bounds: Range) -> str | None:
+        outside = self.outside(bounds)
+        return str(outside) if outside else None
+
+
+class Length(Counted):
+    failure: str = "schema_violation"
+    noun: ClassVar[str]
+
+    def spans(self, text: str) -> list[Span]:
+        raise NotImplementedError
+
+    def evaluate(self, subject: Subject) -> Observation:
+        bounds, spans = self.bounds(subject, f"{self.noun}s"), self.spans(subject.text)
+        if bounds.is_empty:
+            return self.conflict(f"this case asks for {bounds}")
+        demand, observed = self.demand(str(bounds), self.opposite(bounds)), counted(len(spans), self.noun)
+        if bounds.holds(len(spans)):
+            return demand.met(observed, subject.whole)
+        if bounds.least is not None and len(spans) < bounds.least:
+            lacking = -int((len(spans) - bounds.least) // 1)
+            return demand.missed(observed, Evidence.absent(counted(lacking, f"more {self.noun}")))
+        excess = spans[max(0, int(bounds.most or 0)) :] or [(0, 0)]
+        return demand.missed(observed, Evidence.span(subject.text, excess[0][0], excess[-1][1]))
+
+    def requirements(self, subject: Subject) -> Iterator[Requirement]:
+        return self.required(self.bounds(subject, f"{self.noun}s"))
+
+
+class WordCount(Length):
+    """Words are what spaces separate."""
+
+    kind: Literal["word_count"]
+    noun = "word"
+
+    def spans(self, text: str) -> list[Span]:
+        return [word.span() for word in regex.finditer(r"\S+", text)]
+
+
+class SentenceCount(Length):
+    kind: Literal["sentence_count"]
+    noun = "sentence"
+
+    def spans(self, text: str) -> list[Span]:
+        return sentences(text)
+
+
+class CharacterCount(Length):
+    """Characters are Unicode code points, spaces included."""
+
+    kind: Literal["character_count"]
+    noun = "character"
+
+    def spans(self, text: str) -> list[Span]:
+        return [(index, index + 1) for index in range(len(text))]
+
+
+class Usage(Check):
+    """What the checked step's calls took: USD for `cost`, seconds for `latency`."""
+
+    kind: Literal["cost", "latency"]
+    failure: str = "policy_violation"
+    """It has no repair by default, since a repair would only spend more."""
+    max: NonNegativeFloat | Computed
+    measured: Computed | None = None
+    """For a recorded output, which took nothing here: the figure in the log, such as `{{ case.seconds }}`."""
+
+    def _limit(self, subject: Subject) -> Range:
+        return Range("USD" if self.kind == "cost" else "seconds", most=subject.number(self.max))
+
+    def evaluate(self, subject: Subject) -> Observation:
+        limit, amount = self._limit(subject), subject.cost_usd if self.kind == "cost" else round(subject.seconds, 3)
+        if self.measured:
+            amount = subject.number(self.measured)
+        demand = self.demand(str(limit), str(limit).replace("at most", "more than"))
+        return demand.saw(limit.holds(amount), f"{written(amount)} {limit.unit}", Evidence.absent(demand.expected))

@@ -1,0 +1,55 @@
+"""Where two JSON values differ."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redraft.contracts.base import shorten
+from redraft.contracts.errors import KeyPath
+
+NOTHING: Any = object()
+"""In place of the value of a key that is not there."""
+
+
+def path_of(keys: Sequence[str | int]) -> str:
+    plain = (f".{key}" if str(key).isidentifier() else f"[{json.dumps(key, ensure_ascii=False)}]" for key in keys)
+    return "$" + "".join(plain)
+
+
+def shown(value: Any) -> str:
+    return "nothing" if value is NOTHING else shorten(json.dumps(value, ensure_ascii=False, default=str))
+
+
+@dataclass(frozen=True)
+class Difference:
+    keys: KeyPath
+    wanted: Any
+    given: Any
+
+
+def differences(
+    wanted: Any, given: Any, *, extra_keys: bool = False, ignore_case: bool = False, keys: KeyPath = ()
+) -> Iterator[Difference]:
+    """1 equals 1.0, but neither `true` nor "1". With `extra_keys`, objects may hold more than is wanted."""
+    parts: list[tuple[str | int, Any, Any]]
+    if isinstance(wanted, dict) and isinstance(given, dict):
+        parts = [(k, wanted.get(k, NOTHING), given.get(k, NOTHING)) for k in (wanted if extra_keys else wanted | given)]
+    elif isinstance(wanted, list) and isinstance(given, list) and len(wanted) == len(given):
+        parts = [(index, item, given[index]) for index, item in enumerate(wanted)]
+    else:
+        if ignore_case and isinstance(wanted, str) and isinstance(given, str):
+            same = wanted.casefold() == given.casefold()
+        else:
+            same = wanted == given and isinstance(wanted, bool) == isinstance(given, bool)
+        if not same:
+            yield Difference(keys, wanted, given)
+        return
+    for key, one, other in parts:
+        yield from differences(one, other, extra_keys=extra_keys, ignore_case=ignore_case, keys=(*keys, key))
+
+
+def canonical(value: Any) -> str:
+    """The same text for equal values."""
+    whole = json.loads(json.dumps(value), parse_float=lambda n: int(float(n)) if float(n).is_integer() else float(n))
+    return json.dumps(whole, sort_keys=True, ensure_ascii=False)

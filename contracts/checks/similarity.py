@@ -1,0 +1,102 @@
+"""Checks that an output is a reference answer, or close to one."""
+
+import string
+import unicodedata
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from redraft.contracts.base import counted
+from redraft.contracts.checks.base import Check, Subject, Templates, quoted
+from redraft.contracts.findings import Evidence, Observation
+
+Share = Annotated[float, Field(ge=0, le=1)]
+# So that 4 of 5 is not under 0.8 by a rounding error.
+_EPSILON = 1e-9
+
+
+def normalise(text: str) -> str:
+    """An answer without case, punctuation, English articles or extra spaces, as SQuAD compares them."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    kept = "".join(c for c in folded if c not in string.punctuation and not unicodedata.category(c).startswith("P"))
+    words = kept.split()
+    # An answer that is only an article or a sign, such as "A" or "?", must not equal every other such answer.
+    return " ".join(word for word in words if word not in ("a", "an", "the")) or kept.strip() or folded.strip()
+
+
+def token_f1(text: str, reference: str) -> float:
+    given, wanted = Counter(normalise(text).split()), Counter(normalise(reference).split())
+    return 2 * (given & wanted).total() / ((given.total() + wanted.total()) or 1)
+
+
+class ExactMatch(Check):
+    """Equal to one of the answers, apart from case, punctuation, articles and spacing."""
+
+    kind: Literal["exact_match"]
+    value: Templates
+    """The right answer, or a list of them."""
+
+    def evaluate(self, subject: Subject) -> Observation:
+        answers = subject.texts(self.value)
+        demand = self.demand(f"the answer {quoted(answers, 'or')}")
+        return demand.saw(normalise(subject.text) in map(normalise, answers), quoted([subject.text]), subject.whole)
+
+
+class TokenF1(Check):
+    """Shares enough words with one of the answers, normalised as for `exact_match`."""
+
+    kind: Literal["token_f1"]
+    value: Templates
+    min: Share = 0.5
+
+    def evaluate(self, subject: Subject) -> Observation:
+        answer = max(subject.texts(self.value), key=lambda answer: token_f1(subject.text, answer))
+        score = token_f1(subject.text, answer)
+        demand = self.demand(
+            f"the words of {quoted([answer])} and few others (F1 at least {self.min:g})",
+            f"other words than {quoted([answer])} (F1 under {self.min:g})",
+        )
+        return demand.saw(score >= self.min - _EPSILON, f"{quoted([subject.text])} (F1 {score:.2f})", subject.whole)
+
+
+class EditDistance(Check):
+    """Within a Levenshtein distance of one of the references. Space around the text is ignored."""
+
+    kind: Literal["edit_distance"]
+    value: Templates
+    max: NonNegativeInt | None = None
+    """The most characters inserted, deleted or replaced."""
+    min_similarity: Share | None = None
+    """In place of `max`: 1 less the distance over the longer length."""
+    ignore_case: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_bound(self) -> Self:
+        if (self.max is None) == (self.min_similarity is None):
+            raise ValueError("needs either `max` or `min_similarity`")
+        return self
+
+    def evaluate(self, subject: Subject) -> Observation:
+        from rapidfuzz.distance import Levenshtein, Postfix, Prefix
+
+        text, fold = subject.text.strip(), str.casefold if self.ignore_case else None
+        references = [reference.strip() for reference in subject.texts(self.value)]
+        if self.max is not None:
+            distance, reference = min((Levenshtein.distance(text, r, processor=fold), r) for r in references)
+            passed, observed = distance <= self.max, f"text that is {counted(distance, 'character edit')} from it"
+            bound = f"within {counted(self.max, 'character edit')} of"
+        else:
+            share, reference = max((Levenshtein.normalized_similarity(text, r, processor=fold), r) for r in references)
+            passed, observed = share >= (self.min_similarity or 0) - _EPSILON, f"text that is {share:.0%} like it"
+            bound = f"at least {self.min_similarity:.0%} like"
+        wanted = f"{bound} {quoted([reference])}"
+        demand = self.demand(f"text that is {wanted}", f"text that is not {wanted}")
+        if passed:
+            return demand.met(observed, subject.whole)
+        head = Prefix.similarity(text, reference)
+        tail = Postfix.similarity(text[head:], reference[head:])
+        if head + tail == len(text):
+            return demand.missed(observed, Evidence.absent(reference[head : len(reference) - tail]))
+        start = subject.text.index(text)
+        return demand.missed(observed, Evidence.span(subject.text, start + head, start + len(text) - tail))

@@ -1,0 +1,1 @@
+"""The checks that need files, users' code or a process of their own."""

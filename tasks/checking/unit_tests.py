@@ -1,0 +1,152 @@
+"""The `unit_tests` check: Python statements run against the code in an output."""
+
+import ast
+import json
+import re
+import shlex
+import sys
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.checks.base import Subject, Unusable
+from redraft.contracts.checks.fences import Block, blocks
+from redraft.contracts.checks.programs import UnitTests
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.templates import as_text
+from redraft.tasks.checking import harness
+from redraft.tasks.checking.limits import Ended, Program, run_limited
+
+_DEFINITION = re.compile(r"^(?:async def|def|class) ", re.MULTILINE)
+
+
+def _parse(source: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # such as for "\d", which is the author's business
+        return ast.parse(source)
+
+
+def _code_in(reply: str) -> Block:
+    """The first fence that defines something. Later ones tend to show its use."""
+    found = blocks(reply, ("python", "py", "python3"))
+    if found[0].start:
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            _parse(reply)
+            return Block(reply, 0, len(reply))  # the fence is in a docstring
+    return next((block for block in found if _DEFINITION.search(block.code)), found[0])
+
+
+def _split(source: str) -> Iterator[str]:
+    """One test for each `assert` and `test_` function, with the statements that lead up to it."""
+    try:
+        statements = _parse(source).body
+    except (SyntaxError, ValueError) as error:
+        raise TrialFailed(f"the test {shorten(source, 80)!r} is not valid Python: {error}") from None
+    pending: list[str] = []
+    for statement in statements:
+        text = ast.unparse(statement)
+        is_function = isinstance(statement, ast.FunctionDef) and statement.name.startswith("test")
+        if _checks_nothing(statement):
+            raise TrialFailed(f"the test {shorten(text, 80)!r} would check nothing; write an `assert` statement")
+        pending.append(f"{text}\n{statement.name}()" if is_function else text)  # type: ignore[attr-defined]
+        if is_function or isinstance(statement, ast.Assert):
+            yield "\n".join(pending)
+            pending = []
+    if pending:
+        yield "\n".join(pending)
+
+
+def _checks_nothing(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(value=ast.Compare() | ast.List() | ast.Name()) | ast.Assert(test=ast.Tuple(elts=[_, *_])):
+            return True
+        case ast.ClassDef(body=body):
+            return any(isinstance(part, ast.FunctionDef) and part.name.startswith("test") for part in body)
+        case ast.AsyncFunctionDef(name=name):
+            return name.startswith("test")
+    return False
+
+
+def _tests(check: UnitTests, subject: Subject) -> list[str]:
+    tests = [test for source in subject.items(check.tests) for test in _split(textwrap.dedent(as_text(source)))]
+    run = (part for test in tests for part in _parse(test).body if not isinstance(part, ast.FunctionDef | ast.ClassDef))
+    if not any(isinstance(node, ast.Assert | ast.Call) for part in run for node in ast.walk(part)):
+        raise TrialFailed(f"`tests` gives no test to run: {shorten(repr(check.tests), 80)}")
+    return tests
+
+
+def _raised(result: dict[str, Any], check: UnitTests) -> str:
+    message = f"more than {check.memory_mb:,} MB" if result["error"] == "MemoryError" else result["message"]
+    where = f" at line {result['line']}" if result["line"] else ""
+    return f"{result['error']}{where}: {message}".removesuffix(": ")
+
+
+def _failure(result: dict[str, Any], block: Block, check: UnitTests) -> tuple[str, Evidence]:
+    if result["line"]:
+        return _raised(result, check), block.line(result["line"])
+    if result["error"] == "NameError" and (name := re.search(r"'(\w+)'", result["message"])):
+        return _raised(result, check), Evidence.absent(f"a definition of {name[1]}")
+    values = result.get("values", [])
+    told = [f"{shorten(v['expression'], 150)} {'returned' if v['function'] else 'was'} {v['value']}" for v in values]
+    if result["error"] != "AssertionError" or result["message"] or not told:
+        told.append(_raised(result, check))
+    function = values[-1]["function"] if values else None
+    found = function and re.search(rf"^(?:async def|def|class) {function}\b", block.code, re.MULTILINE)
+    return "; ".join(told), block.line(block.code.count("\n", 0, found.start()) + 1) if found else block.evidence
+
+
+def _results(ended: Ended) -> list[dict[str, Any]]:
+    """For the setup, the code and each test, as far as it came. An empty one is a pass."""
+    results = []
+    with suppress(ValueError):  # a last line that was cut short
+        for line in (ended.report or b"").splitlines():
+            results.append(json.loads(line))
+    return results
+
+
+def _reproduction(setup: str, tests: list[str]) -> str:
+    # Earlier tests may have made what this one uses.
+    earlier = [ast.unparse(s) for test in tests[:-1] for s in _parse(test).body if not isinstance(s, ast.Assert)]
+    script = "\n".join(filter(None, [setup, f"exec(open({harness.SOLUTION!r}).read())", *earlier, *tests[-1:]]))
+    return f"python -c {shlex.quote(script)}  # with the code in {harness.SOLUTION}"
+
+
+async def run_unit_tests(check: UnitTests, subject: Subject, folder: Path) -> list[Observation]:
+    tests, block = _tests(check, subject), _code_in(subject.text)
+    setup = "\n".join(textwrap.dedent(as_text(source)) for source in subject.items(check.setup))
+    interpreter = check.interpreter or sys.executable
+    program = Program(
+        [str(folder / interpreter) if "/" in interpreter else interpreter, "-B", harness.__file__],
+        {harness.SOLUTION: block.code, harness.JOB: json.dumps({"setup": setup, "tests": tests})},
+        report=harness.RESULTS,
+    )
+    ended = await run_limited(check, folder, program)
+    results = _results(ended)
+    if not results:
+        raise TrialFailed(f"Python {ended.how} before it came to the code. {ended.tail()}".strip())
+    if results[0]:
+        raise TrialFailed(f"`setup` raised {_raised(results[0], check)}")
+    if len(results) == 1 or results[1]:
+        stopped = (f"it {ended.how} before any test ran", block.evidence)
+        observed, evidence = _failure(results[1], block, check) if len(results) > 1 else stopped
+        expected = "Python code that loads without an error and does not exit"
+        return [Unusable(expected=expected, observed=observed, evidence=evidence, reproduce=_reproduction(setup, []))]
+    faults: list[Observation] = []
+    for number, test in enumerate(tests):
+        result = results[number + 2] if number + 2 < len(results) else None
+        if result == {}:
+            continue
+        expected = f"code that passes `{shorten(test, 400)}`"
+        stopped = (f"it {ended.how} during this test", Evidence.absent("a result"))
+        observed, evidence = _failure(result, block, check) if result else stopped
+        kind = Observation if result and result["error"] != "SystemExit" else Unusable
+        reproduce = _reproduction(setup, tests[: number + 1])
+        faults.append(kind(passed=False, expected=expected, observed=observed, evidence=evidence, reproduce=reproduce))
+        if result is None:
+            break
+    demand = check.demand("code that passes every test", "code that fails a test")
+    return faults or [demand.met(f"{counted(len(tests), 'test')} passed", block.evidence)]
