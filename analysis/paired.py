@@ -10,6 +10,10 @@ from scipy import special
 from redraft.contracts.base import Contract
 
 ALPHA = 0.05
+POWER = 0.8
+POWER_Z = float(special.ndtri(POWER))
+FEWEST_MOVES = math.ceil(math.log2(2 / ALPHA))
+"""Fewer units than this can all move one way by chance."""
 
 _Floats = NDArray[np.float64]
 _GRID = 2520  # every share of up to ten trials is a multiple of its inverse
@@ -57,6 +61,31 @@ def paired_difference(
     ).agreeing_with_test()
 
 
+def paired_detectable(
+    before: Sequence[float], after: Sequence[float], clusters: Sequence[str] | None = None
+) -> float | None:
+    """The smallest change that the test finds four times in five, amid this much noise. None if none could be."""
+    if len(before) < FEWEST_MOVES:
+        return None
+    changes, sizes = changes_by_unit(before, after, clusters)
+    units, cases = len(changes), len(before)
+    if units < FEWEST_MOVES:
+        return None
+    move = _typical_move(changes, sizes)
+    # Even with no noise at all, enough units have to move.
+    floor = special.bdtri(FEWEST_MOVES - 1, units, 1 - POWER) * move * units / cases
+    # The noise is what moved against the net change, and as much again in its favour.
+    against = changes[changes * (changes.sum() or 1) < 0]
+    noise, quantiles = 2 * (against**2).sum(), special.ndtri(1 - ALPHA / 2) + POWER_Z
+    # A change of c adds c * move to the variance, so c solves c = quantiles * sqrt(noise + c * move).
+    half = quantiles**2 * move / 2
+    return min(1, float(max(floor, (half + math.sqrt(half**2 + quantiles**2 * noise)) / cases)))
+
+
+def _typical_move(changes: _Floats, sizes: _Floats) -> float:
+    return float((changes**2).sum() / abs(changes).sum() if changes.any() else sizes.mean())
+
+
 def changes_by_unit(
     before: Sequence[float], after: Sequence[float], clusters: Sequence[str] | None
 ) -> tuple[_Floats, _Floats]:
@@ -73,7 +102,7 @@ def _interval(changes: _Floats, sizes: _Floats) -> tuple[float, float]:
     """Bonett and Price's: one made-up gain and one made-up loss keep it honest where few units moved."""
     if len(changes) < 2:
         return -1, 1
-    typical = (changes**2).sum() / abs(changes).sum() if changes.any() else sizes.mean()
+    typical = _typical_move(changes, sizes)
     quantile = special.stdtrit(len(changes) - 1, 1 - ALPHA / 2)
     changes, sizes = np.append(changes, [typical, -typical]), np.append(sizes, [sizes.mean()] * 2)
     centre = changes.sum() / sizes.sum()

@@ -1,11 +1,13 @@
 """A rate never travels without its denominator and its interval."""
 
 import math
+from collections.abc import Iterable
 from statistics import NormalDist
+from typing import NamedTuple
 
 from redraft.contracts.base import Contract
 
-_Z = NormalDist().inv_cdf(0.975)
+Z = NormalDist().inv_cdf(0.975)
 
 
 class Rate(Contract):
@@ -18,10 +20,67 @@ class Rate(Contract):
     n: int
 
 
-def wilson(k: int, n: int) -> Rate:
+class TrialRate(Rate):
+    """A rate over trials, some of which may be alike: those of one case, or of one cluster of cases."""
+
+    errors: int = 0
+    effective_n: float = 0
+    """This many independent trials would give the same interval."""
+
+    def complement(self) -> "TrialRate":
+        if self.value is None or self.low is None or self.high is None:
+            return self
+        turned = {"value": 1 - self.value, "low": 1 - self.high, "high": 1 - self.low, "k": self.n - self.k}
+        return self.model_copy(update=turned)
+
+
+def wilson_bounds(share: float, n: float) -> tuple[float, float]:
     # Written out, since importing scipy.stats would add two seconds to every command.
+    centre = (share * n + Z**2 / 2) / (n + Z**2)
+    half = Z * math.sqrt(n * share * (1 - share) + Z**2 / 4) / (n + Z**2)
+    return 0 if share == 0 else centre - half, 1 if share == 1 else centre + half
+
+
+def wilson(k: int, n: int) -> Rate:
     if not n:
         return Rate(value=None, low=None, high=None, k=k, n=n)
-    centre = (k + _Z**2 / 2) / (n + _Z**2)
-    half = _Z * math.sqrt(k * (n - k) / n + _Z**2 / 4) / (n + _Z**2)
-    return Rate(value=k / n, low=0 if k == 0 else centre - half, high=1 if k == n else centre + half, k=k, n=n)
+    low, high = wilson_bounds(k / n, n)
+    return Rate(value=k / n, low=low, high=high, k=k, n=n)
+
+
+class Tally(NamedTuple):
+    """All that an interval needs to know of independent units, where a unit has k passes in n trials."""
+
+    units: int = 0
+    k: float = 0
+    n: int = 0
+    kk: float = 0
+    """The sum of each unit's k times k; `kn` and `nn` are made in the same way."""
+    kn: float = 0
+    nn: float = 0
+    errors: int = 0
+
+    @classmethod
+    def of(cls, units: Iterable[tuple[int, int]], errors: int = 0) -> "Tally":
+        sums = map(sum, zip(*((1, k, n, k * k, k * n, n * n) for k, n in units), strict=True))
+        return cls(*sums)._replace(errors=errors)
+
+    def effective_n(self, most: float) -> float:
+        """Korn and Graubard's, kept between its value where a unit's trials all agree and `most`, where none do."""
+        share, least = self.k / self.n, self.n**2 / self.nn
+        if least >= most or self.units == 1 or share in (0, 1):
+            return least
+        from scipy.special import stdtrit  # only runs with repeats or clusters pay for the import
+
+        scatter = self.kk - 2 * share * self.kn + share**2 * self.nn
+        variance = max(scatter, 1e-12) / self.n**2 * self.units / (self.units - 1)
+        doubt = (Z / float(stdtrit(self.units - 1, 0.975))) ** 2
+        return max(least, min(most, share * (1 - share) / variance * doubt))
+
+    def rate(self) -> TrialRate:
+        """Wilson's interval at the effective size, which is plain Wilson where each unit is one trial."""
+        if not self.n:
+            return TrialRate(value=None, low=None, high=None, k=0, n=0, errors=self.errors)
+        share, size = self.k / self.n, self.effective_n(self.n)
+        low, high = wilson_bounds(share, size)
+        return TrialRate(value=share, low=low, high=high, k=int(self.k), n=self.n, errors=self.errors, effective_n=size)

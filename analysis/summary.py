@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from typing import get_args
 
-from redraft.analysis.rates import Rate, wilson
+from redraft.analysis.counting import Tallies, begun, tallies
+from redraft.analysis.rates import TrialRate
 from redraft.analysis.spend import SPEND_COLUMNS, Spend
 from redraft.analysis.trust import Trust, trust_in
 from redraft.contracts.base import Contract
@@ -32,9 +33,9 @@ class RunSummary(Contract):
     trials: int
     outcomes: dict[Outcome, int]
     """They add up to `trials`. A trial that has not ended counts as `not_run`."""
-    pass_rate: Rate
+    pass_rate: TrialRate
     """Over the trials that were begun, errors included."""
-    first_pass_rate: Rate
+    first_pass_rate: TrialRate
     """Accepted with no repair."""
     repairs: dict[RepairName, int]
     spend: Spend
@@ -63,7 +64,14 @@ def summaries(reader: Reader, run: str | None = None) -> list[RunSummary]:
         return found
 
     runs = reader.rows(f"FROM runs WHERE {'id = $run' if run else 'true'} ORDER BY created_at DESC", names)
-    trials = by_run("outcome, rounds > 0 AS drafted, rounds = 1 AS unrepaired, count(*) AS n", "trials")
+    trials = by_run("outcome, count(*) AS n", "trials")
+    passes = tallies(
+        reader,
+        "SELECT run, unit, error, unnest(['first', 'final']) AS stage, unnest([at_once, accepted]) AS passed "
+        f"FROM ({begun('run = $run' if run else 'true')})",
+        ("run", "stage"),
+        names,
+    )
     repairs = by_run("repair, count(*) AS n", "rounds", "repair IS NOT NULL")
     spend = by_run(SPEND_COLUMNS, "calls")
     judges = by_run(
@@ -72,7 +80,9 @@ def summaries(reader: Reader, run: str | None = None) -> list[RunSummary]:
         "calls",
         "purpose LIKE 'judge:%' AND usable IS NOT NULL",
     )
-    return [_summary(reader, row, *(part[row["id"]] for part in (trials, repairs, spend, judges))) for row in runs]
+    return [
+        _summary(reader, row, passes, *(part[row["id"]] for part in (trials, repairs, spend, judges))) for row in runs
+    ]
 
 
 def summary(reader: Reader, run: str) -> RunSummary:
@@ -80,21 +90,26 @@ def summary(reader: Reader, run: str) -> RunSummary:
 
 
 def _summary(
-    reader: Reader, run: Row, trials: list[Row], repairs: list[Row], spend: list[Row], judges: list[Row]
+    reader: Reader,
+    run: Row,
+    passes: Tallies,
+    trials: list[Row],
+    repairs: list[Row],
+    spend: list[Row],
+    judges: list[Row],
 ) -> RunSummary:
     outcomes: Counter[Outcome] = Counter()
     for group in trials:
         outcomes[group["outcome"] or "not_run"] += group["n"]
-    begun = sum(group["n"] for group in trials if group["outcome"] or group["drafted"])
-    at_once = sum(group["n"] for group in trials if group["outcome"] == "accepted" and group["unrepaired"])
+    first, final = (passes[run["id"], stage].rate() for stage in ("first", "final"))
     spec = RunSpec.model_validate_json(run.pop("spec"))
     return RunSummary(
         trust=trust_in(reader, run["id"], spec),
         run=run.pop("id"),
         **run,
         outcomes={outcome: outcomes[outcome] for outcome in get_args(Outcome)},
-        pass_rate=wilson(outcomes["accepted"], begun),
-        first_pass_rate=wilson(at_once, begun),
+        pass_rate=final,
+        first_pass_rate=first,
         repairs=dict.fromkeys(get_args(RepairName), 0) | {row["repair"]: row["n"] for row in repairs},
         spend=Spend(**spend[0]) if spend else Spend(),
         budget=spec.budget,

@@ -112,6 +112,11 @@ def notable_trials(reader: Reader, run: str, limit: int) -> list[TrialResult]:
     return [_result(row) for row in _rows(reader, run, "(outcome != 'accepted' OR repairs != '[]')", {}, limit)]
 
 
+def failed_trials(reader: Reader, run: str, limit: int) -> list[TrialResult]:
+    """The first few that ended without being accepted."""
+    return [_result(row) for row in _rows(reader, run, "outcome != 'accepted'", {}, limit)]
+
+
 def stories(reader: Reader, run: str, case: str) -> list[TrialStory]:
     """One for each trial of the case."""
     rows = _rows(reader, run, "case_id = $case", {"case": case})

@@ -1,4 +1,4 @@
-"""Commands that read results. None of them loads Prefect."""
+"""Commands that read results. None of them loads Prefect, unless `report --held-out` has work to do."""
 
 import sys
 from collections.abc import Iterator
@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Literal
 
-from redraft.cli.terminal import AsJson, RunName, console, json_text, print_json, say, table
+from redraft.cli.terminal import INCOMPLETE, AsJson, RunName, console, print_json, say, table
 from redraft.contracts.errors import BadInput
 
 if TYPE_CHECKING:
     from redraft.ledger.client import HomeClient
 
 _TRIALS_SHOWN = 40
+_FORMAT_OF = {".csv": "csv", ".parquet": "parquet", ".xml": "junit", ".md": "markdown"}
 
 
 @contextmanager
@@ -41,7 +42,8 @@ def list_(*, as_json: AsJson = False) -> None:
         figures = ("trials", "first", "final", "errors", "spend")
         rows = [
             (
-                *(run.run, f"{run.created_at.astimezone():%m-%d %H:%M}", run.suite, run.status, f"{run.trials:,}"),
+                *(run.run, f"{run.created_at.astimezone():%m-%d %H:%M}"),
+                *(run.suite if run.kind == "run" else f"{run.suite} ({run.kind})", run.status, f"{run.trials:,}"),
                 *(percent(run.first_pass_rate), percent(run.pass_rate), run.outcomes["error"], dollars(run.spend.usd)),
             )
             for run in runs
@@ -69,6 +71,7 @@ def show(
     prompts
         Also show each call's exact request and reply.
     """
+    from redraft.analysis.overfitting import cautions
     from redraft.analysis.summary import summary
     from redraft.analysis.trials import notable_trials, stories
     from redraft.cli.story_view import print_story
@@ -78,7 +81,8 @@ def show(
         if case is None and as_json:
             print_json(summary(client, run))
         elif case is None:
-            print_summary(summary(client, run), notable_trials(client, run, _TRIALS_SHOWN), with_trials=True)
+            figures, notable = summary(client, run), notable_trials(client, run, _TRIALS_SHOWN)
+            print_summary(figures, notable, with_trials=True, warnings=cautions(client, figures))
         else:
             every = stories(client, run, case)
             if not (chosen := [story for story in every if trial in (None, story.trial)]):
@@ -89,6 +93,53 @@ def show(
                 print_story(story, prompts)
 
 
+def report(run: RunName, /, *, by: list[str] | None = None, held_out: bool = False, as_json: AsJson = False) -> int:
+    """Break a run down by check, failure class, route, round, model and case.
+
+    Parameters
+    ----------
+    by
+        Also give the pass rate for each value of this field of the cases. May be repeated.
+    held_out
+        Put every round's candidate before the held-out evaluators, once. Held-out judges cost money.
+    """
+    from redraft.analysis.cases import require_field
+    from redraft.analysis.report import run_report
+    from redraft.cli.report_view import CASES_SHOWN, print_report
+
+    with opened_run(run) as (client, run):
+        for field in by or ():
+            require_field(client, run, field)  # before anything is spent
+        scored = not held_out or _score_held_out(client, run)
+        found = run_report(client, run, by or (), None if as_json else CASES_SHOWN)
+    (print_json if as_json else print_report)(found)
+    return 0 if scored else INCOMPLETE
+
+
+def _score_held_out(client: "HomeClient", run: str) -> bool:
+    """False where some candidates are still to be scored."""
+    from redraft.analysis.overfitting import held_out_scoring
+    from redraft.analysis.summary import summary
+
+    earlier = held_out_scoring(client, run)
+    if earlier and earlier["status"] == "finished":
+        return True
+    if summary(client, run).status == "running":
+        raise BadInput(f"Run {run} is still running. Its rounds can be scored once it has ended.")
+    from redraft import front
+    from redraft.cli.running import watched
+
+    with watched() as watcher:
+        scoring = (
+            front.resume(earlier["id"], watcher=watcher) if earlier else front.score_held_out(run, watcher=watcher)
+        )
+    if scoring is None:
+        say(f"Run {run} has no complete candidate to score.", stderr=True)
+    elif scoring.status != "finished":
+        say(f"Held-out scoring is {scoring.status}: {scoring.reason}. The same command goes on with it.", stderr=True)
+    return scoring is None or scoring.status == "finished"
+
+
 @contextmanager
 def written_to(path: Path | None) -> Iterator[BinaryIO]:
     """The file, or else stdout."""
@@ -96,27 +147,37 @@ def written_to(path: Path | None) -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         return
     try:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
         with path.open("wb") as file:
             yield file
     except OSError as error:
         raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
 
 
-def export(run: RunName, /, *, format: Literal["jsonl"] = "jsonl", output: Path | None = None) -> None:
-    """Write every trial of a run.
+def export(
+    run: RunName,
+    /,
+    *,
+    format: Literal["jsonl", "csv", "parquet", "junit", "markdown"] | None = None,
+    output: Path | None = None,
+) -> None:
+    """Write every trial of a run, or its report.
 
     Parameters
     ----------
     format
-        One JSON object on each line.
+        By default it follows the ending of --output, or else is jsonl, which alone is exact and can be a baseline.
     output
         Write to this file in place of stdout.
     """
-    from redraft.analysis.trials import trial_results
+    from redraft.cli.exporting import WRITERS
 
+    chosen = format or _FORMAT_OF.get(output.suffix.lower() if output else "", "jsonl")
+    if chosen == "parquet" and output is None and sys.stdout.isatty():
+        raise BadInput("Parquet is not text. Name a file with --output.")
     with opened_run(run) as (client, run), written_to(output) as file:
-        for result in trial_results(client, run):
-            file.write(json_text(result).encode() + b"\n")
+        WRITERS[chosen](client, run, file)
 
 
 def sql(query: str, /, *, as_json: AsJson = False) -> None:
@@ -141,4 +202,4 @@ def sql(query: str, /, *, as_json: AsJson = False) -> None:
 
 
 TITLE = "Read"
-COMMANDS = (list_, show, export, sql)
+COMMANDS = (list_, show, report, export, sql)

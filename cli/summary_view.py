@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from redraft.analysis.rates import Rate
+from redraft.analysis.overfitting import Caution
+from redraft.analysis.rates import Rate, TrialRate
 from redraft.analysis.spend import Spend
 from redraft.analysis.summary import RunSummary
 from redraft.analysis.trials import TrialResult
+from redraft.cli.sections import share_text
 from redraft.cli.terminal import OUTCOME_STYLES, console, plain, say, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
@@ -31,13 +33,14 @@ _REPAIRS = {
 
 
 def percent(rate: Rate) -> str:
-    return "-" if rate.value is None else f"{rate.value:.0%}"
+    return "-" if rate.value is None else share_text(rate.value)
 
 
 def rate_text(rate: Rate) -> Text:
     if rate.value is None:
         return plain("no trial was begun", "dim")
-    rest = f"  {rate.k:,} of {rate.n:,}; 95% interval {rate.low:.0%} to {rate.high:.0%}"
+    errors = f", with {counted(rate.errors, 'error')}" if isinstance(rate, TrialRate) and rate.errors else ""
+    rest = f"  {rate.k:,} of {rate.n:,}{errors}; 95% interval {rate.low:.0%} to {rate.high:.0%}"
     return Text.assemble(plain(percent(rate), "bold"), plain(rest, "dim"))
 
 
@@ -62,9 +65,11 @@ def _counts(title: str, counts: dict[str, int], meanings: dict[str, str]) -> Ite
         yield title, plain("none")
 
 
-def _figures(run: RunSummary) -> Iterator[tuple[str, Text | str]]:
+def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple[str, Text | str]]:
     yield "Passed first time", rate_text(run.first_pass_rate)
     yield "Passed in the end", rate_text(run.pass_rate)
+    if (worth := round(run.pass_rate.effective_n)) < run.pass_rate.n:
+        yield "", plain(f"Related trials are alike: these weigh as {counted(worth, 'independent one')}.", "dim")
     if run.oracle_assisted:
         yield "", plain("Oracle-assisted: an evaluator in the loop read hidden fields.", "yellow")
     yield from (("", plain(note, "yellow")) for note in run.trust.notes())
@@ -77,6 +82,7 @@ def _figures(run: RunSummary) -> Iterator[tuple[str, Text | str]]:
     for judge in run.judges:
         if judge.unreadable:
             yield f"Judge {judge.judge}", f"{judge.unreadable:,} of {judge.replies:,} replies were unreadable"
+    yield from (("Warning", plain(warning.message, "yellow")) for warning in warnings)
 
 
 def _next_steps(run: RunSummary, notable: Sequence[TrialResult]) -> Iterator[tuple[str, str]]:
@@ -88,20 +94,29 @@ def _next_steps(run: RunSummary, notable: Sequence[TrialResult]) -> Iterator[tup
         yield f"redraft show {run.run} {shlex.quote(best.case)}", "one trial, round by round"
     if run.spend.uncertain_calls:
         yield f"redraft spend {run.run}", "list and reconcile the uncertain calls"
+    yield f"redraft report {run.run}", "rates by check, route and round, and what they cost"
     yield f"redraft export {run.run}", "every trial as JSON lines"
     if run.prefect_url:
         yield run.prefect_url, "the graph in Prefect; `redraft status` gives its password"
 
 
-def print_summary(run: RunSummary, notable: Sequence[TrialResult], with_trials: bool) -> None:
-    out = console()
+def print_figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> None:
+    kind = "" if run.kind == "run" else f" ({run.kind}{f' of {run.parent}' if run.parent else ''})"
     status = plain(run.status, "green" if run.status == "finished" else "yellow")
     say()
-    say(plain(run.suite, "bold"), f" · run {run.run} · {counted(run.trials, 'trial')} · ", status)
+    say(plain(run.suite, "bold"), f" · run {run.run}{kind} · {counted(run.trials, 'trial')} · ", status)
     if run.reason:
         say(plain(f"Why: {run.reason.rstrip('.')}.", "yellow"))
     say()
-    out.print(table(("", ""), _figures(run)))
+    grid = table(("", ""), figures(run, warnings))
+    grid.columns[0].no_wrap = True
+    console().print(grid)
+
+
+def print_summary(
+    run: RunSummary, notable: Sequence[TrialResult], with_trials: bool, warnings: Sequence[Caution] = ()
+) -> None:
+    print_figures(run, warnings)
     listed = notable if with_trials else [trial for trial in notable if trial.outcome == "error"][:3]
     if listed:
         rows = [
@@ -115,7 +130,7 @@ def print_summary(run: RunSummary, notable: Sequence[TrialResult], with_trials: 
             for t in listed
         ]
         say()
-        out.print(table(("case", "trial", "outcome", "repairs", "why"), rows, right=["trial"]))
+        console().print(table(("case", "trial", "outcome", "repairs", "why"), rows, right=["trial"]))
     say()
     say(plain("Next", "bold"))
     for command, purpose in _next_steps(run, notable):

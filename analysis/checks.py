@@ -1,0 +1,136 @@
+"""A run by check, by criterion and by failure class, before repair and after it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from redraft.analysis.counting import begun, failures_in, shares, tallies
+from redraft.analysis.rates import TrialRate
+from redraft.contracts.base import Contract
+from redraft.contracts.findings import Source
+from redraft.ledger.reader import Reader
+
+_VERDICTS = """'{"verdicts": [{"check": "VARCHAR", "status": "VARCHAR"}]}'"""
+
+_FIRST_AND_KEPT = """
+    SELECT unit, seq, evaluation, unnest(list_filter(['first', 'final'], lambda s: round = if(s = 'first', 1, kept)))
+        AS stage
+    FROM trial JOIN rounds USING (run, seq) WHERE round IN (1, kept)
+"""
+
+
+class CheckRates(Contract):
+    """Over the trials in which it gave a verdict. `errors` are the trials that ended because it broke."""
+
+    check: str
+    """A check's id, or `judge.criterion`."""
+    source: Source
+    soft: bool
+    held_out: bool
+    first: TrialRate | None
+    """None for a held-out one, which sees only the kept candidate."""
+    final: TrialRate
+    unknown: int
+    """Verdicts on kept candidates that were neither pass nor fail. They count as not passing."""
+
+
+class FailureRates(Contract):
+    """The share of begun trials with a finding of the class."""
+
+    failure: str
+    first: TrialRate
+    final: TrialRate
+    """In the kept candidate, held-out findings included."""
+
+
+class Refusals(Contract):
+    """The share of outputs that a `refusal` check took for refusals."""
+
+    check: str
+    first: TrialRate
+    final: TrialRate
+
+
+def _declared(section: Mapping[str, Any]) -> Iterator[tuple[str, Source, bool]]:
+    yield from ((check["id"], "check", check.get("soft", False)) for check in section.get("checks", ()))
+    for judge in section.get("judges", ()):
+        yield from ((f"{judge['id']}.{c['id']}", "judge", c.get("soft", False)) for c in judge.get("criteria", ()))
+
+
+def check_rates(reader: Reader, run: str, suite: Mapping[str, Any]) -> list[CheckRates]:
+    """In the suite's order. One that no trial reached is listed too."""
+    found = tallies(
+        reader,
+        f"""
+        WITH trial AS ({begun()}), judged AS (
+            SELECT unit, stage, evaluation FROM ({_FIRST_AND_KEPT})
+            UNION ALL SELECT unit, 'held_out', holdout FROM trial WHERE holdout IS NOT NULL
+        )
+        -- `error` counts the unknown verdicts here, to save a second pass over the evaluations.
+        SELECT unit, stage, verdict.check AS name, verdict.status = 'pass' AS passed,
+            verdict.status = 'unknown' AS error
+        FROM (SELECT unit, stage, unnest(from_json(evaluation, {_VERDICTS}).verdicts) AS verdict FROM judged)
+        """,
+        ("name", "stage"),
+        {"run": run},
+    )
+    broken = {
+        row["evaluator"]: row["n"]
+        for row in reader.rows(
+            "SELECT regexp_extract(detail, '^(?:check|judge) ''[^'']*''') AS evaluator, count(*) AS n "
+            "FROM trials WHERE run = $run AND outcome = 'error' GROUP BY ALL",
+            {"run": run},
+        )
+    }
+
+    def rates(name: str, source: Source, soft: bool, held_out: bool) -> CheckRates:
+        errors = broken.get(f"{source} '{name.partition('.')[0] if source == 'judge' else name}'", 0)
+        final = found[name, "held_out" if held_out else "final"]
+        return CheckRates(
+            check=name,
+            source=source,
+            soft=soft,
+            held_out=held_out,
+            first=None if held_out else found[name, "first"]._replace(errors=errors).rate(),
+            final=final._replace(errors=errors).rate(),
+            unknown=final.errors,
+        )
+
+    in_loop = list(_declared(suite))
+    # A step's own schema is a check that the suite does not list.
+    implied = sorted({name for name, stage in found if stage != "held_out"} - {name for name, *_ in in_loop})
+    return [
+        *(rates(name, "check", False, False) for name in implied),
+        *(rates(*declared, False) for declared in in_loop),
+        *(rates(*declared, True) for declared in _declared(suite.get("holdout", {}))),
+    ]
+
+
+def refusals(suite: Mapping[str, Any], checks: Sequence[CheckRates]) -> list[Refusals]:
+    """A repair can learn that saying nothing breaks no rule. The check passes on a refusal unless it is negated."""
+    negated = {c["id"]: c.get("negate", False) for c in suite.get("checks", ()) if c["kind"] == "refusal"}
+    return [
+        Refusals(check=c.check, first=c.first.complement(), final=c.final.complement())
+        if negated[c.check]
+        else Refusals(check=c.check, first=c.first, final=c.final)
+        for c in checks
+        if c.check in negated and c.first
+    ]
+
+
+def failure_rates(reader: Reader, run: str) -> list[FailureRates]:
+    """The commonest first."""
+    found = shares(
+        reader,
+        f"SELECT *, true AS counted FROM ({begun()})",
+        f"""
+        SELECT unit, seq, stage, unnest({failures_in("evaluation")}) AS failure FROM ({_FIRST_AND_KEPT})
+        UNION SELECT unit, seq, 'final', unnest({failures_in("holdout")}) FROM trial
+        """,
+        ("failure", "stage"),
+        {"run": run},
+    )
+    rates = [
+        FailureRates(failure=failure, first=found[failure, "first"].rate(), final=found[failure, "final"].rate())
+        for failure in {failure for failure, _ in found}
+    ]
+    return sorted(rates, key=lambda each: (-each.first.k, -each.final.k, each.failure))

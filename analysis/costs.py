@@ -1,0 +1,91 @@
+"""Where a run's money and time went."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from redraft.analysis.spend import SPEND_COLUMNS, ModelSpend
+from redraft.analysis.summary import RunSummary
+from redraft.contracts.base import Contract
+from redraft.contracts.judges import CRITERIA_PER_CALL
+from redraft.ledger.reader import Reader
+
+_PERCENTILES = "quantile_cont(seconds, [0.5, 0.9, 0.95, 0.99])"
+
+
+class Latency(Contract):
+    """In seconds."""
+
+    p50: float
+    p90: float
+    p95: float
+    p99: float
+
+
+class ModelCosts(ModelSpend):
+    latency: Latency | None
+    """Of the calls that were answered."""
+
+
+class GateSavings(Contract):
+    candidates: int
+    """Those that a hard check kept from the judges."""
+    judge_calls: int
+    usd: float | None
+    """At the mean cost of the run's judge calls. None where it made none."""
+
+
+class Costs(Contract):
+    by_model: tuple[ModelCosts, ...]
+    usd_per_accepted: float | None
+    """All that the run spent, on failures too, for each accepted trial."""
+    tokens_per_accepted: float | None
+    gates_saved: GateSavings
+    trial_latency: Latency | None
+    """The time of a trial's calls, added up."""
+
+
+def _latency(percentiles: list[float] | None) -> Latency | None:
+    return Latency(**dict(zip(Latency.model_fields, percentiles, strict=True))) if percentiles else None
+
+
+def _gate_savings(reader: Reader, run: str, suite: Mapping[str, Any], by_model: list[ModelCosts]) -> GateSavings:
+    if not (judges := suite.get("judges")):
+        return GateSavings(candidates=0, judge_calls=0, usd=None)
+    (row,) = reader.rows(
+        """
+        SELECT (
+            SELECT count(*) FROM rounds
+            WHERE run = $run AND NOT valid AND NOT list_contains(evaluation ->> '$.verdicts[*].source', 'judge')
+        ) AS candidates, (SELECT count(DISTINCT purpose) FROM holds WHERE run = $run AND role = 'judge') AS each
+        """,
+        {"run": run},
+    )
+    each = row["each"] or sum(math.ceil(len(judge.get("criteria", ())) / CRITERIA_PER_CALL) for judge in judges)
+    saved, paid = row["candidates"] * each, [line for line in by_model if line.role == "judge" and line.calls]
+    usd = saved * sum(line.usd for line in paid) / sum(line.calls for line in paid) if paid else None
+    return GateSavings(candidates=row["candidates"], judge_calls=saved, usd=usd)
+
+
+def costs(reader: Reader, run: RunSummary, suite: Mapping[str, Any]) -> Costs:
+    names, accepted = {"run": run.run}, run.outcomes["accepted"]
+    by_model = [
+        ModelCosts(latency=_latency(row.pop("latency")), **row)
+        for row in reader.rows(
+            f"SELECT role, model, {SPEND_COLUMNS}, {_PERCENTILES} FILTER (state = 'settled') AS latency "
+            "FROM calls WHERE run = $run GROUP BY ALL ORDER BY usd DESC, role, model",
+            names,
+        )
+    ]
+    (trials,) = reader.rows(
+        f"SELECT {_PERCENTILES} AS latency FROM "
+        "(SELECT sum(seconds) AS seconds FROM calls WHERE run = $run AND state != 'cached' GROUP BY seq)",
+        names,
+    )
+    return Costs(
+        by_model=tuple(by_model),
+        usd_per_accepted=run.spend.usd / accepted if accepted else None,
+        tokens_per_accepted=run.spend.tokens / accepted if accepted else None,
+        gates_saved=_gate_savings(reader, run.run, suite, by_model),
+        trial_latency=_latency(trials["latency"]),
+    )

@@ -1,0 +1,86 @@
+"""The SQL that every report shares: which trials count, and which of them are alike."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from redraft.analysis.rates import Tally
+from redraft.ledger.reader import Parameters, Reader
+
+Tallies = defaultdict[tuple[Any, ...], Tally]
+
+WORKING_KINDS = ("run", "recheck", "repair")
+"""Runs of any other kind were made to measure something, and are no part of a suite's history."""
+
+
+def pointer_to(name: str) -> str:
+    """SQL for the JSON pointer to the key that the expression `name` gives, whatever characters it has."""
+    return f"'/' || replace(replace({name}, '~', '~0'), '/', '~1')"
+
+
+def begun(scope: str = "run = $run") -> str:
+    """The trials that rates are over. Those of one `unit` are alike: a cluster, or else a case.
+
+    A trial is `decided` unless an error, the run's budget or an interrupt kept it from a result of its own.
+    """
+    return f"""
+        SELECT
+            run, seq, case_id, position, fields, rounds, coalesce(round, 1) AS kept, holdout, detail,
+            coalesce('cluster ' || json_extract_string(fields, cluster), 'case ' || case_id) AS unit,
+            outcome IS NOT DISTINCT FROM 'accepted' AS accepted, accepted AND rounds = 1 AS at_once,
+            outcome IS NOT DISTINCT FROM 'error' AS error,
+            outcome IS NOT NULL AND NOT error AND resumable IS NOT true AS decided
+        FROM trials
+        JOIN (SELECT run, id AS case_id, position, fields FROM cases) USING (run, case_id)
+        JOIN (SELECT id AS run, {pointer_to("spec ->> '$.suite.cluster'")} AS cluster FROM runs) USING (run)
+        WHERE {scope} AND (outcome IS NOT NULL OR rounds > 0)
+    """
+
+
+def tallies(reader: Reader, source: str, keys: Sequence[str], names: Parameters) -> Tallies:
+    """By `keys`, of a query with the columns `unit`, `passed` and `error`. A NULL `passed` is not counted."""
+    by = ", ".join(f'"{key}"' for key in keys)
+    rows = reader.rows(
+        f"""
+        SELECT {by}, count(*) FILTER (n > 0) AS units, sum(k) AS k, sum(n) AS n,
+            sum(k * k) AS kk, sum(k * n) AS kn, sum(n * n) AS nn, sum(errors) AS errors
+        FROM (
+            SELECT {by}, unit, coalesce(sum(passed::DOUBLE), 0) AS k, count(passed) AS n, sum(error::INT) AS errors
+            FROM ({source}) GROUP BY ALL
+        ) GROUP BY ALL
+        """,
+        names,
+    )
+    return defaultdict(
+        Tally, {tuple(row[key] for key in keys): Tally(*(row[name] for name in Tally._fields)) for row in rows}
+    )
+
+
+def shares(reader: Reader, trials: str, marks: str, keys: Sequence[str], names: Parameters) -> Tallies:
+    """By `keys`, the share of `trials` that have a row in `marks`, which reads them as `trial`.
+
+    `trials` has the columns `unit`, `error` and `counted`. Most have no mark, so the denominator is found once
+    and not for every key.
+    """
+    by = ", ".join(keys)
+    rows = reader.rows(
+        f"""
+        WITH trial AS ({trials}),
+        size AS (SELECT unit, count(*) FILTER (counted) AS n, count(*) FILTER (error) AS errors FROM trial GROUP BY 1),
+        marked AS (SELECT {by}, unit, count(*) AS k FROM ({marks}) GROUP BY ALL)
+        FROM (
+            SELECT count(*) FILTER (n > 0) AS units, coalesce(sum(n), 0) AS n, coalesce(sum(n * n), 0) AS nn,
+                coalesce(sum(errors), 0) AS errors FROM size
+        ) LEFT JOIN (
+            SELECT {by}, sum(k) AS k, sum(k * k) AS kk, sum(k * n) AS kn FROM marked JOIN size USING (unit) GROUP BY ALL
+        ) ON true
+        """,
+        names,
+    )
+    none = Tally(**{name: rows[0][name] for name in ("units", "n", "nn", "errors")})
+    return defaultdict(lambda: none, {tuple(row.pop(key) for key in keys): Tally(**row) for row in rows if row["k"]})
+
+
+def failures_in(evaluation: str) -> str:
+    """SQL for the list of an evaluation's failure classes."""
+    return f"list_distinct({evaluation} ->> '$.findings[*].failure')"

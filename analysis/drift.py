@@ -1,0 +1,103 @@
+"""Has a failure class become more common than it was in a suite's earlier runs?"""
+
+from collections.abc import Sequence
+
+from redraft.analysis.counting import Tallies, begun, failures_in, shares
+from redraft.analysis.history import AMONG, suite_runs
+from redraft.analysis.paired import ALPHA
+from redraft.analysis.rates import TrialRate
+from redraft.analysis.summary import summary
+from redraft.analysis.unpaired import fisher_p
+from redraft.contracts.base import Contract
+from redraft.contracts.errors import BadInput, suggest
+from redraft.ledger.reader import Reader
+
+
+class ClassDrift(Contract):
+    """Shares of the trials with a finding of the class, in any round or held out, so that repair cannot hide it."""
+
+    failure: str
+    baseline: TrialRate
+    latest: TrialRate
+    ratio: float | None
+    """None where the baseline never had it."""
+    p_value: float
+    """One-sided, and adjusted for the number of classes."""
+    flagged: bool
+
+
+class Drift(Contract):
+    suite: str
+    run: str
+    complete: bool
+    baseline_runs: tuple[str, ...]
+    factor: float
+    drifted: bool
+    failures: tuple[ClassDrift, ...]
+    notes: tuple[str, ...]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false flag, among all of them, stays within the level."""
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = highest = min(1, max(highest, (len(p_values) - rank) * p_values[index]))
+    return adjusted
+
+
+def _class_shares(reader: Reader, runs: Sequence[str]) -> Tallies:
+    return shares(
+        reader,
+        f"SELECT *, decided AS counted FROM ({begun(AMONG)})",
+        f"""
+        SELECT run, seq, unit, unnest({failures_in("evaluation")}) AS failure
+        FROM trial JOIN rounds USING (run, seq) WHERE decided
+        UNION SELECT run, seq, unit, unnest({failures_in("holdout")}) FROM trial WHERE decided
+        """,
+        ("failure",),
+        {"runs": runs},
+    )
+
+
+def class_drifts(before: Tallies, now: Tallies, factor: float) -> list[ClassDrift]:
+    """Flagged ones first."""
+    rates = {key[0]: (before[key].rate(), now[key].rate()) for key in sorted({*before, *now})}
+    p_values = holm([fisher_p(a, b, "greater") if a.n and b.k else 1 for a, b in rates.values()])
+    drifts = [
+        ClassDrift(
+            failure=failure,
+            baseline=a,
+            latest=b,
+            ratio=b.k * a.n / (a.k * b.n) if a.k and b.n else None,
+            p_value=p_value,
+            flagged=p_value < ALPHA and b.k * a.n >= factor * a.k * b.n,
+        )
+        for (failure, (a, b)), p_value in zip(rates.items(), p_values, strict=True)
+    ]
+    return sorted(drifts, key=lambda drift: (not drift.flagged, drift.p_value, -drift.latest.k))
+
+
+def drift(reader: Reader, suite: str, factor: float = 3, window: int = 10) -> Drift:
+    """The suite's newest run that is not still running, against the `window` runs before it."""
+    runs = [row for row in suite_runs(reader, suite) if row["status"] != "running"]
+    if not runs:
+        known = {row["suite"] for row in reader.rows("SELECT DISTINCT suite FROM runs WHERE kind = 'run'")} - {suite}
+        raise BadInput(f"No run of a suite named '{suite}' has ended. {suggest(suite, known) if known else ''}".strip())
+    latest, earlier = summary(reader, runs[0]["id"]), runs[1 : window + 1]
+    baseline = [row["id"] for row in earlier]
+    failures = class_drifts(_class_shares(reader, baseline), _class_shares(reader, [latest.run]), factor)
+    notes = []
+    if other := sum(row["contract_version"] != latest.contract_version for row in earlier):
+        notes.append(f"{other} of the {len(earlier)} earlier runs had another contract: a new check can raise a class.")
+    if latest.status != "finished":
+        notes.append(f"Run {latest.run} is {latest.status}. Its errors and unfinished trials are left out.")
+    return Drift(
+        suite=suite,
+        run=latest.run,
+        complete=latest.status == "finished",
+        baseline_runs=tuple(baseline),
+        factor=factor,
+        drifted=any(each.flagged for each in failures),
+        failures=tuple(failures),
+        notes=(*notes, *latest.trust.notes()),
+    )

@@ -1,0 +1,63 @@
+"""A suite's runs taken together."""
+
+from redraft.analysis.counting import WORKING_KINDS
+from redraft.contracts.base import Contract
+from redraft.contracts.errors import BadInput
+from redraft.ledger.reader import Reader, Row
+
+AMONG = "run IN (SELECT unnest($runs::VARCHAR[]))"
+_RUNS_SEARCHED = 20
+
+
+class Unmoved(Contract):
+    """Cases with one result in every trial of two or more runs. They have never told one run from another."""
+
+    runs: int
+    """How many of the suite's runs were searched."""
+    always_pass: tuple[str, ...] = ()
+    always_fail: tuple[str, ...] = ()
+
+
+def suite_runs(reader: Reader, suite: str, until: str | None = None) -> list[Row]:
+    """Newest first, from the run `until` back.
+
+    Only runs that made their own outputs: a recheck grades old ones again, and a repair holds only failures.
+    """
+    return reader.rows(
+        "SELECT id, status, contract_version, steps_version FROM runs WHERE suite = $suite AND kind = 'run' "
+        "AND ($until IS NULL OR created_at <= (SELECT created_at FROM runs WHERE id = $until)) "
+        "ORDER BY created_at DESC",
+        {"suite": suite, "until": until},
+    )
+
+
+def newest_run(reader: Reader, suite: str | None = None, besides: str | None = None) -> str:
+    """To compare with: of `suite` if it has one, and not `besides` unless there is no other."""
+    rows = reader.rows(
+        "SELECT id FROM runs WHERE kind IN (SELECT unnest($kinds::VARCHAR[])) "
+        "ORDER BY id IS NOT DISTINCT FROM $besides, suite IS DISTINCT FROM $suite, "
+        "$suite IS NOT NULL AND (kind = 'repair' OR status = 'running'), "
+        "created_at DESC LIMIT 1",
+        {"kinds": WORKING_KINDS, "suite": suite, "besides": besides},
+    )
+    if not rows:
+        raise BadInput("There is no run to compare with yet.")
+    return str(rows[0]["id"])
+
+
+def unmoved_cases(reader: Reader, run: str, suite: str) -> Unmoved:
+    runs = [row["id"] for row in suite_runs(reader, suite, until=run)[:_RUNS_SEARCHED]]
+    if len(runs) < 2:
+        return Unmoved(runs=len(runs))
+    rows = reader.rows(
+        f"""
+        SELECT passes, list(case_id ORDER BY position) AS cases FROM (
+            SELECT case_id, bool_and(outcome = 'accepted') AS passes FROM trials
+            WHERE {AMONG} AND outcome != 'error' AND resumable IS NOT true
+            GROUP BY case_id HAVING min(run) != max(run) AND passes = bool_or(outcome = 'accepted')
+        ) JOIN cases ON id = case_id AND run = $run GROUP BY passes
+        """,
+        {"runs": runs, "run": run},
+    )
+    cases = {row["passes"]: row["cases"] for row in rows}
+    return Unmoved(runs=len(runs), always_pass=cases.get(True, ()), always_fail=cases.get(False, ()))

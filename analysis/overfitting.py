@@ -1,0 +1,116 @@
+"""Signs that a pipeline is being fitted to its own checks, or to its held-out cases."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from redraft.analysis.counting import WORKING_KINDS, begun
+from redraft.analysis.history import AMONG, suite_runs
+from redraft.analysis.rounds import RoundRecord, round_records
+from redraft.analysis.summary import RunSummary
+from redraft.contracts.base import Contract, counted
+from redraft.ledger.reader import Reader, Row
+
+MANY_VERSIONS = 5
+
+
+class Caution(Contract):
+    kind: Literal["held_out_fell", "held_out_reused"]
+    message: str
+
+
+def held_out_scoring(reader: Reader, run: str) -> Row | None:
+    """The `id` and `status` of the run that scores this one's rounds, unless this one has gone on since."""
+    rows = reader.rows(
+        "SELECT child.id, child.status FROM runs child JOIN runs parent ON parent.id = child.parent "
+        "WHERE parent.id = $run AND child.kind = 'holdout' AND child.created_at >= parent.ended_at "
+        "AND (child.spec -> '$.suite.holdout') = (parent.spec -> '$.suite.holdout') "
+        "ORDER BY child.status = 'finished' DESC, child.created_at DESC LIMIT 1",
+        {"run": run},
+    )
+    return rows[0] if rows else None
+
+
+def _fell_over_rounds(rounds: Sequence[RoundRecord]) -> Caution | None:
+    scored = [(record, record.held_out) for record in rounds if record.held_out]
+    if not scored:
+        return None
+    (peak, most), (last, left) = max(scored, key=lambda pair: pair[1].k), scored[-1]
+    # Candidates that could not be scored might have passed.
+    if left.k + max(0, left.errors - most.errors) >= most.k or (last.score, last.valid.k) <= (peak.score, peak.valid.k):
+        return None
+    return Caution(
+        kind="held_out_fell",
+        message=f"From round {peak.round} to {last.round} the development score rose from {peak.score:.2f} to "
+        f"{last.score:.2f}, while held-out acceptance fell from {most.k:,} to {left.k:,} of {left.n:,}. "
+        "Repairs may be pleasing the checks and harming the answers.",
+    )
+
+
+def _fell_since_last_run(reader: Reader, run: RunSummary) -> Caution | None:
+    earlier = [row["id"] for row in suite_runs(reader, run.suite, until=run.run) if row["id"] != run.run]
+    if run.kind != "run" or not earlier:
+        return None
+    # A trial has a held-out evaluation exactly when it satisfied the loop.
+    by_case = f"""
+        SELECT case_id, any_value(unit) AS unit, avg((holdout IS NOT NULL)::INT) AS loop, avg(accepted::INT) AS held
+        FROM ({begun("run = {}")}) WHERE decided GROUP BY case_id
+    """
+    (row,) = reader.rows(
+        "SELECT avg(a.loop) AS loop_before, avg(b.loop) AS loop_after, avg(a.held) AS before, avg(b.held) AS after, "
+        "if(loop_after > loop_before AND after < before, list((a.held, b.held, b.unit)), NULL) AS pairs "
+        f"FROM ({by_case.format('$earlier')}) a JOIN ({by_case.format('$run')}) b USING (case_id)",
+        {"run": run.run, "earlier": earlier[0]},
+    )
+    if not (row["pairs"] and row["loop_before"]):
+        return None
+    from redraft.analysis.paired import paired_difference  # numpy and scipy, only where they decide something
+
+    # Two runs differ by chance, unlike two rounds of one, so only a significant fall is worth a warning.
+    if not paired_difference(*zip(*row["pairs"], strict=True)).significant:
+        return None
+    return Caution(
+        kind="held_out_fell",
+        message=f"Since run {earlier[0]}, the share that satisfies the loop's checks rose from "
+        f"{row['loop_before']:.0%} to {row['loop_after']:.0%}, while held-out acceptance fell from "
+        f"{row['before']:.0%} to {row['after']:.0%}. The checks may no longer measure what matters.",
+    )
+
+
+def _reused(reader: Reader, run: RunSummary) -> Caution | None:
+    runs = reader.rows(
+        "SELECT id, contract_version || steps_version AS version FROM runs WHERE suite = $suite "
+        "AND kind IN (SELECT unnest($kinds::VARCHAR[])) "
+        "AND created_at <= (SELECT created_at FROM runs WHERE id = $run)",
+        {"suite": run.suite, "kinds": WORKING_KINDS, "run": run.run},
+    )
+    if len({row["version"] for row in runs}) < MANY_VERSIONS:
+        return None
+    (row,) = reader.rows(
+        f"""
+        SELECT count(*) AS cases, max(versions) AS versions FROM (
+            SELECT count(DISTINCT (contract_version, steps_version)) AS versions FROM trials JOIN runs ON id = run
+            WHERE {AMONG} AND holdout IS NOT NULL GROUP BY case_id HAVING bool_or(run = $run)
+        ) WHERE versions >= $many
+        """,
+        {"runs": [row["id"] for row in runs], "run": run.run, "many": MANY_VERSIONS},
+    )
+    if not row["cases"]:
+        return None
+    return Caution(
+        kind="held_out_reused",
+        message=f"The held-out results of {counted(row['cases'], 'case')} have been seen under as many as "
+        f"{row['versions']} versions of the contract or the steps. Choosing among versions by them makes them "
+        "development cases: confirm the result on fresh ones.",
+    )
+
+
+def cautions(reader: Reader, run: RunSummary, rounds: Sequence[RoundRecord] | None = None) -> list[Caution]:
+    """Cheap enough for the end of every run: it makes no call, and reads little unless there is a `holdout`."""
+    (row,) = reader.rows("SELECT count(holdout) AS n FROM trials WHERE run = $run", {"run": run.run})
+    if rounds is None:
+        scoring = held_out_scoring(reader, run.run)
+        rounds = round_records(reader, run.run, scoring["id"]) if scoring else ()
+    found = [_fell_over_rounds(rounds)]
+    if row["n"] and run.kind in WORKING_KINDS:
+        found += [_fell_since_last_run(reader, run), _reused(reader, run)]
+    return [caution for caution in found if caution]

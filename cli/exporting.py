@@ -1,0 +1,67 @@
+"""A run as a file for another program."""
+
+import csv
+import io
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from redraft.analysis.trials import TrialResult, trial_results
+from redraft.cli.junit_view import write_junit
+from redraft.cli.markdown_view import write_markdown
+from redraft.cli.terminal import json_text, plain
+from redraft.ledger.reader import Reader
+
+# Spreadsheets skip leading space, and some take the full-width signs too.
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\t")
+_PARQUET_TYPES = {"trial": "INTEGER", "round": "INTEGER", "repairs": "VARCHAR[]", "findings": "JSON", "usd": "DOUBLE"}
+
+
+def write_jsonl(reader: Reader, run: str, file: BinaryIO) -> None:
+    for result in trial_results(reader, run):
+        file.write(json_text(result).encode() + b"\n")
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, tuple):
+        return json_text(value)
+    if not isinstance(value, str):
+        return value
+    text = plain(value).plain
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def write_csv(reader: Reader, run: str, file: BinaryIO) -> None:
+    text = io.TextIOWrapper(file, encoding="utf-8", newline="")
+    try:
+        # Quoting all text keeps a cell whole where a spreadsheet splits at semicolons too.
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        text.write(",".join(TrialResult.model_fields) + "\r\n")
+        writer.writerows([_csv_cell(value) for _, value in result] for result in trial_results(reader, run))
+    finally:
+        text.detach()
+
+
+def write_parquet(reader: Reader, run: str, file: BinaryIO) -> None:
+    import duckdb
+
+    columns = {name: _PARQUET_TYPES.get(name, "VARCHAR") for name in TrialResult.model_fields}
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
+        lines, table = Path(folder, "trials.jsonl"), Path(folder, "trials.parquet")
+        with lines.open("wb") as staged:
+            write_jsonl(reader, run, staged)
+        database.read_json(str(lines), columns=columns, format="newline_delimited").write_parquet(str(table))
+        with table.open("rb") as made:
+            shutil.copyfileobj(made, file)
+
+
+WRITERS: Mapping[str, Callable[[Reader, str, BinaryIO], None]] = {
+    "jsonl": write_jsonl,
+    "csv": write_csv,
+    "parquet": write_parquet,
+    "junit": write_junit,
+    "markdown": write_markdown,
+}

@@ -1,0 +1,75 @@
+"""A run as JUnit XML: one test for each trial, and one for each requirement that the command was given."""
+
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+from redraft.analysis.summary import summary
+from redraft.analysis.trials import TrialResult, trial_results
+from redraft.cli.sections import Requirement
+from redraft.cli.terminal import plain
+from redraft.contracts.base import shorten
+from redraft.ledger.reader import Reader
+
+# CI servers refuse very large files.
+_OUTPUT_SHOWN = 4000
+
+
+def _text(value: object) -> str:
+    """XML cannot hold control characters or these two, not even escaped."""
+    return plain(value).plain.replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
+
+
+def _why(trial: TrialResult) -> str:
+    lines = []
+    for finding in trial.findings:
+        if finding.round == trial.round:
+            saw = f": expected {finding.expected}; observed {finding.observed}" if finding.expected else ""
+            lines.append(shorten(f"{finding.check} ({finding.failure}){saw}", 1000))
+    return "\n".join([*lines, *[f"repairs tried: {', '.join(trial.repairs)}"] * bool(trial.repairs)])
+
+
+def _test(suite: str, trial: TrialResult, numbered: bool) -> Any:
+    from junitparser import Error, Failure, Skipped, TestCase
+
+    test = TestCase(_text(f"{trial.case} [trial {trial.trial}]" if numbered else trial.case), suite)
+    if trial.outcome != "accepted":
+        kind = {"error": Error, "not_run": Skipped}.get(trial.outcome, Failure)
+        result = kind(_text(f"{trial.outcome}: {trial.detail}" if trial.detail else trial.outcome), trial.outcome)
+        result.text = _text(_why(trial))
+        test.result = [result]
+        if trial.output:
+            test.system_out = _text(shorten(trial.output, _OUTPUT_SHOWN))
+    return test
+
+
+def write_junit(reader: Reader, run: str, file: BinaryIO, requirements: Sequence[Requirement] = ()) -> None:
+    from junitparser import Failure, JUnitXml, TestCase, TestSuite
+
+    figures, trials = summary(reader, run), list(trial_results(reader, run))
+    name, numbered = _text(figures.suite), any(trial.trial > 1 for trial in trials)
+    suite = TestSuite(name)
+    suite.timestamp = f"{figures.created_at:%Y-%m-%dT%H:%M:%S}"
+    properties = {
+        **figures.model_dump(include={"run", "status", "contract_version", "steps_version", "oracle_assisted"}),
+        "pass_rate": figures.pass_rate.value,
+        "first_pass_rate": figures.first_pass_rate.value,
+        "usd": figures.spend.usd,
+        "notes": " ".join(figures.trust.notes()) or None,
+    }
+    for key, value in properties.items():
+        if value is not None:
+            suite.add_property(key, _text(value))
+    suite.add_testcases([_test(name, trial, numbered) for trial in trials])
+    document: Any = JUnitXml("redraft")
+    document.add_testsuite(suite)
+    if requirements:
+        required = TestSuite(f"{name} requirements")
+        for requirement in requirements:
+            test = TestCase(requirement.name, required.name)
+            test.result = [] if requirement.met else [Failure(_text(requirement.message))]
+            required.add_testcase(test)
+        document.add_testsuite(required)
+    document.update_statistics()
+    if figures.ended_at:
+        document.time = suite.time = round((figures.ended_at - figures.created_at).total_seconds(), 3)
+    document.write(file)

@@ -1,0 +1,75 @@
+"""A run's report as Markdown, for a pull request or a CI job's page."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, BinaryIO
+
+from redraft.analysis.report import run_report
+from redraft.analysis.trials import failed_trials
+from redraft.cli.report_view import CASES_SHOWN, report_sections
+from redraft.cli.sections import LEGEND, ROWS_SHOWN, Requirement, Section
+from redraft.cli.summary_view import figures
+from redraft.cli.terminal import plain
+from redraft.contracts.base import counted, shorten
+from redraft.ledger.reader import Reader
+
+if TYPE_CHECKING:
+    from redraft.analysis.comparison import Comparison
+
+# Besides markup: what makes a link of a bare address, and what starts a list or a rule at the head of a line.
+_MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]", re.IGNORECASE)
+_NUMBERED = re.compile(r"^(\d+)([.)]( |$))")
+# The word joiner after @ is invisible, and keeps a code host from notifying whoever has that name.
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8288;"})
+
+
+def escaped(value: object) -> str:
+    """One line that renders as the text it was made from."""
+    line = _MARKUP.sub(r"\\\g<0>", " ".join(plain(value).plain.split()))
+    return _NUMBERED.sub(r"\1\\\2", line).translate(_ENTITIES)
+
+
+def _table(section: Section) -> Iterator[str]:
+    yield f"| {' | '.join(map(escaped, section.headers))} |"
+    yield f"|{'|'.join('--:' if header in section.right else '---' for header in section.headers)}|"
+    yield from (f"| {' | '.join(map(escaped, row))} |" for row in section.rows)
+
+
+def _blocks(section: Section) -> Iterator[str]:
+    yield f"### {escaped(section.title)}"
+    yield "\n".join(_table(section))
+    yield from map(escaped, section.notes)
+
+
+def _failed(reader: Reader, run: str, count: int) -> Section:
+    rows = [
+        (shorten(t.case, 60), t.trial, t.outcome, shorten(t.detail or ""), shorten(t.output or ""))
+        for t in failed_trials(reader, run, ROWS_SHOWN)
+    ]
+    notes = [f"The first {len(rows)} of {count:,}."] * (count > len(rows))
+    return Section("Trials that were not accepted", ("case", "trial", "outcome", "why", "output"), rows, notes)
+
+
+def write_markdown(
+    reader: Reader,
+    run: str,
+    file: BinaryIO,
+    requirements: Sequence[Requirement] = (),
+    comparison: "Comparison | None" = None,
+) -> None:
+    report = run_report(reader, run, most_cases=CASES_SHOWN)
+    why = f": {report.reason}" if report.reason else ""
+    blocks = [
+        f"## {escaped(report.suite)}",
+        escaped(f"Run {report.run}, {counted(report.trials, 'trial')}, {report.status}{why}"),
+        "\n".join(f"- **{'Met' if r.met else 'Missed'}:** {escaped(r.message)}" for r in requirements),
+        "\n".join(_table(Section("", ("", ""), list(figures(report, report.warnings))))),
+    ]
+    sections = list(report_sections(report))
+    if comparison:
+        from redraft.cli.comparison_view import comparison_sections
+
+        sections[:0] = comparison_sections(comparison)
+    failed = _failed(reader, run, report.trials - report.outcomes["accepted"] - report.outcomes["not_run"])
+    blocks += [block for section in (*sections, failed) if section.rows for block in _blocks(section)]
+    file.write("\n\n".join(filter(None, [*blocks, LEGEND])).encode() + b"\n")

@@ -1,0 +1,157 @@
+"""A run's report, section by section."""
+
+from collections.abc import Iterator
+
+from redraft.analysis.cases import Breakdown
+from redraft.analysis.costs import Latency
+from redraft.analysis.report import Report
+from redraft.cli.sections import (
+    LEGEND,
+    ROWS_SHOWN,
+    Section,
+    interval_text,
+    print_sections,
+    print_wrapped,
+    rate_cell,
+    some,
+)
+from redraft.cli.summary_view import print_figures
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.money import dollars
+
+CASES_SHOWN = 10
+
+
+def _seconds(latency: Latency | None) -> str:
+    return "-" if latency is None else f"{latency.p50:.2f} / {latency.p90:.2f} / {latency.p99:.2f}"
+
+
+def _repeats(report: Report) -> Section:
+    rows = [
+        (
+            each.k,
+            *(f"{chance.value:>6.1%} {interval_text(chance)}" for chance in (each.pass_at_k, each.pass_all_k)),
+            f"{each.cases:,}",
+            each.errors,
+        )
+        for each in report.repeats
+    ]
+    headers = ("k", "pass@k: any of k", "pass^k: all of k", "cases", "errors")
+    return Section("Repeated trials", headers, rows if len(rows) > 1 else (), right=("k", "cases", "errors"))
+
+
+def _checks(report: Report) -> Section:
+    rows = [
+        (
+            each.check + " (soft)" * each.soft + " (held out)" * each.held_out,
+            *(rate_cell(each.first), rate_cell(each.final), each.final.errors),
+        )
+        for each in report.checks
+    ]
+    notes = [
+        "Each counts only the trials that reached it.",
+        *(f"{c.check} was unknown on {counted(c.unknown, 'kept candidate')}." for c in report.checks if c.unknown),
+        *(f"Judge {j.judge}: {j.unreadable:,} of {j.replies:,} replies were unreadable." for j in report.judges),
+    ]
+    headers = ("check or criterion", "passed at first", "passed in the end", "errors")
+    return Section("Checks", headers, rows, notes, ["errors"])
+
+
+def _failures(report: Report) -> Section:
+    rows = [(f.failure, rate_cell(f.first), rate_cell(f.final), f.final.errors) for f in report.failures]
+    return Section("Failure classes", ("class", "found at first", "left in the end", "errors"), rows, right=["errors"])
+
+
+def _refusals(report: Report) -> Section:
+    rows = [(r.check, rate_cell(r.first), rate_cell(r.final), r.final.errors) for r in report.refusals]
+    return Section("Refusals", ("check", "refused at first", "refused in the end", "errors"), rows, right=["errors"])
+
+
+def _routes(report: Report) -> Section:
+    rows = [
+        (r.failure, r.repair, rate_cell(r.removed), f"{r.broke.k:,}", r.removed.errors, dollars(r.usd))
+        for r in report.routes
+    ]
+    headers = ("class", "repair", "mended, of those fired", "broke", "errors", "cost")
+    return Section("Routes", headers, rows, ["Broke: a check that had passed failed after the repair."], headers[3:])
+
+
+def _rounds(report: Report) -> Section:
+    scored = report.held_out_run is not None
+    rows = [
+        (
+            *(r.round, f"{r.trials:,}", f"{r.score:.2f}", rate_cell(r.valid), *[rate_cell(r.held_out)] * scored),
+            *(f"{r.regressions:,}", dollars(r.usd) if report.spend.usd else f"{r.tokens:,} tokens"),
+        )
+        for r in report.rounds
+    ]
+    notes = ["As if the run had stopped there, each trial with its best candidate so far."]
+    if report.rounds and (errors := report.rounds[-1].valid.errors):
+        notes.append(f"Counted too: {counted(errors, 'trial')} that ended in an error.")
+    if scored and (errors := max((r.held_out.errors for r in report.rounds if r.held_out), default=0)):
+        notes.append(f"Up to {counted(errors, 'trial')} a round could not be scored, and count as failing held-out.")
+    if not scored and any(check.held_out for check in report.checks):
+        notes.append(f"For each round's held-out acceptance: redraft report {report.run} --held-out")
+    headers = ("round", "trials", "score", "passed hard checks", *["passed held-out"] * scored, "broke", "cost so far")
+    shown = rows if len(rows) > 1 or scored else ()
+    return Section("Rounds", headers, shown, notes, ("round", "trials", "score", "broke", "cost so far"))
+
+
+def _spend(report: Report) -> Section:
+    costs, saved, notes = report.costs, report.costs.gates_saved, []
+    rows = [
+        (m.role, m.model, f"{m.calls:,}", f"{m.tokens:,}", dollars(m.usd), _seconds(m.latency))
+        for m in costs.by_model
+        if m.role != "code"
+    ]
+    if costs.usd_per_accepted is not None:
+        price = f"{dollars(costs.usd_per_accepted)} and {costs.tokens_per_accepted:,.0f} tokens"
+        notes.append(f"Each accepted result cost {price}, failures included.")
+    if saved.candidates:
+        worth = f", about {dollars(saved.usd)}" if saved.usd else ""
+        kept = f"Checks kept {counted(saved.candidates, 'candidate')} from the judges"
+        notes.append(f"{kept}, which saved {counted(saved.judge_calls, 'call')}{worth}.")
+    if costs.trial_latency:
+        notes.append(f"A trial's calls took {_seconds(costs.trial_latency)} s in all (p50 / p90 / p99).")
+    headers = ("role", "model", "calls", "tokens", "spend", "seconds: p50 / p90 / p99")
+    return Section("Spend", headers, rows, notes, headers[2:])
+
+
+def _groups(by: Breakdown) -> Section:
+    rows = [
+        (
+            "(none)" if group.value is None else shorten(group.value, 60),
+            *(rate_cell(group.first_pass_rate), rate_cell(group.pass_rate), group.pass_rate.errors),
+        )
+        for group in by.groups[: ROWS_SHOWN * 2]
+    ]
+    notes = [f"The lowest {len(rows)} of {len(by.groups):,}; --json has all."] * (len(rows) < len(by.groups))
+    headers = ("value", "passed first time", "passed in the end", "errors")
+    return Section(f"By {by.field}", headers, rows, notes, ["errors"])
+
+
+def _cases(report: Report) -> Section:
+    rows = [(shorten(c.case, 60), rate_cell(c), c.errors) for c in report.cases[:CASES_SHOWN] if c.k < c.n]
+    notes = [f"For every case: redraft report {report.run} --json"] * (len(rows) == CASES_SHOWN)
+    return Section("Weakest cases", ("case", "passed", "errors"), rows, notes, ["errors"])
+
+
+def _unmoved(report: Report) -> Section:
+    unmoved = report.unmoved
+    kinds = (("always pass", unmoved.always_pass), ("always fail", unmoved.always_fail))
+    rows = [(f"{len(cases):,} {kind}", some(cases)) for kind, cases in kinds if cases]
+    note = f"In the suite's last {unmoved.runs} runs, these never told one run from another."
+    return Section("Cases that never move", ("", ""), rows, [note])
+
+
+def report_sections(report: Report) -> Iterator[Section]:
+    """Those that have something to say."""
+    first = (part(report) for part in (_repeats, _checks, _failures, _refusals, _routes, _rounds, _spend))
+    every = (*first, *map(_groups, report.by), _cases(report), _unmoved(report))
+    return (section for section in every if section.rows)
+
+
+def print_report(report: Report) -> None:
+    print_figures(report, report.warnings)
+    print_sections(report_sections(report))
+    print_wrapped(f"\n{LEGEND}", "dim")

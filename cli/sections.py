@@ -1,0 +1,64 @@
+"""Results as plain cells, which the terminal and Markdown each lay out in their own way."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from redraft.analysis.cases import Chance
+from redraft.analysis.rates import Rate
+from redraft.cli.terminal import console, plain, say, table
+from redraft.contracts.base import shorten
+
+LEGEND = "In brackets: 95% intervals, in percent."
+ROWS_SHOWN = 20
+
+
+class Section(NamedTuple):
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    notes: Sequence[str] = ()
+    right: Sequence[str] = ()
+    """The columns of numbers."""
+
+
+class Requirement(NamedTuple):
+    """Something that decides the exit status, such as `--min-pass`."""
+
+    name: str
+    met: bool
+    message: str
+
+
+def share_text(share: float) -> str:
+    """Never 0% or 100% for a share that is only near it."""
+    text = f"{share:.0%}"
+    return "<1%" if text == "0%" and share > 0 else ">99%" if text == "100%" and share < 1 else text
+
+
+def interval_text(figure: Rate | Chance) -> str:
+    return f"({figure.low * 100:.0f}-{figure.high * 100:.0f})" if figure.low is not None and figure.high else ""
+
+
+def rate_cell(rate: Rate | None) -> str:
+    if rate is None or rate.value is None:
+        return "-"
+    return f"{share_text(rate.value):>4} {interval_text(rate):<8} {rate.k:,}/{rate.n:,}"
+
+
+def some(names: Sequence[str], shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(shorten(name, 40) for name in names[:shown]) + more
+
+
+def print_wrapped(text: str, style: str = "", stderr: bool = False) -> None:
+    console(stderr).print(plain(text, style))
+
+
+def print_sections(sections: Iterable[Section]) -> None:
+    for section in sections:
+        say()
+        say(plain(section.title, "bold"))
+        if section.rows:
+            console().print(table(section.headers, section.rows, section.right))
+        for note in section.notes:
+            print_wrapped(note, "dim")
