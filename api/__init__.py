@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from redraft.contracts.findings import Evidence, Observation
     from redraft.contracts.suite import Suite
     from redraft.front import arun, arun_case, load_suite, repair, results, resume, run, run_case
+    from redraft.studies import study
     from redraft.tasks.steps.python import StepContext
     from redraft.tasks.usercode import ToolError
     from redraft.tasks.watching import Watcher
@@ -38,9 +39,11 @@ __all__ = [
     "resume",
     "run",
     "run_case",
+    "study",
 ]
 
 _MODULES = {
+    "studies": ("study",),
     "front": ("arun", "arun_case", "load_suite", "repair", "results", "resume", "run", "run_case"),
     "analysis.summary": ("RunSummary",),
     "analysis.trials": ("TrialResult",),

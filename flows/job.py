@@ -145,9 +145,9 @@ def _replace_at(data: Any, path: KeyPath, value: str) -> None:
 
 
 def prepare(
-    loaded: LoadedSuite, cases: Sequence[Case], options: RunOptions, prices: Mapping[str, Price | None] | None = None
+    loaded: LoadedSuite, cases: Sequence[Case], options: RunOptions, prices: Mapping[str, Price | None] | None = None, check_holds: bool = True
 ) -> Job:
-    """Raises BadInput, with the place of each mistake."""
+    """Raises BadInput, with the place of each mistake. Without `check_holds`, some calls may never be made."""
     suite = loaded.suite
     if prices is None:
         prices = {name: price_of(suite.models[name]) for name in sorted(suite.step_models() | suite.judge_models())}
@@ -157,8 +157,7 @@ def prepare(
         step.corpus: read_corpus(loaded.path(step.corpus)) for step in suite.steps if isinstance(step, SearchStep)
     }
     estimate = Estimator(suite, prices, cases, corpora).estimate()
-    # With a cache, the calls that do not fit may never be made.
-    loaded.refuse([] if options.cache else _caps_too_small(suite, estimate))
+    loaded.refuse(_caps_too_small(suite, estimate) if check_holds and not options.cache else [])
     stored = suite.model_dump(mode="json", by_alias=True, exclude_unset=True)
     for path, url in suite.addresses():
         _replace_at(stored, path, public_url(url))
@@ -177,7 +176,7 @@ def prepare(
     return Job(loaded, spec, cases, corpora, materials, estimate)
 
 
-def stored_suite(spec: RunSpec) -> LoadedSuite:
+def _stored_suite(spec: RunSpec) -> LoadedSuite:
     """The suite as the run stored it. Secrets in addresses were not stored, so they come from the file again."""
     data = {**spec.model_copy(deep=True).suite, "budget": spec.budget.model_dump()}
     loaded = build_suite(data, Path(spec.folder))
@@ -192,16 +191,18 @@ def stored_suite(spec: RunSpec) -> LoadedSuite:
     return build_suite(data, Path(spec.folder))
 
 
-def require_unchanged(loaded: LoadedSuite, spec: RunSpec) -> None:
+def unchanged_suite(spec: RunSpec) -> LoadedSuite:
+    """The stored suite, provided that the files it names are as they were."""
+    loaded = _stored_suite(spec)
     if changed := [name for name, now in _file_hashes(loaded).items() if now != spec.file_hashes[name]]:
         files = ", ".join(str(loaded.path(name)) for name in changed)
         raise BadInput(
             f"{files}, or code that it imports, has changed since the run began. Restore it, or start a new run."
         )
+    return loaded
 
 
 def prepare_again(spec: RunSpec, cases: Sequence[Case], budget: float | None) -> Job:
-    loaded = with_changes(stored_suite(spec), budget=budget)
-    require_unchanged(loaded, spec)
-    job = prepare(loaded, cases, spec.options, spec.prices)
+    loaded = with_changes(unchanged_suite(spec), budget=budget)
+    job = prepare(loaded, cases, spec.options, spec.prices, check_holds=False)
     return replace(job, spec=spec.model_copy(update={"budget": loaded.suite.budget}))

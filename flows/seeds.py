@@ -1,5 +1,10 @@
 """Runs that begin from what an earlier run stored, and not from nothing."""
 
+from redraft.ledger.recall import records_of
+from collections.abc import Mapping
+from redraft.contracts.candidate import Candidate
+from redraft.contracts.records import RunSpec
+from redraft.flows.job import unchanged_suite
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,24 +17,8 @@ from redraft.ledger.reader import Reader
 from redraft.ledger.recall import stored_spec, stored_trials
 from redraft.readers.suite import LoadedSuite
 
-_PAGE = 2000
 # Held-out failures are left out: choosing trials by them would let the hidden answers steer repairs.
 _FAILED = "outcome IN ('rejected', 'escalated', 'abstained', 'stopped') AND holdout IS NULL"
-
-
-def records_of(reader: Reader, run: str, condition: str = "true") -> Iterator[TrialRecord]:
-    """The trials that have a candidate, in the order of the cases' file."""
-    seqs = [
-        row["seq"]
-        for row in reader.rows(
-            "SELECT seq FROM trials t JOIN cases c ON (c.run, c.id) = (t.run, case_id) "
-            f"WHERE t.run = $run AND {condition} ORDER BY position, trial",
-            {"run": run},
-        )
-    ]
-    for start in range(0, len(seqs), _PAGE):
-        page = {record.seq: record for record in stored_trials(reader, run, seqs[start : start + _PAGE])}
-        yield from (page[seq] for seq in seqs[start : start + _PAGE] if page[seq].rounds)
 
 
 def _kept(record: TrialRecord) -> Round:
@@ -44,7 +33,7 @@ def _seeded(loaded: LoadedSuite, records: Sequence[TrialRecord], cases: Sequence
         for r in records
         if r.case.id in wanted
     ]
-    return replace(prepare(loaded, cases, options), seeds=seeds)
+    return replace(prepare(loaded, cases, options, check_holds=False), seeds=seeds)
 
 
 def _cases_in(records: Sequence[TrialRecord]) -> list[Case]:
@@ -69,8 +58,7 @@ def recheck_job(
 def repair_job(reader: Reader, run: str, failure: str | None, budget: float | None) -> Job | None:
     """The run's failures, with their routes' attempts unused. None where it has none."""
     spec = stored_spec(reader, run)
-    loaded = with_changes(stored_suite(spec), budget=budget, mode="repair")
-    require_unchanged(loaded, spec)
+    loaded = with_changes(unchanged_suite(spec), budget=budget, mode="repair")
     if failure is not None and failure not in loaded.suite.ladders:
         raise BadInput(f"There is no failure class '{failure}'. {suggest(failure, loaded.suite.ladders)}")
     records = [
@@ -82,28 +70,30 @@ def repair_job(reader: Reader, run: str, failure: str | None, budget: float | No
     return _seeded(loaded, records, _cases_in(records), spec.options).derived("repair", run) if records else None
 
 
-def held_out_job(reader: Reader, run: str, holdout: Holdout | None = None) -> Job | None:
-    """Every candidate of a run that has an artifact, for the held-out evaluators alone.
-
-    Its cases are named `seq:round`. None where the run has no such candidate.
-    """
-    spec = stored_spec(reader, run)
-    loaded = stored_suite(spec)
-    require_unchanged(loaded, spec)
-    budget = spec.budget.model_copy(update={"trial": None, "trial_tokens": None})
-    holdout = holdout or loaded.suite.holdout
-    suite = loaded.suite.changed(checks=(), judges=(), stop=Stop(), mode="grade", budget=budget, holdout=holdout)
+def for_holdout(loaded: LoadedSuite, spec: RunSpec, candidates: Mapping[str, tuple[Case, Candidate]]) -> Job | None:
+    """Named candidates, for the held-out evaluators alone. Those that a gate cut off are left out."""
+    budget = loaded.suite.budget.model_copy(update={"trial": None, "trial_tokens": None})
+    suite = loaded.suite.changed(checks=(), judges=(), stop=Stop(), mode="grade", budget=budget, cluster=None)
     if not (suite.holdout.checks or suite.holdout.judges):
-        raise BadInput(f"The suite of run {run} has no `holdout`.")
+        raise BadInput(f"The suite '{suite.name}' has no `holdout`.")
     cases, seeds = [], []
-    for record in records_of(reader, run):
-        for round_ in record.rounds:
-            if round_.candidate.outputs.keys() >= suite.graph.steps.keys():
-                cases.append(
-                    Case(id=f"{record.seq}:{round_.number}", fields={"id": record.case.id, **record.case.fields})
-                )
-                seeds.append(Seed(cases[-1].id, 1, round_.candidate.outputs))
+    for name, (case, candidate) in candidates.items():
+        if candidate.outputs.keys() >= suite.graph.steps.keys():
+            cases.append(Case(id=name, fields={"id": case.id, **case.fields}))
+            seeds.append(Seed(name, 1, candidate.outputs))
     if not cases:
         return None
-    job = prepare(replace(loaded, suite=suite), cases, RunOptions(concurrency=spec.options.concurrency))
-    return replace(job, seeds=seeds).derived("holdout", run)
+    job = prepare(replace(loaded, suite=suite), cases, RunOptions(concurrency=spec.options.concurrency), check_holds=False)
+    return replace(job, seeds=seeds)
+
+
+def held_out_job(reader: Reader, run: str) -> Job | None:
+    """The candidate of every round of a run, each as a case named `seq:round`."""
+    spec = stored_spec(reader, run)
+    candidates = {
+        f"{record.seq}:{round_.number}": (record.case, round_.candidate)
+        for record in records_of(reader, run)
+        for round_ in record.rounds
+    }
+    job = for_holdout(unchanged_suite(spec), spec, candidates)
+    return job.derived("holdout", run) if job else None

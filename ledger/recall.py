@@ -1,5 +1,6 @@
 """Reading back what a run stored, in order to go on with it."""
 
+from collections.abc import Iterator
 import json
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,13 +12,14 @@ from redraft.contracts.money import Amount
 from redraft.contracts.records import Checkpoint, Round, RunSpec, TrialRecord
 from redraft.ledger.reader import Reader, Row
 
+_PAGE = 2000
 _AMONG = "IN (SELECT unnest($seqs::JSON::INTEGER[]))"
 
 
 def find_run(reader: Reader, name: str) -> str:
     """The run with this id or this start of one. `last` is the newest."""
     rows = reader.rows("SELECT id, kind FROM runs ORDER BY created_at DESC")
-    runs, newest = [row["id"] for row in rows], [row["id"] for row in rows if row["kind"] != "holdout"][:1]
+    runs, newest = [row["id"] for row in rows], [row["id"] for row in rows if row["kind"] not in ("holdout", "study_scores")][:1]
     matches = newest if name == "last" else [run for run in runs if name and run.startswith(name)]
     if len(matches) > 1:
         raise BadInput(f"'{name}' is the start of several runs: {', '.join(matches[:5])}.")
@@ -135,3 +137,18 @@ def first_round_costs(reader: Reader, run: str) -> dict[tuple[str, int], Amount]
         {"run": run},
     )
     return {(row["case_id"], row["trial"]): Amount(row["nanousd"], row["tokens"]) for row in rows}
+
+
+def records_of(reader: Reader, run: str, condition: str = "true") -> Iterator[TrialRecord]:
+    """The trials that have a candidate, in the order of the cases' file."""
+    seqs = [
+        row["seq"]
+        for row in reader.rows(
+            "SELECT seq FROM trials t JOIN cases c ON (c.run, c.id) = (t.run, case_id) "
+            f"WHERE t.run = $run AND {condition} ORDER BY position, trial",
+            {"run": run},
+        )
+    ]
+    for start in range(0, len(seqs), _PAGE):
+        page = {record.seq: record for record in stored_trials(reader, run, seqs[start : start + _PAGE])}
+        yield from (page[seq] for seq in seqs[start : start + _PAGE] if page[seq].rounds)

@@ -1,0 +1,88 @@
+"""Is feedback worth more than just spending more? A study runs the arms and compares them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Unpack
+
+from redraft.analysis.study import Study, StudyRuns, study_report, study_runs
+from redraft.analysis.summary import summary
+from redraft.contracts.errors import BadInput, RedraftError
+from redraft.contracts.money import Budget
+from redraft.flows.job import Job
+from redraft.flows.study import arm_job, first_attempts_job, scoring_job
+from redraft.front import Options, SuiteSource, checking_arguments, execute, load_suite, plan, resume, wait_for
+from redraft.ledger.client import HomeClient
+from redraft.ledger.recall import find_run, stored_spec
+from redraft.tasks.watching import Watcher
+
+
+class StudyCutShort(RedraftError):
+    """One of its runs did not finish. It can go on."""
+
+
+def study(
+    suite: SuiteSource,
+    *,
+    cap: float | None = None,
+    cap_tokens: int | None = None,
+    watcher: Watcher | None = None,
+    **options: Unpack[Options],
+) -> Study:
+    """`cap` and `cap_tokens` replace the suite's budget for each trial."""
+    loaded = load_suite(suite)
+    given = {name: value for name, value in (("trial", cap), ("trial_tokens", cap_tokens)) if value is not None}
+    with checking_arguments():
+        budget = Budget.model_validate(loaded.suite.budget.model_dump() | given)
+    planned = plan(replace(loaded, suite=loaded.suite.changed(budget=budget)), **options)
+    job = first_attempts_job(planned.loaded, planned.cases, planned.spec.options)
+    (watcher or Watcher()).preparing("First attempts, which every arm shares")
+    return _finish(wait_for(execute(job, watcher)).run, watcher or Watcher(), retry=False)
+
+
+def resume_study(name: str, *, watcher: Watcher | None = None) -> Study:
+    """Runs what is left of a study, which may be nothing, and reports it."""
+    with HomeClient() as client:
+        run = find_run(client, name)
+        spec = stored_spec(client, run)
+    if not spec.kind.startswith("study"):
+        raise BadInput(f"Run {run} is not part of a study.")
+    return _finish(spec.parent or run, watcher or Watcher(), retry=True)
+
+
+def _finish(first: str, watcher: Watcher, retry: bool) -> Study:
+    with HomeClient() as client:
+        done: list[str] = []
+
+        def complete(run: str | None, title: str, build: Callable[[float, int], Job | None]) -> str | None:
+            if run is None:
+                spends = [summary(client, earlier).spend for earlier in done]
+                if (job := build(sum(s.usd for s in spends), sum(s.tokens for s in spends))) is None:
+                    return None
+                watcher.preparing(title)
+                ended = wait_for(execute(job, watcher))
+            else:
+                ended = resume(run, watcher=watcher) if retry else summary(client, run)
+            # Errors count as failures in the report, so they do not hold a study up. Trials that never ran would.
+            if ended.status != "finished" and not _only_errors_left(client, ended.run):
+                raise StudyCutShort(
+                    f"Run {ended.run} of the study is {ended.status}: {ended.reason}. "
+                    f"Go on with: redraft study --resume {first}"
+                )
+            done.append(ended.run)
+            return ended.run
+
+        known = study_runs(client, first)
+        complete(first, "", lambda *_: None)
+        if not client.rows("SELECT 1 FROM rounds WHERE run = $run LIMIT 1", {"run": first}):
+            raise StudyCutShort(f"No first attempt gave an output. See why with: redraft show {first}")
+        blind = complete(known.get("best_of"), "Blind draws", partial(arm_job, client, first, "best_of"))
+        targeted = complete(known.get("targeted"), "Targeted repair", partial(arm_job, client, first, "targeted"))
+        assert blind and targeted
+        scores = complete(known.get("scores"), "Held-out scoring", partial(scoring_job, client, first, [blind, targeted]))
+        return study_report(client, StudyRuns(first=first, best_of=blind, targeted=targeted, scores=scores))
+
+
+def _only_errors_left(client: HomeClient, run: str) -> bool:
+    left = "outcome IS NULL OR (resumable AND outcome != 'error')"
+    return not client.rows(f"SELECT 1 FROM trials WHERE run = $run AND ({left}) LIMIT 1", {"run": run})

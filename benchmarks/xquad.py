@@ -1,0 +1,58 @@
+"""Writes a retrieval suite over XQuAD's English questions, with the gold answers held out.
+
+uv run python -m benchmarks.xquad DATA OUT [--url http://127.0.0.1:8080/v1], then: uv run redraft run OUT
+"""
+
+import argparse
+import json
+import random
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def write_sample(questions: Path, target: Path, count: int, skip: int) -> None:
+    rows = questions.read_text(encoding="utf-8").splitlines()
+    random.Random(0).shuffle(rows)
+    target.write_text("\n".join(rows[skip : skip + count]) + "\n", encoding="utf-8")
+
+
+def model_at(url: str | None, provider: str, **settings: object) -> dict[str, object]:
+    if url is None:
+        return {"provider": "local", "model": MODEL, **settings}
+    return {"provider": provider, "model": "smollm2", "base_url": url, "price": {"input": 0, "output": 0}, "timeout": 600, **settings}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder with corpus.jsonl and questions.jsonl")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--url", help="a server with the same model, in place of the embedded one")
+    parser.add_argument("--provider", default="openai")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    write_sample(arguments.data / "questions.jsonl", arguments.out / "cases.jsonl", 40, 0)
+    corpus = str((arguments.data / "corpus.jsonl").resolve())
+    prompt = "{{ passages | map(attribute='text') | join('\n\n') }}\n\nQuestion: {{ case.question }}"
+    on_topic = {"id": "on_topic", "ask": "Does it answer the question?", "failure": "incomplete_answer", "soft": True}
+    suite = {
+        "name": "xquad",
+        "cases": "cases.jsonl",
+        "hidden": ["answers", "answer_starts", "gold_ids"],
+        "models": {"small": model_at(arguments.url, arguments.provider, max_tokens=64, temperature=0)},
+        "steps": [
+            {"id": "passages", "kind": "search", "corpus": corpus, "query": "{{ case.question }}", "top_k": 1},
+            {"id": "reply", "kind": "model", "model": "small", "system": "Answer in a few words.", "prompt": prompt},
+        ],
+        "checks": [
+            {"id": "brief", "kind": "word_count", "max": 20},
+            {"id": "figures", "kind": "numbers_grounded", "sources": ["passages", "case.question"]},
+        ],
+        "judges": [{"id": "reader", "model": "small", "sees": ["case.question"], "choose_quotes": True, "criteria": [on_topic]}],
+        "holdout": {"checks": [{"id": "gold", "kind": "contains", "value": "{{ case.answers }}", "ignore_case": True}]},
+    }
+    (arguments.out / "suite.yaml").write_text(json.dumps(suite, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""The runs of a study: shared first attempts, the arms that go on from them, and one scoring of every candidate."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from redraft.contracts.candidate import Case
+from redraft.contracts.errors import Problem
+from redraft.contracts.records import RunOptions
+from redraft.contracts.steps import AgentStep, ModelStep
+from redraft.contracts.suite import Holdout, Suite
+from redraft.contracts.trial import Strategy
+from redraft.flows.job import Job, Seed, prepare
+from redraft.flows.seeds import for_holdout
+from redraft.flows.job import unchanged_suite
+from redraft.ledger.recall import records_of
+from redraft.ledger.reader import Reader
+from redraft.ledger.recall import stored_spec
+from redraft.readers.suite import LoadedSuite
+
+
+def _unfit(suite: Suite) -> Iterator[Problem]:
+    if not (suite.holdout.checks or suite.holdout.judges):
+        yield Problem(("holdout",), "a study scores answers on held-out checks alone, and this suite has none.")
+    if suite.budget.trial is None and suite.budget.trial_tokens is None:
+        yield Problem(("budget",), "a study needs one cap for each trial: give --cap USD or --cap-tokens N.")
+    for index, step in enumerate(suite.steps):
+        if step.kind == "recorded" or not step.repeatable:
+            yield Problem(("steps", index), f"a study runs the whole pipeline again, and '{step.id}' cannot run again.")
+    generators = sorted({step.model for step in suite.steps if isinstance(step, ModelStep | AgentStep)})
+    fixed = {
+        name: key
+        for name in generators
+        for key, holds in (("seed", suite.models[name].seed is not None), ("temperature", suite.models[name].temperature == 0))
+        if holds
+    }
+    if generators and len(fixed) == len(generators):
+        name = generators[0]
+        remedy = "Remove `seed`" if fixed[name] == "seed" else "Raise `temperature` above 0"
+        yield Problem(("models", name, fixed[name]), f"'{name}' does not sample, so a retry would repeat itself. {remedy}.")
+
+
+def first_attempts_job(loaded: LoadedSuite, cases: Sequence[Case], options: RunOptions) -> Job:
+    loaded.refuse(_unfit(loaded.suite))
+    return prepare(replace(loaded, suite=loaded.suite.changed(mode="grade", judge_all=False)), cases, options).derived("study", None)
+
+
+def _within(loaded: LoadedSuite, spent_usd: float, spent_tokens: int) -> LoadedSuite:
+    """The run's budget is for the whole study."""
+    budget = loaded.suite.budget
+    left = {
+        "run": None if budget.run is None else max(0, round(budget.run - spent_usd, 9)),
+        "run_tokens": None if budget.run_tokens is None else max(0, budget.run_tokens - spent_tokens),
+    }
+    return replace(loaded, suite=loaded.suite.changed(budget=budget.model_copy(update=left)))
+
+
+def arm_job(reader: Reader, first: str, strategy: Strategy, spent_usd: float, spent_tokens: int) -> Job:
+    spec = stored_spec(reader, first)
+    loaded = _within(unchanged_suite(spec), spent_usd, spent_tokens)
+    records = list(records_of(reader, first))
+    job = prepare(
+        replace(loaded, suite=loaded.suite.changed(mode="repair", holdout=Holdout())),
+        list({record.case.id: record.case for record in records}.values()),
+        spec.options.model_copy(update={"strategy": strategy}),
+        check_holds=False,
+    )
+    seeds = [Seed(record.case.id, record.trial, record.rounds[0].candidate.outputs) for record in records]
+    return replace(job, seeds=seeds).derived("study", first)
+
+
+def scoring_job(reader: Reader, first: str, arms: Sequence[str], spent_usd: float, spent_tokens: int) -> Job | None:
+    """Each distinct candidate is scored once, so that arms cannot differ by a held-out judge's noise."""
+    spec = stored_spec(reader, first)
+    candidates = {
+        f"{record.case.id}:{round_.hash}": (record.case, round_.candidate)
+        for run in arms
+        for record in records_of(reader, run)
+        for round_ in record.rounds
+    }
+    job = for_holdout(_within(unchanged_suite(spec), spent_usd, spent_tokens), spec, candidates)
+    return job.derived("study_scores", first) if job else None
