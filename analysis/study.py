@@ -7,13 +7,14 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Literal
 
-from redraft.analysis.paired import PairedDifference, paired_difference
+from redraft.analysis.paired import Difference, paired_difference
 from redraft.analysis.study_arms import Course, TrialKey, follow, round_costs
 from redraft.analysis.summary import summary
 from redraft.contracts.base import Contract
 from redraft.contracts.controller import Policy
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import as_text
+from redraft.contracts.trial import Strategy
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import records_of, stored_cases, stored_spec
 
@@ -41,7 +42,7 @@ class Arm(Point):
     name: ArmName
     accepted: int
     errors: int
-    gain: PairedDifference
+    gain: Difference
     """In acceptance, over no repair."""
     mended: int
     harmed: int
@@ -56,8 +57,8 @@ class Duel(Contract):
     """Targeted repair's acceptance less another arm's."""
 
     against: ArmName
-    same_cap: PairedDifference
-    same_spend: PairedDifference
+    same_cap: Difference
+    same_spend: Difference
     """With the dearer of the two cut back to the other's mean cost."""
 
 
@@ -100,7 +101,9 @@ def _level_for(courses: Courses, mean_cost: float) -> float:
     low, high = 0, len(levels) - 1
     while low < high:
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if _point(courses, levels[middle]).cost <= mean_cost * (1 + 1e-9) else (low, middle - 1)
+        low, high = (
+            (middle, high) if _point(courses, levels[middle]).cost <= mean_cost * (1 + 1e-9) else (low, middle - 1)
+        )
     return levels[low]
 
 
@@ -108,7 +111,7 @@ class _Comparer:
     def __init__(self, clusters: Mapping[str, str] | None) -> None:
         self._clusters = clusters
 
-    def difference(self, before: Courses, after: Courses, mean_cost: float | None = None) -> PairedDifference:
+    def difference(self, before: Courses, after: Courses, mean_cost: float | None = None) -> Difference:
         def shares(courses: Courses) -> dict[str, float]:
             level = math.inf if mean_cost is None else _level_for(courses, mean_cost)
             by_case = defaultdict(list)
@@ -138,7 +141,9 @@ class _Comparer:
 
     def duel(self, name: ArmName, other: Courses, targeted: Courses) -> Duel:
         spend = min(_point(other).cost, _point(targeted).cost)
-        return Duel(against=name, same_cap=self.difference(other, targeted), same_spend=self.difference(other, targeted, spend))
+        return Duel(
+            against=name, same_cap=self.difference(other, targeted), same_spend=self.difference(other, targeted, spend)
+        )
 
 
 def _courses(reader: Reader, runs: StudyRuns, in_tokens: bool) -> dict[ArmName, Courses]:
@@ -151,23 +156,23 @@ def _courses(reader: Reader, runs: StudyRuns, in_tokens: bool) -> dict[ArmName, 
         for row in reader.rows("SELECT case_id, trial FROM trials WHERE run = $run", {"run": runs.first})
     }
 
-    def under(run: str, **policy_changes: str) -> Courses:
+    def under(run: str, strategy: Strategy) -> Courses:
         spec, costs = stored_spec(reader, run), round_costs(reader, run, in_tokens)
-        policy = Policy.of(Suite.model_validate(spec.suite), spec.contract_version, spec.options.strategy)
+        policy = Policy.of(Suite.model_validate(spec.suite), spec.contract_version, strategy)
         errors = reader.rows("SELECT seq FROM trials WHERE run = $run AND outcome = 'error'", {"run": run})
         broken, courses = {row["seq"] for row in errors}, dict(unanswered)
         for record in records_of(reader, run):
             key = (record.case.id, record.trial)
-            course = follow(replace(policy, **policy_changes), record, sum(first_costs[key].values()), costs[key], passing)  # type: ignore[arg-type]
+            course = follow(policy, record, sum(first_costs[key].values()), costs[key], passing)
             courses[key] = replace(course, broke=course.broke and record.seq in broken)
         return courses
 
-    best_of = under(runs.best_of)
+    best_of = under(runs.best_of, "best_of")
     return {
         "no_repair": {key: Course(c.costs[:1], c.accepted[:1], c is unanswered[key]) for key, c in best_of.items()},
-        "blind_retry": under(runs.best_of, strategy="retry"),
+        "blind_retry": under(runs.best_of, "retry"),
         "best_of_n": best_of,
-        "targeted": under(runs.targeted),
+        "targeted": under(runs.targeted, "targeted"),
     }
 
 
@@ -192,7 +197,9 @@ def study_report(reader: Reader, runs: StudyRuns) -> Study:
     in_tokens = spec.budget.trial_tokens is not None
     courses = _courses(reader, runs, in_tokens)
     field = spec.suite.get("cluster")
-    comparer = _Comparer({c.id: as_text(c.fields.get(field)) for c in stored_cases(reader, runs.first)} if field else None)
+    comparer = _Comparer(
+        {c.id: as_text(c.fields.get(field)) for c in stored_cases(reader, runs.first)} if field else None
+    )
     blind: tuple[ArmName, ...] = ("blind_retry", "best_of_n")
     return Study(
         study=runs.first,

@@ -40,7 +40,9 @@ def round_costs(reader: Reader, run: str, in_tokens: bool) -> dict[TrialKey, dic
     return costs
 
 
-def follow(policy: Policy, record: TrialRecord, first_cost: float, costs: Mapping[int, float], passing: Set[str]) -> Course:
+def follow(
+    policy: Policy, record: TrialRecord, first_cost: float, costs: Mapping[int, float], passing: Set[str]
+) -> Course:
     """Feeds stored rounds to the controller for as long as this policy asks for another."""
     state, spent = TrialState(), first_cost
     course = Course([], [])

@@ -79,7 +79,9 @@ def _finish(first: str, watcher: Watcher, retry: bool) -> Study:
         blind = complete(known.get("best_of"), "Blind draws", partial(arm_job, client, first, "best_of"))
         targeted = complete(known.get("targeted"), "Targeted repair", partial(arm_job, client, first, "targeted"))
         assert blind and targeted
-        scores = complete(known.get("scores"), "Held-out scoring", partial(scoring_job, client, first, [blind, targeted]))
+        scores = complete(
+            known.get("scores"), "Held-out scoring", partial(scoring_job, client, first, [blind, targeted])
+        )
         return study_report(client, StudyRuns(first=first, best_of=blind, targeted=targeted, scores=scores))
 
 

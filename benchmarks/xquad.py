@@ -20,7 +20,14 @@ def write_sample(questions: Path, target: Path, count: int, skip: int) -> None:
 def model_at(url: str | None, provider: str, **settings: object) -> dict[str, object]:
     if url is None:
         return {"provider": "local", "model": MODEL, **settings}
-    return {"provider": provider, "model": "smollm2", "base_url": url, "price": {"input": 0, "output": 0}, "timeout": 600, **settings}
+    return {
+        "provider": provider,
+        "model": "smollm2",
+        "base_url": url,
+        "price": {"input": 0, "output": 0},
+        "timeout": 600,
+        **settings,
+    }
 
 
 def main() -> None:
@@ -48,7 +55,9 @@ def main() -> None:
             {"id": "brief", "kind": "word_count", "max": 20},
             {"id": "figures", "kind": "numbers_grounded", "sources": ["passages", "case.question"]},
         ],
-        "judges": [{"id": "reader", "model": "small", "sees": ["case.question"], "choose_quotes": True, "criteria": [on_topic]}],
+        "judges": [
+            {"id": "reader", "model": "small", "sees": ["case.question"], "choose_quotes": True, "criteria": [on_topic]}
+        ],
         "holdout": {"checks": [{"id": "gold", "kind": "contains", "value": "{{ case.answers }}", "ignore_case": True}]},
     }
     (arguments.out / "suite.yaml").write_text(json.dumps(suite, indent=1))

@@ -1,30 +1,39 @@
 """A study as a table, a verdict and a plot."""
 
-from redraft.analysis.paired import PairedDifference
+from redraft.analysis.paired import Difference
 from redraft.analysis.study import Study
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.base import counted
 from redraft.contracts.money import dollars
 
-_TITLES = {"no_repair": "no repair", "blind_retry": "blind retry", "best_of_n": "best of N", "targeted": "targeted repair"}
+_TITLES = {
+    "no_repair": "no repair",
+    "blind_retry": "blind retry",
+    "best_of_n": "best of N",
+    "targeted": "targeted repair",
+}
 
 
 def _cost(study: Study, amount: float | None) -> str:
     return "-" if amount is None else f"{amount:,.0f}" if study.unit == "tokens" else dollars(amount)
 
 
-def _points(difference: PairedDifference) -> str:
+def _points(difference: Difference) -> str:
     return f"{100 * difference.value:+.1f} ({100 * difference.low:+.1f} to {100 * difference.high:+.1f})"
 
 
-def _verdict(difference: PairedDifference) -> str:
+def _verdict(difference: Difference) -> str:
     return "ahead" if difference.low > 0 else "behind" if difference.high < 0 else "too close to tell"
 
 
 def print_study(study: Study) -> None:
     unit = "tokens" if study.unit == "tokens" else "cost"
     cap = _cost(study, study.cap) + " tokens" * (study.unit == "tokens")
-    say("\n", plain(study.suite, "bold"), f" · study {study.study} · {counted(study.trials, 'trial')} · cap {cap} a trial\n")
+    say(
+        "\n",
+        plain(study.suite, "bold"),
+        f" · study {study.study} · {counted(study.trials, 'trial')} · cap {cap} a trial\n",
+    )
     figures = ("accepted", "gain in points", "mended", "harmed", "errors", f"{unit} a trial", f"{unit} an extra")
     rows = [
         (
@@ -34,7 +43,11 @@ def print_study(study: Study) -> None:
         for arm in study.arms
     ]
     console().print(table(("arm", *figures), rows, right=figures))
-    say(plain("Accepted by the held-out checks alone. Intervals are 95%, paired by case. An extra is an accepted", "dim"))
+    say(
+        plain(
+            "Accepted by the held-out checks alone. Intervals are 95%, paired by case. An extra is an accepted", "dim"
+        )
+    )
     say(plain("answer beyond those of no repair. Costs include the loop's judges.\n", "dim"))
     duels = [
         (_TITLES[duel.against], basis, _points(difference), _verdict(difference))
@@ -62,7 +75,9 @@ def plot_svg(study: Study) -> bytes:
     )
     start = study.arms[0].acceptance
     for arm in study.arms:
-        chart.add(_TITLES[arm.name], [(point.cost, round(100 * point.acceptance, 2)) for point in arm.curve], dots_size=3)
+        chart.add(
+            _TITLES[arm.name], [(point.cost, round(100 * point.acceptance, 2)) for point in arm.curve], dots_size=3
+        )
     for arm in study.arms[1:]:
         ends = [(arm.cost, round(100 * min(1, max(0, start + gain)), 2)) for gain in (arm.gain.low, arm.gain.high)]
         chart.add(None, ends, show_dots=False, stroke_style={"width": 1, "dasharray": "3, 3"})

@@ -14,7 +14,7 @@ class Graph:
         self.steps = {step.id: step for step in steps}
         self.last = steps[-1].id
         self.inputs = {step.id: step.inputs(list(self.steps)[:position]) for position, step in enumerate(steps)}
-        TopologicalSorter(self.inputs).prepare()
+        TopologicalSorter({step: sorted(inputs) for step, inputs in self.inputs.items()}).prepare()
         self.order: list[str] = []
         self.upstream: dict[str, set[str]] = {}
         for step in steps:

@@ -145,7 +145,11 @@ def _replace_at(data: Any, path: KeyPath, value: str) -> None:
 
 
 def prepare(
-    loaded: LoadedSuite, cases: Sequence[Case], options: RunOptions, prices: Mapping[str, Price | None] | None = None, check_holds: bool = True
+    loaded: LoadedSuite,
+    cases: Sequence[Case],
+    options: RunOptions,
+    prices: Mapping[str, Price | None] | None = None,
+    check_holds: bool = True,
 ) -> Job:
     """Raises BadInput, with the place of each mistake. Without `check_holds`, some calls may never be made."""
     suite = loaded.suite

@@ -1,20 +1,15 @@
 """Runs that begin from what an earlier run stored, and not from nothing."""
 
-from redraft.ledger.recall import records_of
-from collections.abc import Mapping
-from redraft.contracts.candidate import Candidate
-from redraft.contracts.records import RunSpec
-from redraft.flows.job import unchanged_suite
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from redraft.contracts.candidate import Case
+from redraft.contracts.candidate import Candidate, Case
 from redraft.contracts.errors import BadInput, suggest
-from redraft.contracts.records import Round, RunOptions, TrialRecord
-from redraft.contracts.suite import Holdout, Stop
-from redraft.flows.job import Job, Seed, prepare, require_unchanged, stored_suite, with_changes
+from redraft.contracts.records import Round, RunOptions, RunSpec, TrialRecord
+from redraft.contracts.suite import Stop
+from redraft.flows.job import Job, Seed, prepare, unchanged_suite, with_changes
 from redraft.ledger.reader import Reader
-from redraft.ledger.recall import stored_spec, stored_trials
+from redraft.ledger.recall import records_of, stored_spec
 from redraft.readers.suite import LoadedSuite
 
 # Held-out failures are left out: choosing trials by them would let the hidden answers steer repairs.
@@ -83,7 +78,9 @@ def for_holdout(loaded: LoadedSuite, spec: RunSpec, candidates: Mapping[str, tup
             seeds.append(Seed(name, 1, candidate.outputs))
     if not cases:
         return None
-    job = prepare(replace(loaded, suite=suite), cases, RunOptions(concurrency=spec.options.concurrency), check_holds=False)
+    job = prepare(
+        replace(loaded, suite=suite), cases, RunOptions(concurrency=spec.options.concurrency), check_holds=False
+    )
     return replace(job, seeds=seeds)
 
 

@@ -9,12 +9,10 @@ from redraft.contracts.records import RunOptions
 from redraft.contracts.steps import AgentStep, ModelStep
 from redraft.contracts.suite import Holdout, Suite
 from redraft.contracts.trial import Strategy
-from redraft.flows.job import Job, Seed, prepare
+from redraft.flows.job import Job, Seed, prepare, unchanged_suite
 from redraft.flows.seeds import for_holdout
-from redraft.flows.job import unchanged_suite
-from redraft.ledger.recall import records_of
 from redraft.ledger.reader import Reader
-from redraft.ledger.recall import stored_spec
+from redraft.ledger.recall import records_of, stored_spec
 from redraft.readers.suite import LoadedSuite
 
 
@@ -30,18 +28,25 @@ def _unfit(suite: Suite) -> Iterator[Problem]:
     fixed = {
         name: key
         for name in generators
-        for key, holds in (("seed", suite.models[name].seed is not None), ("temperature", suite.models[name].temperature == 0))
+        for key, holds in (
+            ("seed", suite.models[name].seed is not None),
+            ("temperature", suite.models[name].temperature == 0),
+        )
         if holds
     }
     if generators and len(fixed) == len(generators):
         name = generators[0]
         remedy = "Remove `seed`" if fixed[name] == "seed" else "Raise `temperature` above 0"
-        yield Problem(("models", name, fixed[name]), f"'{name}' does not sample, so a retry would repeat itself. {remedy}.")
+        yield Problem(
+            ("models", name, fixed[name]), f"'{name}' does not sample, so a retry would repeat itself. {remedy}."
+        )
 
 
 def first_attempts_job(loaded: LoadedSuite, cases: Sequence[Case], options: RunOptions) -> Job:
     loaded.refuse(_unfit(loaded.suite))
-    return prepare(replace(loaded, suite=loaded.suite.changed(mode="grade", judge_all=False)), cases, options).derived("study", None)
+    return prepare(replace(loaded, suite=loaded.suite.changed(mode="grade", judge_all=False)), cases, options).derived(
+        "study", None
+    )
 
 
 def _within(loaded: LoadedSuite, spent_usd: float, spent_tokens: int) -> LoadedSuite:

@@ -1,9 +1,8 @@
 """Reading back what a run stored, in order to go on with it."""
 
-from collections.abc import Iterator
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from redraft.contracts.candidate import Case
@@ -19,7 +18,10 @@ _AMONG = "IN (SELECT unnest($seqs::JSON::INTEGER[]))"
 def find_run(reader: Reader, name: str) -> str:
     """The run with this id or this start of one. `last` is the newest."""
     rows = reader.rows("SELECT id, kind FROM runs ORDER BY created_at DESC")
-    runs, newest = [row["id"] for row in rows], [row["id"] for row in rows if row["kind"] not in ("holdout", "study_scores")][:1]
+    runs, newest = (
+        [row["id"] for row in rows],
+        [row["id"] for row in rows if row["kind"] not in ("holdout", "study_scores")][:1],
+    )
     matches = newest if name == "last" else [run for run in runs if name and run.startswith(name)]
     if len(matches) > 1:
         raise BadInput(f"'{name}' is the start of several runs: {', '.join(matches[:5])}.")

@@ -44,13 +44,17 @@ def open_database(path: Path, scripts: Sequence[str]) -> duckdb.DuckDBPyConnecti
     if 0 < version < len(scripts):
         _back_up(path, version)
     connection = duckdb.connect(path, config=_CONFIG)
-    for number, script in enumerate(scripts[version:], start=version + 1):
-        connection.begin()
-        connection.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER)")
-        connection.execute(script)
-        connection.execute("INSERT INTO schema_version VALUES (?)", [number])
-        connection.commit()
-        connection.execute("CHECKPOINT")
+    try:
+        for number, script in enumerate(scripts[version:], start=version + 1):
+            connection.begin()
+            connection.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER)")
+            connection.execute(script)
+            connection.execute("INSERT INTO schema_version VALUES (?)", [number])
+            connection.commit()
+            connection.execute("CHECKPOINT")
+    except BaseException:
+        connection.close()
+        raise
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 

@@ -90,7 +90,7 @@ class Gateway:
                 raise Halted from None
             if isinstance(fault, Unavailable) and endpoint.is_down_after(began_at):
                 self.stop("incomplete", f"{endpoint.name} seems to be down. The last try gave: {fault}")
-            if call.once and fault.maybe_billed:
+            if call.once and fault.may_have_acted:
                 raise MayHaveRun(f"{message}. It may have taken effect, and is not repeatable") from None
             raise TrialFailed(message) from None
 
@@ -127,7 +127,7 @@ class Gateway:
         except CallFault as fault:
             if isinstance(fault, RateLimited):
                 call.endpoint.throttle.back_off(sent_at)
-            facts = {"state": "uncertain" if fault.maybe_billed else "released"}
+            facts = {"state": "uncertain" if fault.maybe_billed or (call.once and fault.may_have_acted) else "released"}
             return [], fault, (_billed(call, fault.usage) if fault.usage else facts) | {"error": str(fault)}
         except Exception as error:  # nobody knows how far it got
             return [], error, {"state": "uncertain", "error": str(error)}

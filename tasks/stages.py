@@ -3,6 +3,7 @@
 Prefect neither caches nor retries them: the ledger is the record, and a retry here would pay again.
 """
 
+from redraft.tasks.steps.agent import unanswered
 from collections.abc import Sequence
 
 from prefect import task
@@ -62,6 +63,8 @@ async def checks_task(stage: Stage, step: str) -> Stage:
     """The gate after a step: a hard failure skips all that follows."""
     cohort = COHORT.get()
     trials = past_the_gates(cohort)
+    for trial in trials:
+        trial.assessments += unanswered(cohort.shop.suite.graph.steps[step], trial.outputs[step])
     await for_each(trials, lambda trial: _check(cohort, trial, cohort.shop.suite.gates[step], held_out=False))
     return stage.of(past_the_gates(cohort))
 

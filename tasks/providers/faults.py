@@ -9,6 +9,11 @@ class CallFault(Exception):
         self.maybe_billed = maybe_billed
         self.usage = usage
 
+    @property
+    def may_have_acted(self) -> bool:
+        """A server that fails midway bills nothing, but its side effects may stand."""
+        return self.maybe_billed or type(self) is Unavailable
+
 
 class Unavailable(CallFault):
     """It may pass: try again."""

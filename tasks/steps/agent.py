@@ -1,5 +1,9 @@
 """The `agent` step: a model with Python tools. Its repairs keep the calls that were sound."""
 
+from redraft.contracts.assessment import Assessment
+from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.rules import Rule
+from redraft.contracts.steps import Step
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -94,3 +98,16 @@ async def _converse(
             made.append(await _use(shop, trial, step, tool_call, made))
         request = request.followed_by(*_exchange(reply.text, made[-len(reply.tool_calls) :]))
     return StepOutput(text=reply.text, calls=tuple(made), truncated=reply.finish == "length" or bool(reply.tool_calls))
+
+
+def unanswered(step: Step, output: StepOutput) -> list[Assessment]:
+    """An agent that is cut off has failed, even where no check of the suite would notice."""
+    if not (isinstance(step, AgentStep) and output.truncated):
+        return []
+    cut_off = Observation(
+        passed=False,
+        expected=f"a whole answer within {step.max_turns} turns and `max_tokens`",
+        observed="it was cut off",
+        evidence=Evidence.absent("a final answer"),
+    )
+    return [Assessment(f"{step.id}.turns", "check", Rule(id="turns", failure="incomplete_answer"), step.id, [cut_off])]

@@ -1,0 +1,113 @@
+"""A home's one server, and its file across releases."""
+
+import gzip
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import duckdb
+import pytest
+
+from redraft.ledger import store
+from redraft.ledger.client import HomeClient
+from redraft.ledger.home import Address, Home
+from redraft.ledger.schema import migrations, open_database
+from tests.project import wait_until
+from tests.test_ledger import Desk
+
+RELEASED = sorted((Path(__file__).parent / "homes").glob("*.duckdb.gz"))
+
+
+@pytest.fixture
+def home(project, monkeypatch):
+    home = Home(project.folder / "home")
+    monkeypatch.setenv("REDRAFT_HOME", str(home.folder))
+    yield home
+    home.stop_servers()
+
+
+def created(home):
+    home.folder.mkdir()
+    open_database(home.database, migrations()).close()
+
+
+def server_of(home):
+    with HomeClient() as client:
+        client.rows("SELECT 1")
+    return Address.read(home.server_file)
+
+
+def test_reading_creates_no_home(project, home):
+    assert (project.type("list", "--json").json, project.type("spend", "--json").json["usd"]) == ([], 0)
+    assert (project.type("show", "last").status, project.type("down").status) == (2, 0)
+    assert not home.folder.exists()
+
+
+def test_racing_commands_share_one_server_which_keeps_its_address_and_leaves_at_down(project, home):
+    created(home)
+    with ThreadPoolExecutor(4) as threads:
+        (first,) = {address.model_dump_json() for address in threads.map(server_of, [home] * 4)}
+    first = Address.model_validate_json(first)
+    assert (home.folder / ".gitignore").read_text() == "*\n"
+    first.model_copy(update={"build": "another"}).write(home.server_file)
+    second = server_of(home)
+    assert (first.process.find(), second.port, second.secret) == (None, first.port, first.secret)
+    assert project.type("status", "--json").json["server"]["url"] == second.url
+    assert project.type("down").status == 0
+    assert second.process.find() is None
+
+
+def test_an_idle_server_leaves(home, monkeypatch):
+    created(home)
+    monkeypatch.setenv("REDRAFT_IDLE_MINUTES", "0.02")
+    process = server_of(home).process
+    assert wait_until(lambda: process.find() is None)
+
+
+def test_a_home_of_a_newer_release_is_refused_and_left_alone(project, home):
+    home.folder.mkdir()
+    open_database(home.database, [*migrations(), "CREATE TABLE future (x INTEGER)"]).close()
+    before = home.database.read_bytes()
+    typed = project.type("list")
+    assert (typed.status, "newer release" in typed.err, home.database.read_bytes()) == (2, True, before)
+
+
+def test_a_migration_backs_the_file_up_first_and_one_that_fails_changes_nothing(tmp_path):
+    path, current = tmp_path / "ledger.duckdb", len(migrations())
+    with open_database(path, migrations()) as connection:
+        connection.execute("INSERT INTO runs (id) VALUES ('kept')")
+    with pytest.raises(duckdb.CatalogException):
+        open_database(path, [*migrations(), "DELETE FROM runs; FROM nowhere"])
+    with open_database(path, [*migrations(), "ALTER TABLE runs ADD note VARCHAR DEFAULT 'new'"]) as connection:
+        assert connection.execute("SELECT id, note FROM runs").fetchall() == [("kept", "new")]
+    with duckdb.connect(tmp_path / f"ledger.v{current}.backup.duckdb") as backup:
+        assert backup.execute("SELECT id, (SELECT max(version) FROM schema_version) FROM runs").fetchall() == [("kept", current)]
+
+
+def test_nothing_is_granted_on_a_nearly_full_disk_but_bills_are_still_taken(tmp_path, monkeypatch):
+    desk = Desk(tmp_path / "ledger.duckdb")
+    desk.begin()
+    desk.reserve("a")
+    monkeypatch.setattr(store, "SPARE_BYTES", shutil.disk_usage(tmp_path).total)
+    assert (desk.reserve("b"), desk.settle("a", 0.1)) == ("disk_full", "recorded")
+    desk.ledger.database.close()
+
+
+def holds_all_of(now, then):
+    """Later releases may add keys."""
+    if isinstance(then, dict):
+        return all(key in now and holds_all_of(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds_all_of, now, then))
+    return now == (pytest.approx(then) if isinstance(then, float) else then)
+
+
+@pytest.mark.parametrize("packed", RELEASED, ids=lambda path: path.name)
+def test_the_home_of_each_release_opens_whole(project, home, packed):
+    home.folder.mkdir()
+    home.database.write_bytes(gzip.decompress(packed.read_bytes()))
+    for words, printed in json.loads(packed.with_name(packed.name.replace(".duckdb.gz", ".json")).read_text()):
+        assert holds_all_of(project.type(*words).json, printed), words

@@ -1,0 +1,149 @@
+"""The ledger by itself, on a real file and a clock that the test moves."""
+
+import pytest
+
+from redraft.contracts.errors import BadInput, LeaseLost
+from redraft.contracts.money import Amount, Budget, to_nano
+from redraft.contracts.records import Checkpoint, RunSpec, TrialUpdate
+from redraft.ledger.leases import LEASE_SECONDS
+from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lane, Reserve, SaveTrials, Settle
+from redraft.ledger.processes import Holder
+from redraft.ledger.store import Ledger
+
+
+class Desk:
+    def __init__(self, path):
+        self.now = 1_800_000_000.0
+        self.path = path
+        self.ledger = Ledger(path, lambda: self.now)
+
+    def reopen(self):
+        self.ledger.database.close()
+        self.ledger = Ledger(self.path, lambda: self.now)
+
+    def begin(self, run="r", machine=None, **budget):
+        spec = RunSpec(
+            suite={"name": "s"},
+            suite_file=None,
+            folder=".",
+            file_hashes={},
+            contract_version="c",
+            steps_version="s",
+            prices={},
+            budget=Budget(**budget),
+        )
+        holder = Holder.here().model_copy(update={"machine": machine} if machine else {})
+        self.lease = self.ledger.perform(
+            BeginRun(run=run, spec=spec, holder=holder, cases=[("a", "{}")], order=[(0, 1, None)])
+        )
+        return self.lease
+
+    def reserve(self, call, usd=0.25, tokens=10, lease=None, **limits):
+        ask = Reserve(
+            call=call,
+            lease=lease or self.lease,
+            seq=0,
+            round=1,
+            key=call,
+            purpose="step:reply",
+            role="generator",
+            model="m",
+            lane=Lane(name="m", **limits),
+            amount=Amount(to_nano(usd), tokens),
+            request="{}",
+        )
+        self.answer = self.ledger.post([ask])[0]
+        return self.answer.status
+
+    def settle(self, call, usd, tokens=1, state="settled"):
+        return self.ledger.post(
+            [Settle(call=call, run=self.lease.run, state=state, nanousd=to_nano(usd), tokens=tokens)]
+        )[0].status
+
+    def calls(self):
+        return {row["call"]: (row["state"], row["nanousd"] / 1e9) for row in self.ledger.database.rows("FROM calls")}
+
+
+@pytest.fixture
+def desk(tmp_path):
+    desk = Desk(tmp_path / "ledger.duckdb")
+    yield desk
+    desk.ledger.database.close()
+
+
+def test_calls_wait_for_holds_in_turn_and_do_not_give_up(desk):
+    desk.begin(trial=1)
+    assert [desk.reserve(call, 0.3) for call in "abc"] == ["granted"] * 3
+    assert [desk.reserve("large", 0.3), desk.reserve("small", 0.05)] == ["wait", "wait"]
+    desk.settle("a", 0.002)
+    assert [desk.reserve("large", 0.3), desk.reserve("small", 0.05)] == ["granted", "granted"]
+    assert desk.reserve("huge", 0.999) == "refused"
+
+
+def test_reserving_and_settling_twice_count_once(desk):
+    desk.begin(day=0.5)
+    assert [desk.reserve("a"), desk.reserve("a"), desk.reserve("b")] == ["granted"] * 3
+    assert [desk.settle("a", 0.1), desk.settle("a", 0.2), desk.reserve("a")] == ["recorded", "ignored", "ignored"]
+    assert desk.calls() == {"a": ("settled", 0.1), "b": ("held", 0)}
+
+
+def test_what_was_spent_before_a_crash_is_still_spent(desk):
+    desk.begin(trial=1)
+    desk.reserve("a", 0.8)
+    desk.settle("a", 0.8)
+    desk.reopen()
+    assert [desk.reserve("b", 0.200000001), desk.reserve("c", 0.2)] == ["refused", "granted"]
+
+
+def test_an_ended_lease_leaks_no_hold_and_its_late_bill_still_counts(desk):
+    old = desk.begin(machine="elsewhere")
+    desk.reserve("a")
+    with pytest.raises(BadInput, match="already running"):
+        desk.ledger.perform(ClaimRun(run="r", holder=Holder.here()))
+    desk.now += LEASE_SECONDS + 1
+    assert desk.ledger.perform(ClaimRun(run="r", holder=Holder.here())).epoch == 2
+    assert desk.calls() == {"a": ("uncertain", 0.25)}
+    assert desk.reserve("b") == "lease_lost"
+    with pytest.raises(LeaseLost):
+        desk.ledger.perform(SaveTrials(lease=old, updates=[TrialUpdate(seq=0, checkpoint=Checkpoint())]))
+    desk.settle("a", 0.01)
+    assert desk.calls() == {"a": ("settled", 0.01)}
+
+
+def test_a_day_spans_runs_and_ends_at_midnight(desk):
+    first = desk.begin("first", day=0.3)
+    desk.reserve("a")
+    desk.ledger.perform(EndLease(lease=first, status="interrupted"))
+    desk.begin("second", day=0.3)
+    assert (desk.reserve("b"), desk.answer.budget) == ("refused", "day")
+    desk.now += 86_400
+    assert desk.reserve("b") == "granted"
+
+
+def test_a_bill_above_its_hold_is_recorded_in_full_and_later_holds_grow(desk):
+    desk.begin()
+    desk.reserve("a", 0.1)
+    desk.settle("a", 0.3)
+    desk.reopen()
+    desk.reserve("b", 0.1)
+    assert desk.answer.amount.nanousd >= to_nano(0.3)
+    assert desk.ledger.database.rows("SELECT call, nanousd FROM calls WHERE over_hold") == [
+        {"call": "a", "nanousd": to_nano(0.3)}
+    ]
+
+
+def test_requests_a_minute_hold_across_a_restart(desk):
+    desk.begin()
+    assert [desk.reserve(call, requests_per_minute=2) for call in "abc"] == ["granted", "granted", "wait"]
+    desk.reopen()
+    desk.now += 59
+    assert desk.reserve("c", requests_per_minute=2) == "wait"
+    desk.now += 2
+    assert desk.reserve("c", requests_per_minute=2) == "granted"
+
+
+def test_tokens_a_minute_count_holds_until_the_real_figure_is_known(desk):
+    desk.begin()
+    assert [desk.reserve(call, tokens=600, tokens_per_minute=1000) for call in "ab"] == ["granted", "wait"]
+    desk.settle("a", 0, tokens=100)
+    assert desk.reserve("b", tokens=600, tokens_per_minute=1000) == "granted"
