@@ -1,13 +1,10 @@
 """The Python front door. The commands call these same functions."""
 
-import asyncio
-import contextvars
-from collections.abc import Coroutine, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
@@ -17,6 +14,7 @@ from redraft.contracts.errors import BadInput
 from redraft.contracts.records import RunOptions
 from redraft.contracts.suite import Suite
 from redraft.flows.choosing import suite_cases
+from redraft.flows.interrupts import run_interruptibly
 from redraft.flows.job import Job, Seed, prepare, prepare_again, with_changes
 from redraft.flows.launch import launch
 from redraft.flows.seeds import held_out_job, recheck_job, repair_job
@@ -28,7 +26,6 @@ from redraft.tasks.steps.outputs import output_of
 from redraft.tasks.steps.recording import as_json_data
 from redraft.tasks.watching import Watcher
 
-T = TypeVar("T")
 SuiteSource = str | Path | Mapping[str, Any] | Suite | LoadedSuite
 
 
@@ -45,16 +42,6 @@ class Options(TypedDict, total=False):
     seed: int
     cache: bool
     from_run: str | None
-
-
-def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return asyncio.run(work)
-    # A notebook's loop is already running, and cannot be entered again.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(contextvars.copy_context().run, asyncio.run, work).result()
 
 
 def load_suite(source: SuiteSource, folder: str | Path = ".") -> LoadedSuite:
@@ -109,7 +96,7 @@ async def arun(suite: SuiteSource, *, watcher: Watcher | None = None, **options:
 
 def run(suite: SuiteSource, *, watcher: Watcher | None = None, **options: Unpack[Options]) -> RunSummary:
     """`arun`, for code that is not async."""
-    return wait_for(arun(suite, watcher=watcher, **options))
+    return run_interruptibly(arun(suite, watcher=watcher, **options))
 
 
 async def arun_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None) -> TrialResult:
@@ -125,7 +112,7 @@ async def arun_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any 
 
 def run_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None) -> TrialResult:
     """`arun_case`, for code that is not async."""
-    return wait_for(arun_case(suite, case, output=output))
+    return run_interruptibly(arun_case(suite, case, output=output))
 
 
 def resume(run: str, *, budget: float | None = None, watcher: Watcher | None = None) -> RunSummary:
@@ -135,7 +122,7 @@ def resume(run: str, *, budget: float | None = None, watcher: Watcher | None = N
         if (before := summary(client, run)).status == "finished":
             return before
         job = prepare_again(stored_spec(client, run), stored_cases(client, run), budget)
-    return wait_for(execute(job, watcher, run))
+    return run_interruptibly(execute(job, watcher, run))
 
 
 def repair(
@@ -147,14 +134,14 @@ def repair(
         if summary(client, run).status == "running":
             raise BadInput(f"Run {run} is still running.")
         job = repair_job(client, run, failure, budget)
-    return wait_for(execute(job, watcher)) if job else None
+    return run_interruptibly(execute(job, watcher)) if job else None
 
 
 def score_held_out(run: str, *, watcher: Watcher | None = None) -> RunSummary | None:
     """Runs the held-out evaluators on the candidate of every round of a run, in a run of its own."""
     with HomeClient() as client:
         job = held_out_job(client, find_run(client, run))
-    return wait_for(execute(job, watcher)) if job else None
+    return run_interruptibly(execute(job, watcher)) if job else None
 
 
 def results(run: str) -> list[TrialResult]:

@@ -9,9 +9,10 @@ from redraft.analysis.study import Study, StudyRuns, study_report, study_runs
 from redraft.analysis.summary import summary
 from redraft.contracts.errors import BadInput, RedraftError
 from redraft.contracts.money import Budget
+from redraft.flows.interrupts import run_interruptibly
 from redraft.flows.job import Job
 from redraft.flows.study import arm_job, first_attempts_job, scoring_job
-from redraft.front import Options, SuiteSource, checking_arguments, execute, load_suite, plan, resume, wait_for
+from redraft.front import Options, SuiteSource, checking_arguments, execute, load_suite, plan, resume
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import find_run, stored_spec
 from redraft.tasks.watching import Watcher
@@ -37,7 +38,7 @@ def study(
     planned = plan(replace(loaded, suite=loaded.suite.changed(budget=budget)), **options)
     job = first_attempts_job(planned.loaded, planned.cases, planned.spec.options)
     (watcher or Watcher()).preparing("First attempts, which every arm shares")
-    return _finish(wait_for(execute(job, watcher)).run, watcher or Watcher(), retry=False)
+    return _finish(run_interruptibly(execute(job, watcher)).run, watcher or Watcher(), retry=False)
 
 
 def resume_study(name: str, *, watcher: Watcher | None = None) -> Study:
@@ -60,7 +61,7 @@ def _finish(first: str, watcher: Watcher, retry: bool) -> Study:
                 if (job := build(sum(s.usd for s in spends), sum(s.tokens for s in spends))) is None:
                     return None
                 watcher.preparing(title)
-                ended = wait_for(execute(job, watcher))
+                ended = run_interruptibly(execute(job, watcher))
             else:
                 ended = resume(run, watcher=watcher) if retry else summary(client, run)
             # Errors count as failures in the report, so they do not hold a study up. Trials that never ran would.

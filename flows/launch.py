@@ -3,10 +3,9 @@
 import asyncio
 import json
 import secrets
-import signal
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 
 from redraft.contracts.base import counted
@@ -14,6 +13,7 @@ from redraft.contracts.controller import Policy
 from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost
 from redraft.contracts.steps import HttpStep
 from redraft.flows.authority import with_standings
+from redraft.flows.interrupts import on_interrupt
 from redraft.flows.job import Job
 from redraft.flows.orchestrator import import_flows, prefect_server, uses_embedded
 from redraft.ledger.batching import Postbox
@@ -27,8 +27,6 @@ from redraft.tasks.steps.index import SearchIndex
 from redraft.tasks.watching import Watcher
 from redraft.tasks.workshop import Workshop
 
-GRACE_SECONDS = 5
-"""How long calls in flight may take to end after an interrupt."""
 _HEARTBEAT_SECONDS = 2
 
 
@@ -39,28 +37,6 @@ def _claim(client: HomeClient, job: Job, run: str | None) -> Lease:
     cases = [(case.id, json.dumps(case.fields, ensure_ascii=False)) for case in job.cases]
     begin = BeginRun(run=run, spec=job.spec, holder=Holder.here(), cases=cases, order=job.order())
     return Lease.model_validate(client.perform(begin))
-
-
-@contextmanager
-def _on_interrupt(gateway: Gateway, watcher: Watcher) -> Iterator[None]:
-    loop = asyncio.get_running_loop()
-
-    def interrupt() -> None:
-        if not gateway.halt:
-            watcher.warning(f"Stopping: calls in flight have {GRACE_SECONDS} s to end. Ctrl-C again gives them up.")
-        gateway.abandon_calls(0 if gateway.halt else GRACE_SECONDS)
-        gateway.stop("interrupted", "it was interrupted")
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    before = [signal.signal(number, lambda *_: loop.call_soon_threadsafe(interrupt)) for number in numbers]
-    try:
-        yield
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
 
 
 @asynccontextmanager
@@ -121,7 +97,7 @@ async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None
         lease = _claim(client, job, run)
         postbox = Postbox(client)
         gateway = Gateway(postbox, lease, options.concurrency, watcher, redact)
-        stack.enter_context(_on_interrupt(gateway, watcher))
+        stack.enter_context(on_interrupt(gateway, watcher))
         policy = Policy.of(suite, job.spec.contract_version, options.strategy)
         shop = Workshop(suite, job.spec, policy, gateway, job.materials, models, indexes, webs, watcher, redact)
 

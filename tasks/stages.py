@@ -3,7 +3,6 @@
 Prefect neither caches nor retries them: the ledger is the record, and a retry here would pay again.
 """
 
-from redraft.tasks.steps.agent import unanswered
 from collections.abc import Sequence
 
 from prefect import task
@@ -16,6 +15,7 @@ from redraft.tasks.checks import apply_check
 from redraft.tasks.cohort import COHORT, Cohort, Stage, for_each
 from redraft.tasks.judges import consult
 from redraft.tasks.live import LiveTrial
+from redraft.tasks.steps.agent import unanswered
 from redraft.tasks.steps.brief import Brief
 from redraft.tasks.steps.running import run_step
 

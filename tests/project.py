@@ -81,7 +81,13 @@ class Project:
         """The command, in a process of its own."""
         command = [sys.executable, "-P", "-m", "redraft", *map(str, words)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        self.children.append(subprocess.Popen(command, env={name: value for name, value in (os.environ | variables).items() if value is not None}, **pipes))
+        self.children.append(
+            subprocess.Popen(
+                command,
+                env={name: value for name, value in (os.environ | variables).items() if value is not None},
+                **pipes,
+            )
+        )
         return self.children[-1]
 
     def run(self, *flags, status=0):

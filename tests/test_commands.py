@@ -15,11 +15,21 @@ NASTY = "{{ 2+2 }} {# ${x} [/bold] \x1b[31m\x9b :smile: =1+1 <script> ' \\u0000 
 
 
 def test_the_summary_has_the_documented_shape_and_min_pass_sets_the_status(project, provider):
-    provider.scripts["writer"] = lambda seen: "Hi" if any(f"question {n}?" in seen.text for n in range(3)) else "Regards"
+    provider.scripts["writer"] = lambda seen: (
+        "Hi" if any(f"question {n}?" in seen.text for n in range(3)) else "Regards"
+    )
     project.suite(15, checks=[SIGNED])
     summary = project.run("--limit", 12, "--no-repair", "--min-pass", 0.8, status=1)
     assert (summary["status"], summary["trials"]) == ("finished", 12)
-    assert summary["outcomes"] == {"accepted": 9, "rejected": 3, "escalated": 0, "abstained": 0, "stopped": 0, "error": 0, "not_run": 0}
+    assert summary["outcomes"] == {
+        "accepted": 9,
+        "rejected": 3,
+        "escalated": 0,
+        "abstained": 0,
+        "stopped": 0,
+        "error": 0,
+        "not_run": 0,
+    }
     assert [round(summary["pass_rate"][key], 3) for key in ("value", "low", "high")] == [0.75, 0.468, 0.911]
     assert project.type("list", "--json").json[0] == project.type("show", summary["run"][:-1], "--json").json == summary
     assert summary["run"] in project.type("list").out
@@ -33,12 +43,19 @@ def test_users_text_stays_text(project, provider):
     provider.scripts["writer"] = in_turn(NASTY + "\ud83d", NASTY)
     provider.scripts["grader"] = in_turn(verdicts(ruling("good", "fail", "[/bold]")), all_pass)
     rows = [{"id": "[red]'; --", "question": NASTY, "more": {"a": [None, True]}}]
-    project.suite(rows, steps=[REPLY | {"prompt": "{{ case.question }} {{ case.more }} {{ 'x' ~ case.more.a }}"}], judges=[judge()])
+    project.suite(
+        rows,
+        steps=[REPLY | {"prompt": "{{ case.question }} {{ case.more }} {{ 'x' ~ case.more.a }}"}],
+        judges=[judge()],
+    )
     project.assert_ledger_agrees(project.run())
     assert provider.requests[0].text == NASTY + ' {"a": [null, true]} x[null, true]'
     assert provider.requests[1].output == provider.requests[2].messages[1]["content"] == NASTY + "\ufffd"
     assert project.trial()["output"] == NASTY
-    for words in (["show", "last", rows[0]["id"], "--prompts"], ["sql", "SELECT output FROM trials WHERE case_id LIKE '[red]%'"]):
+    for words in (
+        ["show", "last", rows[0]["id"], "--prompts"],
+        ["sql", "SELECT output FROM trials WHERE case_id LIKE '[red]%'"],
+    ):
         shown = project.type(*words).out
         assert "{{ 2+2 }} {# ${x} [/bold] \\x1b[31m\\x9b :smile:" in shown
         assert not {"\x1b", "\x9b", "\x00"} & set(shown)

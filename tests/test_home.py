@@ -3,8 +3,6 @@
 import gzip
 import json
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -84,7 +82,9 @@ def test_a_migration_backs_the_file_up_first_and_one_that_fails_changes_nothing(
     with open_database(path, [*migrations(), "ALTER TABLE runs ADD note VARCHAR DEFAULT 'new'"]) as connection:
         assert connection.execute("SELECT id, note FROM runs").fetchall() == [("kept", "new")]
     with duckdb.connect(tmp_path / f"ledger.v{current}.backup.duckdb") as backup:
-        assert backup.execute("SELECT id, (SELECT max(version) FROM schema_version) FROM runs").fetchall() == [("kept", current)]
+        assert backup.execute("SELECT id, (SELECT max(version) FROM schema_version) FROM runs").fetchall() == [
+            ("kept", current)
+        ]
 
 
 def test_nothing_is_granted_on_a_nearly_full_disk_but_bills_are_still_taken(tmp_path, monkeypatch):

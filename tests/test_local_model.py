@@ -8,7 +8,9 @@ from tests.project import REPLY, judge
 
 MODEL = {"provider": "local", "model": "HuggingFaceTB/SmolLM2-135M-Instruct", "max_tokens": 80, "temperature": 0}
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mistralrs"), reason="mistralrs has no build for this machine")
+pytestmark = pytest.mark.skipif(
+    not importlib.util.find_spec("mistralrs"), reason="mistralrs has no build for this machine"
+)
 
 
 def test_the_135m_model_answers_and_gives_a_readable_verdict(project):

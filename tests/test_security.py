@@ -22,7 +22,9 @@ def server(shared_home, prefect):
 
 
 def status_of(url, **headers):
-    return httpx.post(url, json={"sql": "SELECT 1"} if "query" in url else {}, headers=headers, trust_env=False).status_code
+    return httpx.post(
+        url, json={"sql": "SELECT 1"} if "query" in url else {}, headers=headers, trust_env=False
+    ).status_code
 
 
 def test_the_home_server_wants_its_token_its_own_name_and_no_other_origin(server):
@@ -38,13 +40,19 @@ def test_the_home_server_wants_its_token_its_own_name_and_no_other_origin(server
 def test_prefect_wants_its_password_and_no_other_origin(server, prefect):
     url = f"{prefect.url}/api/flow_runs/count"
     login = {"authorization": httpx.BasicAuth(*prefect.login.split(":"))._auth_header}
-    assert (status_of(url, **login), status_of(url), status_of(url, **login, origin="https://example.test")) == (200, 401, 403)
+    assert (status_of(url, **login), status_of(url), status_of(url, **login, origin="https://example.test")) == (
+        200,
+        401,
+        403,
+    )
 
 
 def test_both_servers_listen_on_loopback_and_only_their_owner_can_read_the_secrets(server, shared_home):
     for path in (shared_home.server_file, shared_home.prefect_file):
         process = Address.read(path).process.find()
-        assert {each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+        assert {each.laddr.ip for each in process.net_connections() if each.status == psutil.CONN_LISTEN} == {
+            "127.0.0.1"
+        }
         assert path.stat().st_mode & 0o077 == 0
     assert process.environ().keys().isdisjoint({"PYTEST_CURRENT_TEST", "PREFECT_API_KEY"})
 
@@ -64,10 +72,14 @@ def test_keys_reach_the_provider_and_nothing_else(project, provider, own_home, s
         return f"{seen.headers['authorization']} at {seen.path}"
 
     monkeypatch.setenv("WRITER_KEY", KEY)
-    provider.scripts["writer"] = in_turn(echo, lambda seen: fault(400, echo(seen)), lambda seen: fault(401, echo(seen)), echo)
+    provider.scripts["writer"] = in_turn(
+        echo, lambda seen: fault(400, echo(seen)), lambda seen: fault(401, echo(seen)), echo
+    )
     project.suite(3, writer={"api_key_env": "WRITER_KEY", "base_url": f"{provider.url}?key={URL_KEY}&api-version=1"})
     shown = [project.type("run", "suite.yaml", "--concurrency", 1)]
-    shown += [project.type(*words) for words in (["resume", "last"], ["export", "last"], ["show", "last", "q0", "--prompts"])]
+    shown += [
+        project.type(*words) for words in (["resume", "last"], ["export", "last"], ["show", "last", "q0", "--prompts"])
+    ]
     assert [typed.status for typed in shown] == [3, 0, 0, 0]
     assert all(KEY in seen.headers["authorization"] and URL_KEY in seen.path for seen in provider.requests)
     tables = [project.sql(f"FROM {table['name']}") for table in project.sql("SHOW TABLES")]
@@ -75,7 +87,11 @@ def test_keys_reach_the_provider_and_nothing_else(project, provider, own_home, s
     files = [*own_home.folder.iterdir(), *shared_home.prefect_folder.glob("prefect.db*"), shared_home.prefect_log]
     everything = json.dumps([tables, environment, [typed.out + typed.err for typed in shown]]).encode()
     everything += b"".join(path.read_bytes() for path in files if path.is_file())
-    assert (b"REDACTED" in everything, KEY.encode() in everything, URL_KEY.encode() in everything) == (True, False, False)
+    assert (b"REDACTED" in everything, KEY.encode() in everything, URL_KEY.encode() in everything) == (
+        True,
+        False,
+        False,
+    )
 
 
 WATCH = """

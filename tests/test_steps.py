@@ -87,7 +87,9 @@ def answer(ctx):
 
 
 def test_a_function_cannot_swallow_its_budget(project, provider):
-    project.write("app.py", "def answer(ctx):\n    try: ctx.ask('writer', 'hi')\n    except Exception: return 'fallback'")
+    project.write(
+        "app.py", "def answer(ctx):\n    try: ctx.ask('writer', 'hi')\n    except Exception: return 'fallback'"
+    )
     project.suite(steps=[python("answer")], budget={"trial": 0.00001})
     project.run()
     assert (project.trial()["outcome"], provider.requests) == ("stopped", [])
@@ -146,9 +148,15 @@ def test_a_search_api_is_asked_again_with_the_evidence_and_its_passages_merge(pr
 
     provider.scripts |= {"/search": search, "writer": lambda seen: seen.text.splitlines()[-1]}
     found = {
-        **{"id": "found", "kind": "http", "role": "retrieval", "url": f"http://127.0.0.1:{provider.port}/search"},
-        **{"query": "{{ case.question }}", "body": {"q": "{{ query }}"}},
-        **{"output": "results", "id_field": "url", "text_field": "content"},
+        "id": "found",
+        "kind": "http",
+        "role": "retrieval",
+        "url": f"http://127.0.0.1:{provider.port}/search",
+        "query": "{{ case.question }}",
+        "body": {"q": "{{ query }}"},
+        "output": "results",
+        "id_field": "url",
+        "text_field": "content",
     }
     project.suite(steps=[found, REPLY | {"prompt": "{{ found }}"}], checks=[SIGNED | {"failure": "unsupported_claim"}])
     project.run()
@@ -158,7 +166,9 @@ def test_a_search_api_is_asked_again_with_the_evidence_and_its_passages_merge(pr
 
 def test_an_unrepeatable_service_is_not_tried_again(project, provider):
     provider.scripts["/pay"] = lambda seen: fault(500)
-    project.suite(steps=[{"id": "reply", "kind": "http", "url": f"http://127.0.0.1:{provider.port}/pay", "repeatable": False}])
+    project.suite(
+        steps=[{"id": "reply", "kind": "http", "url": f"http://127.0.0.1:{provider.port}/pay", "repeatable": False}]
+    )
     project.run()
     assert (project.trial()["outcome"], len(provider.requests)) == ("escalated", 1)
 
@@ -174,7 +184,9 @@ DECISION = {
 @pytest.mark.parametrize("schema", [DECISION, "decision.json", "app:Decision"], ids=["inline", "file", "class"])
 def test_repairing_one_field_leaves_the_others_as_they_were(project, provider, schema):
     project.write("decision.json", json.dumps(DECISION))
-    project.write("app.py", "from pydantic import BaseModel\nclass Decision(BaseModel):\n    amount: int\n    note: str")
+    project.write(
+        "app.py", "from pydantic import BaseModel\nclass Decision(BaseModel):\n    amount: int\n    note: str"
+    )
     provider.scripts["writer"] = in_turn(
         '```json\n{"amount": "3", "note": "Sorry"}\n```',
         '{"amount": 3, "note": "changed"}',
@@ -185,7 +197,10 @@ def test_repairing_one_field_leaves_the_others_as_they_were(project, provider, s
     project.run()
     trial = project.trial()
     assert json.loads(trial["output"]) == {"amount": 3, "note": "Sorry. Regards"}
-    assert [(f["check"], f["evidence"]["path"]) for f in trial["findings"]] == [("reply.schema", "$.amount"), ("signed", "$.note")]
+    assert [(f["check"], f["evidence"]["path"]) for f in trial["findings"]] == [
+        ("reply.schema", "$.amount"),
+        ("signed", "$.note"),
+    ]
     assert provider.requests[0].body["response_format"]["json_schema"]["schema"]["required"] == ["amount", "note"]
     assert (provider.requests[-1].output, "Is 3 explained?" in provider.requests[-1].text) == ("Sorry. Regards", True)
 
@@ -236,13 +251,17 @@ def calling(name, **arguments):
 @pytest.mark.parametrize("protocol", ["openai", "anthropic"])
 def test_an_agents_words_are_rewritten_from_its_stored_results(project, provider, protocol):
     mistakes = Say(tools=[("lookup", {}), ("look_up", {"order": "x"}), ("look_up", {"order": -1})])
-    provider.scripts["writer"] = in_turn(mistakes, calling("look_up", order=7), calling("refund", amount=14), "Done", "Regards")
+    provider.scripts["writer"] = in_turn(
+        mistakes, calling("look_up", order=7), calling("refund", amount=14), "Done", "Regards"
+    )
     refund = {"cost": 0.5, "repeatable": False}
     with_agent(project, refund, writer={"provider": protocol}, checks=[SIGNED], judges=[judge(sees=["reply.calls"])])
     spend = project.run()["spend"]
     assert tool_log(project) == ["look_up -1", "look_up 7", "refund 14"]
     assert "Find an order." in json.dumps(provider.requests[0].body["tools"])
-    assert all(said in provider.requests[1].text for said in ("Did you mean 'look_up'?", "valid integer", "no such order"))
+    assert all(
+        said in provider.requests[1].text for said in ("Did you mean 'look_up'?", "valid integer", "no such order")
+    )
     rewrite = provider.asked("writer")[-1]
     assert ("tools" in rewrite.body, '{"total": 14}' in rewrite.text) == (False, True)
     assert '"name": "refund"' in provider.asked("grader")[0].text
@@ -279,10 +298,19 @@ def test_an_agent_that_runs_out_of_turns_is_not_accepted(project, provider):
 
 def test_repair_takes_a_runs_failures_from_their_stored_steps(project, provider):
     drafts = {"fine": "Regards", "unsigned": "Hi", "rude": "Go away. Regards", "wrong": "Bye. Regards"}
-    provider.scripts["writer"] = lambda seen: "Regards" if seen.is_repair else drafts[seen.text.removeprefix("Answer: ")]
-    provider.scripts["grader"] = lambda seen: verdicts(ruling("good", "fail", "Go away")) if "away" in seen.output else all_pass(seen)
+    provider.scripts["writer"] = lambda seen: (
+        "Regards" if seen.is_repair else drafts[seen.text.removeprefix("Answer: ")]
+    )
+    provider.scripts["grader"] = lambda seen: (
+        verdicts(ruling("good", "fail", "Go away")) if "away" in seen.output else all_pass(seen)
+    )
     gold = {"id": "gold", "kind": "contains", "value": "Bye", "negate": True}
-    project.suite([{"id": name, "question": name} for name in drafts], checks=[SIGNED], judges=[judge()], holdout={"checks": [gold]})
+    project.suite(
+        [{"id": name, "question": name} for name in drafts],
+        checks=[SIGNED],
+        judges=[judge()],
+        holdout={"checks": [gold]},
+    )
     graded = project.run("--no-repair")
     before = len(provider.requests)
     narrow = project.type("repair", graded["run"], "--failure", "wrong_result", "--json").json

@@ -57,7 +57,10 @@ def test_four_arms_go_on_from_the_same_first_attempts_and_survive_a_stop(project
 
 def test_the_first_attempt_counts_against_each_arms_cap(project, provider):
     scripted(project, provider, judges=[])
-    study = project.type("study", "suite.yaml", "--cap-tokens", 445, "--limit", 2, "--json").json
+    first = project.run("--limit", 1)
+    (hold,) = project.sql(f"SELECT tokens FROM holds WHERE run = '{first['run']}'")
+    provider.requests.clear()
+    study = project.type("study", "suite.yaml", "--cap-tokens", hold["tokens"] + 1, "--limit", 2, "--json").json
     assert len(provider.requests) == 2
     assert "no room for a second attempt" in study["warnings"][0]
 

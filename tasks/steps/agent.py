@@ -1,16 +1,15 @@
 """The `agent` step: a model with Python tools. Its repairs keep the calls that were sound."""
 
-from redraft.contracts.assessment import Assessment
-from redraft.contracts.findings import Evidence, Observation
-from redraft.contracts.rules import Rule
-from redraft.contracts.steps import Step
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from redraft.contracts.assessment import Assessment
 from redraft.contracts.candidate import StepOutput, ToolUse
+from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.models import Message, Request, ToolCall
-from redraft.contracts.steps import AgentStep
+from redraft.contracts.rules import Rule
+from redraft.contracts.steps import AgentStep, Step
 from redraft.contracts.templates import as_text
 from redraft.tasks.calls import MayHaveRun
 from redraft.tasks.live import LiveTrial

@@ -1,0 +1,78 @@
+"""Ctrl-C and SIGTERM: stop dispatching, and let the calls that are paid for end."""
+
+import asyncio
+import contextvars
+import signal
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from redraft.tasks.gateway import Gateway
+from redraft.tasks.watching import Watcher
+
+T = TypeVar("T")
+
+GRACE_SECONDS = 5
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_LISTENERS: contextvars.ContextVar[list[Callable[[], object]]] = contextvars.ContextVar("interrupt listeners")
+_ABANDONED: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("abandoned")
+
+
+@contextmanager
+def on_interrupt(gateway: Gateway, watcher: Watcher) -> Iterator[None]:
+    loop, listeners = asyncio.get_running_loop(), _LISTENERS.get([])
+
+    def interrupt() -> None:
+        if not gateway.halt:
+            watcher.warning(f"Stopping: calls in flight have {GRACE_SECONDS} s to end. Ctrl-C again gives them up.")
+        gateway.abandon_calls(0 if gateway.halt else GRACE_SECONDS)
+        gateway.stop("interrupted", "it was interrupted")
+
+    # The caller was interrupted while this was still starting, and has gone.
+    if _ABANDONED.get(threading.Event()).is_set():
+        gateway.stop("interrupted", "it was interrupted")
+    listeners.append(lambda: loop.call_soon_threadsafe(interrupt))
+    try:
+        yield
+    finally:
+        listeners.pop()
+
+
+def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
+    """Runs it on a loop in another thread.
+
+    On the main thread, Prefect would take SIGTERM for itself and drop the calls in flight. A notebook's own loop
+    is on the main thread too, and cannot be entered again.
+    """
+    result: Future[T] = Future()
+    listeners: list[Callable[[], object]] = []
+    abandoned = threading.Event()
+
+    def run() -> None:
+        _LISTENERS.set(listeners)
+        _ABANDONED.set(abandoned)
+        try:
+            result.set_result(asyncio.run(work))
+        except BaseException as error:
+            result.set_exception(error)
+
+    def handle(*_: object) -> None:
+        if not listeners:
+            abandoned.set()
+            raise KeyboardInterrupt
+        listeners[-1]()
+
+    on_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handle) for number in _SIGNALS if on_main}
+    try:
+        threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+        # Python runs handlers only when the main thread wakes, and a signal may be delivered to another.
+        while not result.done():
+            with suppress(TimeoutError):
+                result.exception(timeout=0.1)
+        return result.result()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
