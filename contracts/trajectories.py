@@ -7,7 +7,7 @@ from redraft.contracts.candidate import StepOutput, ToolUse
 from redraft.contracts.fields import parse_json
 from redraft.contracts.templates import as_text
 
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 def is_conversation(value: Any) -> bool:
@@ -16,16 +16,32 @@ def is_conversation(value: Any) -> bool:
     )
 
 
-def _blocks(message: dict[str, Any], kind: str) -> list[dict[str, Any]]:
+def blocks_of(message: dict[str, Any], kind: str) -> list[dict[str, Any]]:
     content = message.get("content")
     return [b for b in content if isinstance(b, dict) and b.get("type") == kind] if isinstance(content, list) else []
+
+
+def _block_text(block: Any) -> str:
+    if not isinstance(block, dict):
+        return as_text(block)
+    if block.get("type") == "refusal":
+        return as_text(block.get("refusal", ""))
+    return as_text(block.get("text", "")) if block.get("type") in ("text", "input_text", "output_text") else ""
+
+
+def _result_text(result: dict[str, Any]) -> str:
+    """A tool may return a list of records, or blocks other than text. Neither may be lost."""
+    content = result.get("content")
+    if isinstance(content, list) and len(blocks_of(result, "text")) < len(content):
+        return as_text(content)
+    return text_of(result)
 
 
 def text_of(message: dict[str, Any]) -> str:
     content = message.get("content")
     if isinstance(content, list):
-        return "".join(as_text(block.get("text", "")) for block in _blocks(message, "text"))
-    return "" if content is None else as_text(content)
+        return "".join(map(_block_text, content))
+    return as_text((message.get("refusal") or "") if content is None else content)
 
 
 def parsed_arguments(arguments: Any) -> Any:
@@ -36,12 +52,21 @@ def parsed_arguments(arguments: Any) -> Any:
         return arguments
 
 
-def _calls(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    for call in message.get("tool_calls") or ():
-        function = call.get("function", call)
-        yield {"id": call.get("id"), "name": function["name"], "arguments": parsed_arguments(function.get("arguments"))}
-    for block in _blocks(message, "tool_use"):
-        yield {"id": block.get("id"), "name": block["name"], "arguments": block.get("input", {})}
+def _call(name: Any, described: Any, key: str) -> dict[str, Any]:
+    """A call that is logged without a name is still a call, for a check to find."""
+    described = described if isinstance(described, dict) else {}
+    return {"id": name, "name": as_text(described.get("name") or ""), "arguments": parsed_arguments(described.get(key))}
+
+
+def calls_in(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    listed = message.get("tool_calls")
+    for call in listed if isinstance(listed, list) else ():
+        if isinstance(call, dict):
+            yield _call(call.get("id"), call.get("function", call), "arguments")
+    if message.get("function_call"):
+        yield _call(None, message["function_call"], "arguments")
+    for block in blocks_of(message, "tool_use"):
+        yield _call(block.get("id"), block, "input")
 
 
 def trajectory_of(messages: list[dict[str, Any]]) -> StepOutput:
@@ -50,13 +75,13 @@ def trajectory_of(messages: list[dict[str, Any]]) -> StepOutput:
     answer = ""
     for message in messages:
         if message["role"] == "assistant":
-            calls += _calls(message)
+            calls += calls_in(message)
             answer = text_of(message) or answer
-        for result in [message] if message["role"] == "tool" else _blocks(message, "tool_result"):
+        for result in [message] if message["role"] in ("tool", "function") else blocks_of(message, "tool_result"):
             named = result.get("tool_call_id") or result.get("tool_use_id")
             # Logs reuse ids and leave them out, so a result goes to the first call that still waits for one.
             waiting = (call for call in calls if "result" not in call and named in (None, call["id"]))
             if call := next(waiting, None):
-                call.update(result=text_of(result), failed=bool(result.get("is_error")))
+                call.update(result=_result_text(result), failed=bool(result.get("is_error")))
     uses = [ToolUse(**{**call, "id": str(call["id"] or f"call_{number}")}) for number, call in enumerate(calls)]
     return StepOutput(text=answer, calls=tuple(uses))

@@ -1,20 +1,103 @@
 """Which cases a run takes."""
 
+import glob
+import heapq
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from redraft.contracts.base import counted, digest
 from redraft.contracts.candidate import Case
-from redraft.contracts.errors import Problem
-from redraft.readers.cases import read_cases
+from redraft.contracts.errors import BadInput, KeyPath, Problem
+from redraft.contracts.sources import CaseFiles
+from redraft.contracts.suite import Suite
+from redraft.contracts.templates import templates_in
+from redraft.ledger.client import HomeClient
+from redraft.readers.cases import cases_of, read_cases
+from redraft.readers.files import CannotOpen
+from redraft.readers.names import folded
 from redraft.readers.suite import LoadedSuite
 
 
-def suite_cases(loaded: LoadedSuite, instead: str | Path | None = None) -> list[Case]:
-    """The suite's own, or those in the file that the command line names."""
+class NothingNew(BadInput):
+    """The suite takes only unseen cases, and has seen them all. Nothing is wrong, and there is nothing to run."""
+
+
+def _fields_read(suite: Suite) -> Iterator[tuple[KeyPath, str]]:
+    for path, template in templates_in(suite):
+        yield from ((path, field) for field in sorted(template.mentions.case_fields))
+    yield from ((("steps", at), step.recorded_field) for at, step in enumerate(suite.steps) if step.recorded_field)
+    if suite.cluster:
+        yield ("cluster",), suite.cluster
+
+
+def wanted_fields(loaded: LoadedSuite) -> set[str]:
+    """The fields that the suite names. Hiding goes by the exact name, so a hidden one may have only one spelling."""
+    suite, read = loaded.suite, list(_fields_read(loaded.suite))
+    hidden = {folded(field): field for field in suite.hidden}
+    loaded.refuse(
+        Problem(path, f"case.{field} is another spelling of the hidden field '{hidden[folded(field)]}'. Use one.")
+        for path, field in read
+        if folded(field) in hidden and field not in suite.hidden
+    )
+    return {*suite.hidden, *(field for _, field in read)}
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    """A file's own name goes first, since it may hold brackets."""
+    pattern = str(Path(pattern).expanduser())
+    if (folder / pattern).exists() or glob.escape(pattern) == pattern:
+        return [folder / pattern]
+    names = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207 - Path.glob takes no absolute pattern
+    paths = [folder / name for name in names if (folder / name).is_file() and not Path(name).name.startswith("~$")]
+    if not paths:
+        raise CannotOpen(f"no file matches {folder / pattern}.")
+    return paths
+
+
+def _unseen(suite: str, cases: Sequence[Case]) -> list[Case]:
+    """An error, or a stop that a resume would take up again, is no outcome."""
+    with HomeClient() as client:
+        if not client.exists:
+            return list(cases)
+        rows = client.rows(
+            "SELECT DISTINCT case_id FROM trials JOIN runs ON runs.id = trials.run "
+            "WHERE suite = $suite AND kind = 'run' AND outcome NOT IN ('error', 'not_run') AND resumable IS NOT TRUE",
+            {"suite": suite},
+        )
+    seen = {row["case_id"] for row in rows}
+    if unseen := [case for case in cases if case.id not in seen]:
+        return unseen
+    raise NothingNew(
+        f"Nothing new: earlier runs of '{suite}' have seen all that its files hold ({counted(len(cases), 'case')})."
+    )
+
+
+def _sample(cases: Sequence[Case], size: int, seed: int) -> list[Case]:
+    """Drawn by a hash of each id, so that neither the order of rows nor the version of Python changes it."""
+    drawn = set(heapq.nsmallest(size, (case.id for case in cases), key=lambda name: digest([seed, name])))
+    return [case for case in cases if case.id in drawn]
+
+
+def _read(loaded: LoadedSuite, folder: Path, source: CaseFiles) -> list[Case]:
+    wanted = wanted_fields(loaded)
+    paths = {path.resolve(): path for pattern in source.patterns for path in _matching(folder, pattern)}
+    return read_cases(*paths.values(), wanted=wanted, hidden=loaded.suite.hidden, trace_format=source.format)
+
+
+def suite_cases(loaded: LoadedSuite, instead: str | Path | Iterable[Mapping[str, Any]] | None = None) -> list[Case]:
+    """The suite's own. Those that the caller gives instead, as a path, a glob or rows, are all taken."""
+    named = loaded.suite.cases
+    source = named if named is None or isinstance(named, CaseFiles) else CaseFiles(files=named)
+    if isinstance(instead, str | Path):
+        return _read(loaded, Path(), CaseFiles(files=str(instead), format=source.format if source else None))
     if instead is not None:
-        return read_cases(Path(instead))
-    name = loaded.suite.cases
-    if name is None:
+        return cases_of(instead, wanted_fields(loaded), loaded.suite.hidden)
+    if source is None:
         loaded.refuse([Problem((), "`cases` is missing. Name a file there, or give one with --cases.")])
-    assert name is not None
+    assert source is not None
     with loaded.blaming(("cases",)):
-        return read_cases(loaded.path(name))
+        cases = _read(loaded, loaded.folder, source)
+    if source.unseen:
+        cases = _unseen(loaded.suite.name, cases)
+    return _sample(cases, source.sample, source.seed) if source.sample else cases

@@ -1,25 +1,77 @@
-"""Cases from a file, or from rows that a program gives."""
+"""Cases from files of rows or of traces, or from rows that a program gives."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from redraft.contracts.base import storable
 from redraft.contracts.candidate import Case
 from redraft.contracts.errors import BadInput
-from redraft.readers.rows import SourceRow, identified, read_rows
+from redraft.contracts.sources import TraceFormat
+from redraft.readers.conversations import conversation_in
+from redraft.readers.names import SourceRow, Wanted, folded
+from redraft.readers.rows import NoRows, identified, read_rows
+from redraft.readers.spans import holds_spans, traces_in
 
 
-def _cases(rows: Iterable[SourceRow]) -> list[Case]:
-    return [Case(id=name, fields=row.fields) for name, row in identified(rows)]
+def _imported(row: SourceRow, trace_format: TraceFormat | None, hidden: Collection[str]) -> dict[str, Any]:
+    # What is made from a hidden field would show it under another name.
+    secret = set(map(folded, hidden))
+    visible = {name: value for name, value in row.fields.items() if folded(name) not in secret}
+    found = conversation_in(visible, anywhere=trace_format in ("openai", "anthropic"))
+    if found is None and trace_format in ("openai", "anthropic"):
+        raise BadInput(
+            f"{row.place}: `format` is {trace_format}, so this row needs one list of messages, each with a `role`, "
+            f"that is not hidden. It has: {', '.join(row.fields)}."
+        )
+    return found or {}
 
 
-def read_cases(path: Path) -> list[Case]:
-    return _cases(read_rows(path))
+def _cases(
+    rows: Iterable[SourceRow], wanted: Collection[str], hidden: Collection[str], trace_format: TraceFormat | None
+) -> list[Case]:
+    names, cases = Wanted(wanted), []
+    secret = {folded(name): name for name in hidden}
+    for name, row in identified(rows):
+        for field in row.fields if secret else ():
+            if field not in hidden and folded(field) in secret:
+                raise BadInput(
+                    f"{row.place}: '{field}' is another spelling of the hidden field '{secret[folded(field)]}', "
+                    "and would not be hidden. Remove one, or rename it."
+                )
+        fields = row.fields
+        if trace_format != "plain" and (imported := _imported(row, trace_format, hidden)):
+            if "conversation" in names:  # it would double the size of every case
+                imported["conversation"] = imported["messages"]
+            own = set(map(folded, fields))
+            fields = fields | {names.spelling(key) or key: value for key, value in imported.items() if key not in own}
+        cases.append(Case(id=name, fields=fields))
+    return cases
 
 
-def cases_of(rows: Iterable[Mapping[str, Any]]) -> list[Case]:
+def read_cases(
+    *paths: Path, wanted: Collection[str] = (), hidden: Collection[str] = (), trace_format: TraceFormat | None = None
+) -> list[Case]:
+    """Among several files some may be empty, as a log is just after it is rotated."""
+    wanted = {*wanted, *hidden}
+    rows: list[SourceRow] = []
+    spans: list[SourceRow] = []
+    for path in paths:
+        try:
+            found = read_rows(path, wanted)
+        except NoRows:
+            if path is paths[-1] and not (rows or spans):
+                raise
+            continue
+        are_spans = trace_format == "otel" or (trace_format is None and any(map(holds_spans, found)))
+        (spans if are_spans else rows).extend(found)
+    return _cases([*rows, *map(Wanted(wanted).respelt, traces_in(spans))], wanted, hidden, trace_format)
+
+
+def cases_of(
+    rows: Iterable[Mapping[str, Any]], wanted: Collection[str] = (), hidden: Collection[str] = ()
+) -> list[Case]:
     given = []
     for number, row in enumerate(rows, start=1):
         try:
@@ -28,4 +80,5 @@ def cases_of(rows: Iterable[Mapping[str, Any]]) -> list[Case]:
             raise BadInput(f"case {number}: a case must be a mapping of JSON data: {error}.") from None
     if not given:
         raise BadInput("There are no cases.")
-    return _cases(given)
+    wanted = {*wanted, *hidden}
+    return _cases(map(Wanted(wanted).respelt, given), wanted, hidden, None)

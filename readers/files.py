@@ -1,10 +1,19 @@
 """Opening users' files, with errors that name them."""
 
-import codecs
+import gzip
 import hashlib
+import io
+import zlib
 from pathlib import Path
 
+from redraft.contracts.base import digest
 from redraft.contracts.errors import BadInput, suggest
+
+MAX_BYTES = 512 * 2**20
+MAX_ROWS = 1_000_000
+MAX_DEPTH = 64
+# Among all the encodings that there are, a short file is often taken for the wrong one.
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class CannotOpen(BadInput):
@@ -19,21 +28,77 @@ def unreadable(path: Path, error: OSError) -> CannotOpen:
     return CannotOpen(f"{path}: cannot be read: {error.strerror}.")
 
 
+def require_size(path: Path, size: int, most: int = MAX_BYTES, remedy: str = "Split it into several.") -> None:
+    if size > most:
+        raise BadInput(f"{path}: the file holds more than {most // 2**20} MB, which is the limit. {remedy}")
+
+
+def require_row_count(path: Path, count: int) -> None:
+    if count > MAX_ROWS:
+        raise BadInput(f"{path}: the file has more than {MAX_ROWS:,} rows, which is the limit. Split it into several.")
+
+
 def read_bytes(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        require_size(path, size := path.stat().st_size)
+        with path.open("rb") as file:
+            raw = file.read(size or MAX_BYTES + 1)  # a pipe has no size
     except OSError as error:
         raise unreadable(path, error) from None
+    require_size(path, len(raw))
+    return raw
+
+
+def unzipped(raw: bytes, path: Path) -> bytes:
+    if not raw.startswith(b"\x1f\x8b"):
+        return raw
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(f"{path}: this gzip file is damaged: {error}.") from None
+    require_size(path, len(content))
+    return content
+
+
+def _in_another_encoding(raw: bytes, path: Path) -> str:
+    from charset_normalizer import from_bytes  # slow to import
+
+    as_utf8 = raw.decode(errors="replace")
+    faults = as_utf8.count("\ufffd")
+    # Damaged UTF-8 is also valid Windows-1252, with every accent garbled.
+    damaged = b"\0" not in raw and len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 2 * faults
+    match = None if damaged else from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if match is None or "\0" in str(match) or (match.encoding != "cp1252" and not match.bom and b"\0" not in raw):
+        line = as_utf8.count("\n", 0, as_utf8.find("\ufffd" if faults else "\0")) + 1
+        raise BadInput(f"{path}:{line}: this is not UTF-8 text, nor UTF-16 or Windows-1252. Save the file as UTF-8.")
+    return str(match)
+
+
+def decoded(raw: bytes, path: Path) -> str:
+    """With the same line ends whatever system saved it."""
+    try:
+        text = _in_another_encoding(raw, path) if b"\0" in raw else raw.decode()
+    except UnicodeDecodeError:
+        text = _in_another_encoding(raw, path)
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:
-    raw = read_bytes(path)
-    try:
-        return raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    return decoded(read_bytes(path), path)
+
+
+def files_under(folder: Path) -> list[Path]:
+    """In an order that is the same on every system, and without what editors and interpreters leave behind."""
+    found = {path.relative_to(folder).parts: path for path in folder.rglob("*") if path.is_file()}
+    kept = (parts for parts in found if not any(part.startswith((".", "~$", "__pycache__")) for part in parts))
+    return [found[parts] for parts in sorted(kept)]
 
 
 def content_hash(path: Path) -> str:
-    return hashlib.sha256(read_bytes(path)).hexdigest()[:24]
+    if path.is_dir():
+        return digest({file.relative_to(path).as_posix(): content_hash(file) for file in files_under(path)})
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+    except OSError as error:
+        raise unreadable(path, error) from None

@@ -1,37 +1,66 @@
-"""The one reader of tables: cases and corpora come through it."""
+"""The one reader of rows: cases, corpora and labels come through it."""
 
-import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from redraft.contracts.base import digest, storable
+from redraft.contracts.base import digest
 from redraft.contracts.errors import BadInput
-from redraft.readers.files import read_text
+from redraft.readers.delimited import delimited_rows
+from redraft.readers.files import MAX_ROWS, CannotOpen, decoded, read_bytes, require_row_count, unzipped
+from redraft.readers.names import SourceRow, Wanted, folded
+from redraft.readers.records import json_rows, yaml_rows
+
+__all__ = ["NoRows", "SourceRow", "identified", "read_rows"]
+
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_TABLES = (".csv", ".tsv", ".tab", ".txt")
+_FORMATS = "JSONL, JSON, CSV, TSV, YAML, xlsx or Parquet"
 
 
-class SourceRow(NamedTuple):
-    place: str
-    """Such as `cases.jsonl:12`."""
-    fields: dict[str, Any]
+class NoRows(BadInput):
+    """The file is sound, and empty."""
 
 
-def read_rows(path: Path) -> list[SourceRow]:
-    rows = []
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", read_text(path)), start=1):
-        if not line.strip():
-            continue
-        try:
-            fields = json.loads(line, parse_constant=lambda _: None)
-        except (ValueError, RecursionError) as error:
-            raise BadInput(f"{path}:{number}: this line is not JSON: {getattr(error, 'msg', error)}.") from None
-        if not isinstance(fields, dict):
-            raise BadInput(f"{path}:{number}: each line must be a JSON object.")
-        rows.append(SourceRow(f"{path}:{number}", storable(fields)))
+def _rows(path: Path, wanted: Wanted) -> Iterator[SourceRow]:
+    """Content decides before the name does, since exports are often misnamed."""
+    if path.is_dir():
+        raise CannotOpen(f"{path} is a folder. Name a file, or give a glob such as {path / '*.jsonl'}.")
+    raw = unzipped(read_bytes(path), path)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if raw.startswith(_WORKBOOK_STARTS):
+        from redraft.readers.workbooks import workbook_rows  # slow to import
+
+        return workbook_rows(raw, path, wanted)
+    if suffix == ".parquet" or (raw.startswith(b"PAR1") and raw.endswith(b"PAR1")):
+        from redraft.readers.parquet import parquet_rows  # slow to import
+
+        return parquet_rows(path, wanted)
+    text = decoded(raw, path)
+    start = text[:1000].lstrip()
+    if suffix in (".yaml", ".yml"):
+        return yaml_rows(text, path, wanted)
+    if suffix in _TABLES and not start.startswith('{"'):
+        return delimited_rows(text, path, wanted)
+    if suffix in (".json", ".jsonl", ".ndjson") or not start or start.startswith(("{", "[")):
+        return json_rows(text, path, wanted, may_be_wrapped=suffix not in (".jsonl", ".ndjson"))
+    raise BadInput(f"{path}:1: its format is not known from its name or its content. Save it as {_FORMATS}.")
+
+
+def read_rows(path: Path, wanted: Collection[str] = ()) -> list[SourceRow]:
+    """`wanted` are the fields that the caller reads. They locate the header, and come back spelt as given."""
+    names = Wanted(wanted)
+    rows = [names.respelt(row) for row in islice(_rows(path, names), MAX_ROWS + 1) if row.fields]
+    require_row_count(path, len(rows))
     if not rows:
-        raise BadInput(f"{path}:1: the file has no rows.")
+        raise NoRows(f"{path}:1: the file has no rows.")
     return rows
+
+
+def _derived_id(row: SourceRow) -> str:
+    """It does not depend on how the names are spelt, so that a case keeps its id when a header is tidied."""
+    fields = {folded(name): value for name, value in row.fields.items()}
+    return digest(fields if len(fields) == len(row.fields) else row.fields)[:12]
 
 
 def identified(rows: Iterable[SourceRow]) -> Iterator[tuple[str, SourceRow]]:
@@ -41,9 +70,9 @@ def identified(rows: Iterable[SourceRow]) -> Iterator[tuple[str, SourceRow]]:
         given = row.fields.get("id")
         if isinstance(given, dict | list):
             raise BadInput(f"{row.place}: `id` must be text or a number.")
-        derived = given is None or given == ""
-        name = digest(row.fields)[:10] if derived else str(given)
-        if name in places and derived:
+        own = "" if given is None else str(given).strip()
+        name = own or _derived_id(row)
+        if name in places and not own:
             raise BadInput(f"{row.place}: this row repeats {places[name]}. Remove it, or give each an `id`.")
         if name in places:
             raise BadInput(f"{row.place}: the id '{name}' is already used at {places[name]}.")

@@ -11,8 +11,10 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from redraft.contracts.base import storable
 from redraft.contracts.errors import BadInput, KeyPath
+from redraft.readers.files import MAX_DEPTH, require_size
 
-MAX_DEPTH = 64
+# The parser is a hundred times as slow as the one for JSON.
+MAX_YAML_BYTES = 8 * 2**20
 # Aliases can make a few lines stand for billions of values.
 _MAX_VALUES_PER_CHARACTER = 20
 # Other spellings, such as 0042 and 0x1F, are more often ids than numbers, so they stay text.
@@ -30,19 +32,21 @@ class YamlTree:
         return next((self.lines[keys[:end]] for end in range(len(keys), 0, -1) if keys[:end] in self.lines), 1)
 
 
-def _scalar(node: ScalarNode) -> Any:
+def _scalar(node: ScalarNode, keep_spelling: bool) -> Any:
     kind, text = str(node.tag).rpartition(":")[2], node.value
     if kind == "null":
         return None
     if kind == "bool":
         return text.lower() == "true"
-    if kind in ("int", "float") and _NUMBER.fullmatch(text):
-        return (int if kind == "int" else float)(text.replace("_", ""))
+    if kind in ("int", "float") and len(text) < 200 and _NUMBER.fullmatch(text):
+        number = (int if kind == "int" else float)(text.replace("_", ""))
+        return text if keep_spelling and str(number) != text else number
     return storable(text)
 
 
 class _Builder:
-    def __init__(self, tree: YamlTree, most_values: int) -> None:
+    def __init__(self, tree: YamlTree, most_values: int, keep_spelling: bool) -> None:
+        self._keep_spelling = keep_spelling
         self._tree = tree
         self._values_left = most_values
 
@@ -56,7 +60,10 @@ class _Builder:
         self._tree.lines.setdefault(keys, node.start_mark.line + 1)
         if isinstance(node, SequenceNode):
             return [self.build(item, (*keys, index), depth + 1) for index, item in enumerate(node.value)]
-        return self._mapping(node, keys, depth) if isinstance(node, MappingNode) else _scalar(node)  # type: ignore[arg-type]
+        if isinstance(node, ScalarNode):
+            return _scalar(node, self._keep_spelling)
+        assert isinstance(node, MappingNode)
+        return self._mapping(node, keys, depth)
 
     def _mapping(self, node: MappingNode, keys: KeyPath, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
@@ -77,16 +84,34 @@ class _Builder:
         return inherited | own
 
 
-def parse_yaml(text: str, path: Path) -> YamlTree:
-    tree = YamlTree(path)
+def _documents(text: str, path: Path) -> list[Node]:
+    require_size(path, len(text), MAX_YAML_BYTES, "Save it as JSONL, which may be larger.")
     try:
-        root = YAML(typ="safe", pure=True).compose(text)
+        return [root for root in YAML(typ="safe", pure=True).compose_all(text) if root.value != ""]
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
         raise BadInput(f"{path}:{mark.line + 1}: this is not valid YAML: {error.problem}{began}.") from None
-    except (YAMLError, RecursionError) as error:
-        raise BadInput(f"{path}:1: this is not valid YAML: {str(error).splitlines()[0]}.") from None
-    if root is not None:
-        tree.data = _Builder(tree, _MAX_VALUES_PER_CHARACTER * len(text) + 1000).build(root, ())
+    except RecursionError:
+        raise BadInput(f"{path}:1: this is nested more than {MAX_DEPTH} deep.") from None
+    except YAMLError as error:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        raise BadInput(f"{path}:{line}: this is not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _tree(root: Node, path: Path, keep_spelling: bool) -> YamlTree:
+    tree, length = YamlTree(path), root.end_mark.index - root.start_mark.index
+    tree.data = _Builder(tree, _MAX_VALUES_PER_CHARACTER * length + 1000, keep_spelling).build(root, ())
     return tree
+
+
+def parse_yaml(text: str, path: Path) -> YamlTree:
+    roots = _documents(text, path)
+    if len(roots) > 1:
+        raise BadInput(f"{path}:{roots[1].start_mark.line + 1}: a second YAML document begins here. Keep one.")
+    return _tree(roots[0], path, keep_spelling=False) if roots else YamlTree(path)
+
+
+def parse_yaml_data(text: str, path: Path) -> list[YamlTree]:
+    """Each document of a file of rows. A number that would be printed otherwise, such as 1.10, stays text."""
+    return [_tree(root, path, keep_spelling=True) for root in _documents(text, path)]

@@ -1,0 +1,111 @@
+"""The fields of a recorded case, from a row that logs a conversation with OpenAI's or Anthropic's models."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from redraft.contracts.templates import as_text
+from redraft.contracts.trajectories import blocks_of, is_conversation, text_of
+from redraft.readers.names import folded
+from redraft.readers.records import embedded_json
+
+Message = dict[str, Any]
+
+
+def objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def tool_call(name: Any, tool: Any, arguments: Any) -> Message:
+    text = arguments if isinstance(arguments, str) else as_text(arguments or {})
+    return {"id": name, "type": "function", "function": {"name": tool, "arguments": text}}
+
+
+def _from_items(items: Any) -> list[Message]:
+    """OpenAI's Responses API lists calls and their results beside the messages."""
+    if isinstance(items, str):
+        return [{"role": "user", "content": items}]
+    messages: list[Message] = []
+    for item in objects(items):
+        if item.get("type") == "function_call":
+            call = tool_call(item.get("call_id"), item.get("name"), item.get("arguments"))
+            messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
+        elif item.get("type") == "function_call_output":
+            messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")})
+        elif is_conversation([item]):
+            messages.append(item)
+    return messages
+
+
+def _body(value: Any) -> Any:
+    """Batch files and gateways wrap a request or a response in `body`."""
+    value = embedded_json(value)
+    return embedded_json(value["body"]) if isinstance(value, dict) and "body" in value else value
+
+
+def _reply(response: Any) -> list[Message]:
+    if isinstance(response, str):
+        return [{"role": "assistant", "content": response}]
+    if not isinstance(response, dict):
+        return []
+    if choices := objects(response.get("choices")):
+        message = choices[0].get("message")
+        return [{**message, "role": "assistant"}] if isinstance(message, dict) else []
+    if response.get("role") == "assistant":
+        return [{key: value for key, value in response.items() if key in ("role", "content", "tool_calls", "refusal")}]
+    return _from_items(response.get("output")) if isinstance(response.get("output"), list) else []
+
+
+def _passages(blocks: Message) -> Iterator[dict[str, Any]]:
+    """Anthropic's messages carry their sources as blocks."""
+    for block in blocks_of(blocks, "search_result"):
+        yield {"id": block.get("source"), "title": block.get("title"), "text": text_of(block)}
+    for block in blocks_of(blocks, "document"):
+        if isinstance(source := block.get("source"), dict) and source.get("type") in ("text", "content"):
+            text = as_text(source["data"]) if "data" in source else text_of(source)
+            yield {"id": block.get("title"), "title": block.get("title"), "text": text}
+    for result in blocks_of(blocks, "tool_result"):
+        yield from _passages(result)
+
+
+def _last_words(messages: list[Message], role: str) -> tuple[int, str | None]:
+    said = ((index, text_of(message)) for index, message in enumerate(messages) if message["role"] == role)
+    return max(((index, text) for index, text in said if text), default=(len(messages), None))
+
+
+def recorded_fields(asked: list[Message], reply: list[Message] | None) -> dict[str, Any]:
+    """`reply` is None where the log does not keep it apart. An empty one must not pass for an earlier answer."""
+    if reply is None:
+        at, output = _last_words(asked, "assistant")
+        question = _last_words(asked[:at], "user")[1]
+    else:
+        output, question = _last_words(reply, "assistant")[1], _last_words(asked, "user")[1]
+    messages = asked + (reply or [])
+    answered = reply is not None or any(message["role"] == "assistant" for message in asked)
+    return {
+        "input": question or "",
+        **({"output": output or ""} if answered else {}),
+        "system": "\n\n".join(text_of(message) for message in messages if message["role"] in ("system", "developer")),
+        "messages": messages,
+        "passages": [passage for message in messages for passage in _passages(message)],
+    }
+
+
+def conversation_in(fields: dict[str, Any], anywhere: bool) -> dict[str, Any] | None:
+    """None where the row holds none. With `anywhere`, the messages may be under any name."""
+    named = {folded(name): value for name, value in fields.items()}
+    request = _body(named.get("request", named.get("body")))
+    asked = None
+    if isinstance(request, dict) and "messages" not in named:
+        asked = request.get("messages") or _from_items(request.get("input"))
+    else:
+        request, asked = named, embedded_json(named.get("messages"))
+    if anywhere and not is_conversation(asked):
+        lists = [each for each in map(embedded_json, fields.values()) if is_conversation(each)]
+        asked = lists[0] if len(lists) == 1 else None
+    if not asked or not is_conversation(asked):
+        return None
+    if system := request.get("system") or request.get("instructions"):
+        asked = [{"role": "system", "content": system}, *asked]
+    if "response" in named:
+        return recorded_fields(asked, _reply(_body(named["response"])))
+    return recorded_fields(asked, _reply(named) if "choices" in named else None)

@@ -1,0 +1,64 @@
+"""Markdown and text files, cut into passages.
+
+A passage's id is its file and its heading, so an edit to one section leaves the ids in all others as they were.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from redraft.contracts.candidate import Passage
+from redraft.readers.files import read_text
+
+MARKDOWN = (".md", ".markdown", ".mdx")
+DOCUMENTS = (*MARKDOWN, ".txt", ".rst")
+PASSAGE_CHARACTERS = 1200
+
+_FRONT_MATTER = re.compile(r"\A---[ \t]*\n[\w-]+:.*?\n---[ \t]*(?:\n|\Z)", re.DOTALL)
+_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
+_FENCE = re.compile(r"[ \t]*(`{3,}(?!.*`)|~{3,})")
+
+
+def _sections(text: str) -> Iterator[tuple[list[str], str]]:
+    """Each with the headings that it is under."""
+    headings: dict[int, str] = {}
+    lines: list[str] = []
+    fence = None
+    for line in _FRONT_MATTER.sub("", text).split("\n"):
+        if fence:
+            fence = None if line.strip().startswith(fence) else fence
+        elif opening := _FENCE.match(line):
+            fence = opening[1]
+        elif heading := _HEADING.match(line):
+            yield list(headings.values()), "\n".join(lines)
+            level, title = len(heading[1]), re.sub(r"\s#+$", "", heading[2].strip()).strip()
+            headings, lines = {above: name for above, name in headings.items() if above < level} | {level: title}, []
+            continue
+        lines.append(line)
+    yield list(headings.values()), "\n".join(lines)
+
+
+def _chunks(text: str) -> list[str]:
+    if len(text) <= PASSAGE_CHARACTERS:
+        return [text] if text else []
+    from semchunk.semchunk import chunk  # slow to import
+
+    return [str(part) for part in chunk(text, PASSAGE_CHARACTERS, len, memoize=False)]
+
+
+def document_passages(path: Path, name: str) -> Iterator[Passage]:
+    """`name` is the file's path within the corpus."""
+    text, name = read_text(path), unicodedata.normalize("NFC", name)
+    taken: set[str] = set()
+    for headings, body in _sections(text) if path.suffix.lower() in MARKDOWN else [([], text)]:
+        slug = "-".join(re.findall(r"\w+", headings[-1].lower())) if headings else ""
+        section = first = f"{name}#{slug}" if headings else name
+        for repeat in range(2, len(taken) + 2):
+            if section not in taken:
+                break
+            section = f"{first}-{repeat}"
+        taken.add(section)
+        for number, chunk in enumerate(_chunks(body.strip()), start=1):
+            title = " > ".join(headings) or Path(name).stem
+            yield Passage(id=section if number == 1 else f"{section}:{number}", text=chunk, title=title)

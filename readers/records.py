@@ -1,0 +1,152 @@
+"""Rows from JSON, JSON lines and YAML, whose values keep their types."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from redraft.contracts.base import storable
+from redraft.contracts.errors import BadInput
+from redraft.contracts.trajectories import is_conversation
+from redraft.readers.files import MAX_DEPTH
+from redraft.readers.names import SourceRow, Wanted, folded
+from redraft.readers.yaml_tree import parse_yaml_data
+
+# A byte-order mark in the middle is left by joining files.
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a]*")
+_BETWEEN_MEMBERS = re.compile(r"[\s,:]*")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_LIST_NAMES = ("cases", "rows", "data", "records", "examples", "corpus", "labels")
+_TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep."
+
+
+class _RepeatedKey(ValueError):
+    pass
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise _RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return fields
+
+
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        members = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [item for items in members for item in items if type(item) in (dict, list)]):
+            return False
+    return True
+
+
+def _value_at(text: str, start: int, source: object, line: int) -> tuple[Any, int]:
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except _RepeatedKey as error:
+        raise BadInput(f"{source}:{line}: the key '{error}' is given twice in the value that begins here.") from None
+    except RecursionError:
+        raise BadInput(f"{source}:{line}: {_TOO_DEEP}") from None
+    except json.JSONDecodeError as error:
+        # A row that is cut short is noticed only on the line after it.
+        one_line = text.startswith('{"', start) and text[error.pos - 1 : error.pos + 1] in ("\n", "\n{")
+        line += 0 if one_line else text.count("\n", start, error.pos)
+        raise BadInput(f"{source}:{line}: this line is not JSON: {error.msg.removesuffix(' at')}.") from None
+    except ValueError:
+        raise BadInput(f"{source}:{line}: this holds a number with too many digits. Put it in quotes.") from None
+    brackets = text.count("{", start, end) + text.count("[", start, end)
+    if brackets > MAX_DEPTH and not isinstance(value, str) and _too_deep(value):
+        raise BadInput(f"{source}:{line}: {_TOO_DEEP}")
+    return storable(value) if _SURROGATE.search(text, start, end) else value, end
+
+
+def embedded_json(value: Any) -> Any:
+    """The list or object that a cell or an attribute holds as text. Anything else is returned as it is."""
+    if isinstance(value, str) and (text := value.strip()).startswith(("[", "{")):
+        try:
+            parsed, end = _value_at(text, 0, "", 1)
+        except BadInput:
+            return value
+        return parsed if end == len(text) else value
+    return value
+
+
+def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
+    match = pattern.match(text, position)
+    return match.end() if match else position
+
+
+def _member_starts(text: str, start: int) -> Iterator[int]:
+    """In a list or an object that is known to be valid. An object's keys and values take turns."""
+    position, plain = start + 1, json.JSONDecoder()
+    while text[position := _skip(_BETWEEN_MEMBERS, text, position)] not in "]}":
+        yield position
+        position = plain.raw_decode(text, position)[1]
+
+
+def _row(place: str, value: Any) -> SourceRow:
+    if is_conversation(value):
+        return SourceRow(place, {"messages": value})
+    if not isinstance(value, dict):
+        raise BadInput(f'{place}: each row must be an object with named fields, such as {{"question": "…"}}.')
+    return SourceRow(place, value)
+
+
+def _key_of_rows(document: Any, wanted: Wanted) -> str | None:
+    """Where a file is one object around its rows, as in {"cases": […]}, and not one row."""
+    if not isinstance(document, dict) or "resourceSpans" in document:
+        return None
+    for key, rows in document.items():
+        if not isinstance(rows, list) or key in wanted or is_conversation(rows):
+            continue
+        if not all(isinstance(row, dict) for row in rows):
+            continue
+        inside, outside = wanted.found_in(rows[0] if rows else ()), wanted.found_in(document)
+        if len(document) == 1 or inside > outside or (folded(key) in _LIST_NAMES and not outside):
+            return str(key)
+    return None
+
+
+def _items(text: str, start: int, items: list[Any], path: Path, line: int) -> Iterator[SourceRow]:
+    for number, (item, position) in enumerate(zip(items, _member_starts(text, start), strict=True), start=1):
+        line += (moved := text.count("\n", start, position))
+        start = position
+        yield _row(f"{path}:{line}" if moved else f"{path}:{line} (item {number})", item)
+
+
+def json_rows(text: str, path: Path, wanted: Wanted, may_be_wrapped: bool) -> Iterator[SourceRow]:
+    """One value after another, on a line each or not. A list stands for its items."""
+    first = start = _skip(_BETWEEN_VALUES, text, 0)
+    line = text.count("\n", 0, start) + 1
+    while start < len(text):
+        value, end = _value_at(text, start, path, line)
+        following = _skip(_BETWEEN_VALUES, text, end)
+        if may_be_wrapped and (start, following) == (first, len(text)) and (key := _key_of_rows(value, wanted)):
+            start = list(_member_starts(text, start))[2 * list(value).index(key) + 1]
+            value, line = value[key], text.count("\n", 0, start) + 1
+        if isinstance(value, list) and not is_conversation(value):
+            yield from _items(text, start, value, path, line)
+        else:
+            yield _row(f"{path}:{line}", value)
+        line += text.count("\n", start, following)
+        start = following
+
+
+def yaml_rows(text: str, path: Path, wanted: Wanted) -> Iterator[SourceRow]:
+    trees = parse_yaml_data(text, path)
+    for tree in trees:
+        key = _key_of_rows(tree.data, wanted) if len(trees) == 1 else None
+        keys, data = ((key,), tree.data[key]) if key else ((), tree.data)
+        if isinstance(data, list) and not is_conversation(data):
+            yield from (_row(f"{path}:{tree.line_of((*keys, index))}", item) for index, item in enumerate(data))
+        else:
+            yield _row(f"{path}:{tree.lines[()]}", data)
