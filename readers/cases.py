@@ -40,7 +40,8 @@ def _cases(
                     f"{row.place}: '{field}' is another spelling of the hidden field '{secret[folded(field)]}', "
                     "and would not be hidden. Remove one, or rename it."
                 )
-        fields = row.fields
+        # An id that was empty or padded must not show in a template in place of the one that the case has.
+        fields = row.fields | {"id": name} if str(row.fields.get("id", name)) != name else row.fields
         if trace_format != "plain" and (imported := _imported(row, trace_format, hidden)):
             if "conversation" in names:  # it would double the size of every case
                 imported["conversation"] = imported["messages"]

@@ -70,6 +70,8 @@ def _in_another_encoding(raw: bytes, path: Path) -> str:
     match = None if damaged else from_bytes(raw, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     if match is None or "\0" in str(match) or (match.encoding != "cp1252" and not match.bom and b"\0" not in raw):
         line = as_utf8.count("\n", 0, as_utf8.find("\ufffd" if faults else "\0")) + 1
+        if not faults:
+            raise BadInput(f"{path}:{line}: this line holds a NUL character, which text does not. Remove it.")
         raise BadInput(f"{path}:{line}: this is not UTF-8 text, nor UTF-16 or Windows-1252. Save the file as UTF-8.")
     return str(match)
 

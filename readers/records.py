@@ -11,7 +11,7 @@ from typing import Any
 from redraft.contracts.base import storable
 from redraft.contracts.errors import BadInput
 from redraft.contracts.trajectories import is_conversation
-from redraft.readers.files import MAX_DEPTH
+from redraft.readers.files import MAX_DEPTH, require_row_count
 from redraft.readers.names import SourceRow, Wanted, folded
 from redraft.readers.yaml_tree import parse_yaml_data
 
@@ -49,6 +49,19 @@ def _too_deep(value: Any) -> bool:
     return True
 
 
+def _fault(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[max(error.pos - 200, 0) : error.pos].rstrip(), error.doc[error.pos : error.pos + 20]
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return f"a comma may not come before {rest[0]}"
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments"
+    if not rest:
+        return "the file ends in the middle of a value"
+    if rest.startswith("\n"):
+        return "a quote is not closed. Inside text, write a line break as \\n"
+    return f"{error.msg.removesuffix(' at')} at {rest.partition(chr(10))[0]!r}"
+
+
 def _value_at(text: str, start: int, source: object, line: int) -> tuple[Any, int]:
     try:
         value, end = _DECODER.raw_decode(text, start)
@@ -60,7 +73,7 @@ def _value_at(text: str, start: int, source: object, line: int) -> tuple[Any, in
         # A row that is cut short is noticed only on the line after it.
         one_line = text.startswith('{"', start) and text[error.pos - 1 : error.pos + 1] in ("\n", "\n{")
         line += 0 if one_line else text.count("\n", start, error.pos)
-        raise BadInput(f"{source}:{line}: this line is not JSON: {error.msg.removesuffix(' at')}.") from None
+        raise BadInput(f"{source}:{line}: this line is not JSON: {_fault(error)}.") from None
     except ValueError:
         raise BadInput(f"{source}:{line}: this holds a number with too many digits. Put it in quotes.") from None
     brackets = text.count("{", start, end) + text.count("[", start, end)
@@ -125,6 +138,7 @@ def _items(text: str, start: int, items: list[Any], path: Path, line: int) -> It
 
 def json_rows(text: str, path: Path, wanted: Wanted, may_be_wrapped: bool) -> Iterator[SourceRow]:
     """One value after another, on a line each or not. A list stands for its items."""
+    require_row_count(path, text.count("\n{"))
     first = start = _skip(_BETWEEN_VALUES, text, 0)
     line = text.count("\n", 0, start) + 1
     while start < len(text):

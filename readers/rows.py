@@ -14,7 +14,7 @@ from redraft.readers.records import json_rows, yaml_rows
 __all__ = ["NoRows", "SourceRow", "identified", "read_rows"]
 
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_TABLES = (".csv", ".tsv", ".tab", ".txt")
+_TABLES = (".csv", ".tsv", ".tab", ".txt", ".xls", ".xlsx")
 _FORMATS = "JSONL, JSON, CSV, TSV, YAML, xlsx or Parquet"
 
 

@@ -1,15 +1,17 @@
 """Rows from a grid of cells: finding the header, and what below it is data."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from redraft.contracts.base import counted, shorten
+from redraft.contracts.base import shorten
 from redraft.contracts.errors import BadInput
 from redraft.readers.names import SourceRow, Wanted, column_name
 
 HEADER_WITHIN = 50
+_TOTAL = re.compile(r"(?:(?:grand |sub)?totals?|sum|average):?(?:\t[^a-z]*)?")
 
 
 class Line(NamedTuple):
@@ -55,25 +57,41 @@ def _columns(header: Line, wanted: Wanted) -> dict[int, str]:
     return columns
 
 
+def _cells(line: Line, width: int) -> list[str]:
+    """One for each column. Only the empty ones at the end of a row may be left off."""
+    if len(line.cells) > width and line.reach > width:
+        raise BadInput(
+            f"{line.place}: this row has {line.reach} cells and the header has {width}, so "
+            f"'{shorten(line.cells[line.reach - 1], 40)}' has no column. Quote a cell that holds the separator."
+        )
+    if len(line.cells) == 1 and width > 2:
+        raise BadInput(
+            f"{line.place}: this row has only '{shorten(line.cells[0], 40)}', and the header has {width} cells. "
+            "Remove it if it is a note, or quote a cell that holds a line break."
+        )
+    return line.cells + [""] * (width - len(line.cells))
+
+
+def _is_total(line: Line, width: int) -> bool:
+    return line.filled < width and bool(_TOTAL.fullmatch("\t".join(map(str.strip, line.cells)).strip().lower()))
+
+
 def table_rows(lines: Iterable[Line], wanted: Wanted) -> Iterator[SourceRow]:
+    """A row that may not be data is refused: to drop it or to pay for it would both be guesses."""
     lines = without_empty(lines)
     if not (top := list(islice(lines, HEADER_WITHIN))):
         return
     at = header_index(top, wanted)
     header, columns = top[at], _columns(top[at], wanted)
-    width = len(header.cells)
+    read = [name for name in columns.values() if name in wanted]
+    line = header
     for line in chain(top[at + 1 :], lines):
-        cells = line.cells + [""] * (width - len(line.cells))
-        if len(cells) > width and line.reach > width:
-            raise BadInput(
-                f"{line.place}: this row has {line.reach} cells and the header has {width}, so "
-                f"'{shorten(cells[line.reach - 1], 40)}' has no column. Quote a cell that holds the separator."
-            )
-        if len(line.cells) < width and line.filled == 1 < len(columns) - 1:
-            raise BadInput(
-                f"{line.place}: this row has {counted(len(line.cells), 'cell')} and the header has {width}. "
-                "Remove it if it is a note, or put quotes around a cell that holds a line break."
-            )
-        # Joining files repeats their header.
-        if len(columns) == 1 or any(cells[at].lstrip("\ufeff") != header.cells[at] for at in columns):
-            yield SourceRow(line.place, {name: cells[column] for column, name in columns.items()})
+        cells = _cells(line, len(header.cells))
+        if len(columns) > 1 and all(cells[column].lstrip("\ufeff") == header.cells[column] for column in columns):
+            continue  # joining files repeats their header
+        fields = {name: cells[column] for column, name in columns.items()}
+        if len(read) > 1 and not any(fields[name].strip() for name in read):
+            raise BadInput(f"{line.place}: this row has nothing under {', '.join(read)}. Fill it in, or remove it.")
+        yield SourceRow(line.place, fields)
+    if line is not header and _is_total(line, len(columns)):
+        raise BadInput(f"{line.place}: the last row looks like a total. Remove it, or fill in its empty cells.")

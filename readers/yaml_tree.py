@@ -17,6 +17,12 @@ from redraft.readers.files import MAX_DEPTH, require_size
 MAX_YAML_BYTES = 8 * 2**20
 # Aliases can make a few lines stand for billions of values.
 _MAX_VALUES_PER_CHARACTER = 20
+_HINTS = {
+    ":\u00a0": "A no-break space follows a colon here. Type a plain one.",
+    "\t": "Indent with spaces, not tabs.",
+    "```": "Remove the ``` lines.",
+}
+_BRACKETS_TOO_DEEP = re.compile(rf"(?:^|[:-] )[\[{{]{{{MAX_DEPTH * 8}}}", re.MULTILINE)
 # Other spellings, such as 0042 and 0x1F, are more often ids than numbers, so they stay text.
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9_]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 
@@ -86,12 +92,16 @@ class _Builder:
 
 def _documents(text: str, path: Path) -> list[Node]:
     require_size(path, len(text), MAX_YAML_BYTES, "Save it as JSONL, which may be larger.")
+    if deep := _BRACKETS_TOO_DEEP.search(text):  # the parser takes seconds to find that out
+        raise BadInput(f"{path}:{text.count(chr(10), 0, deep.start()) + 1}: this is nested more than {MAX_DEPTH} deep.")
     try:
         return [root for root in YAML(typ="safe", pure=True).compose_all(text) if root.value != ""]
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise BadInput(f"{path}:{mark.line + 1}: this is not valid YAML: {error.problem}{began}.") from None
+        near = "\n".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1])
+        hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in near), "")
+        raise BadInput(f"{path}:{mark.line + 1}: this is not valid YAML: {error.problem}{began}.{hint}") from None
     except RecursionError:
         raise BadInput(f"{path}:1: this is nested more than {MAX_DEPTH} deep.") from None
     except YAMLError as error:
