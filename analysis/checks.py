@@ -1,6 +1,6 @@
 """A run by check, by criterion and by failure class, before repair and after it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from redraft.analysis.counting import begun, failures_in, shares, tallies
@@ -25,6 +25,7 @@ class CheckRates(Contract):
     """A check's id, or `judge.criterion`."""
     source: Source
     soft: bool
+    """It never blocks: a soft check or criterion, or one of an advisory judge."""
     held_out: bool
     first: TrialRate | None
     """None for a held-out one, which sees only the kept candidate."""
@@ -50,10 +51,20 @@ class Refusals(Contract):
     final: TrialRate
 
 
-def _declared(section: Mapping[str, Any]) -> Iterator[tuple[str, Source, bool]]:
-    yield from ((check["id"], "check", check.get("soft", False)) for check in section.get("checks", ()))
+def _evaluators(section: Mapping[str, Any], seen: Collection[str]) -> dict[str, tuple[Source, bool]]:
+    """By name, the source of each and whether it is soft.
+
+    A step's own schema, and criteria that cases bring, are known only from the verdicts that were `seen`.
+    """
+    found: dict[str, tuple[Source, bool]] = {
+        c["id"]: ("check", c.get("soft", False)) for c in section.get("checks", ())
+    }
     for judge in section.get("judges", ()):
-        yield from ((f"{judge['id']}.{c['id']}", "judge", c.get("soft", False)) for c in judge.get("criteria", ()))
+        own = {f"{judge['id']}.{criterion['id']}": criterion for criterion in judge.get("criteria", ())}
+        brought = sorted(name for name in seen if name.startswith(f"{judge['id']}.") and name not in own)
+        for name in (*own, *brought):
+            found[name] = "judge", own.get(name, judge).get("soft", False) or judge.get("authority") == "advisory"
+    return {**dict.fromkeys(sorted(set(seen) - set(found)), ("check", False)), **found}
 
 
 def check_rates(reader: Reader, run: str, suite: Mapping[str, Any]) -> list[CheckRates]:
@@ -95,13 +106,11 @@ def check_rates(reader: Reader, run: str, suite: Mapping[str, Any]) -> list[Chec
             unknown=final.errors,
         )
 
-    in_loop = list(_declared(suite))
-    # A step's own schema is a check that the suite does not list.
-    implied = sorted({name for name, stage in found if stage != "held_out"} - {name for name, *_ in in_loop})
+    in_loop = _evaluators(suite, {name for name, stage in found if stage != "held_out"})
+    held = _evaluators(suite.get("holdout", {}), {name for name, stage in found if stage == "held_out"})
     return [
-        *(rates(name, "check", False, False) for name in implied),
-        *(rates(*declared, False) for declared in in_loop),
-        *(rates(*declared, True) for declared in _declared(suite.get("holdout", {}))),
+        *(rates(name, *described, held_out=False) for name, described in in_loop.items()),
+        *(rates(name, *described, held_out=True) for name, described in held.items()),
     ]
 
 

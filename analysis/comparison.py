@@ -57,9 +57,8 @@ def _judges(spec: RunSpec) -> list[Any]:
     """The judges, with whatever of their models shapes a verdict."""
     suite, shaping = spec.suite, ("provider", "model", "max_tokens", "temperature", "seed", "params")
     judges = [*suite.get("judges", ()), *suite.get("holdout", {}).get("judges", ())]
-    models = [judge.get("model") for judge in judges]
-    names = sorted({name for model in models for name in (model if isinstance(model, list) else [model]) if name})
-    return [judges, [[suite["models"].get(name, {}).get(key) for key in shaping] for name in names]]
+    names = sorted({name for j in judges for name in (j["model"], *(j.get("panel") or {}).get("models", ()))})
+    return [judges, [[suite["models"][name].get(key) for key in shaping] for name in names]]
 
 
 def _rate(side: Side, count: _Count) -> TrialRate:

@@ -49,6 +49,14 @@ def _latency(percentiles: list[float] | None) -> Latency | None:
     return Latency(**dict(zip(Latency.model_fields, percentiles, strict=True))) if percentiles else None
 
 
+def _least_calls(judge: Mapping[str, Any]) -> int:
+    """For a judge that no candidate reached, so that its calls cannot be counted."""
+    panel = judge.get("panel") or {}
+    members: int = len({judge["model"], *panel.get("models", ())}) * panel.get("samples", 1)
+    questions = sum(len(criterion.get("of", ())) or 1 for criterion in judge.get("criteria", ()))
+    return members * max(1, math.ceil(questions / CRITERIA_PER_CALL))
+
+
 def _gate_savings(reader: Reader, run: str, suite: Mapping[str, Any], by_model: list[ModelCosts]) -> GateSavings:
     if not (judges := suite.get("judges")):
         return GateSavings(candidates=0, judge_calls=0, usd=None)
@@ -57,12 +65,15 @@ def _gate_savings(reader: Reader, run: str, suite: Mapping[str, Any], by_model: 
         SELECT (
             SELECT count(*) FROM rounds
             WHERE run = $run AND NOT valid AND NOT list_contains(evaluation ->> '$.verdicts[*].source', 'judge')
-        ) AS candidates, (SELECT count(DISTINCT purpose) FROM holds WHERE run = $run AND role = 'judge') AS each
+        ) AS candidates, avg(asked) AS each
+        FROM (
+            SELECT count(DISTINCT purpose) AS asked FROM holds WHERE run = $run AND role = 'judge' GROUP BY seq, round
+        )
         """,
         {"run": run},
     )
-    each = row["each"] or sum(math.ceil(len(judge.get("criteria", ())) / CRITERIA_PER_CALL) for judge in judges)
-    saved, paid = row["candidates"] * each, [line for line in by_model if line.role == "judge" and line.calls]
+    each = row["each"] or sum(map(_least_calls, judges))
+    saved, paid = round(row["candidates"] * each), [line for line in by_model if line.role == "judge" and line.calls]
     usd = saved * sum(line.usd for line in paid) / sum(line.calls for line in paid) if paid else None
     return GateSavings(candidates=row["candidates"], judge_calls=saved, usd=usd)
 

@@ -79,7 +79,8 @@ def paired_detectable(
     noise, quantiles = 2 * (against**2).sum(), special.ndtri(1 - ALPHA / 2) + POWER_Z
     # A change of c adds c * move to the variance, so c solves c = quantiles * sqrt(noise + c * move).
     half = quantiles**2 * move / 2
-    return min(1, float(max(floor, (half + math.sqrt(half**2 + quantiles**2 * noise)) / cases)))
+    continuity = move if noise else 0  # the exact test moves in whole steps, and so needs one more
+    return min(1, float(max(floor, (half + math.sqrt(half**2 + quantiles**2 * noise) + continuity) / cases)))
 
 
 def _typical_move(changes: _Floats, sizes: _Floats) -> float:

@@ -58,29 +58,30 @@ class RouteRecord(Contract):
 
 def route_records(reader: Reader, run: str) -> list[RouteRecord]:
     """The most used first."""
+    # A tally's `k` is a plain sum, so the costs come from the same pass over the evaluations.
     found = tallies(
         reader,
-        "SELECT failure, repair, unit, error, unnest(['removed', 'broke']) AS effect, "
-        f"unnest([removed, broke]) AS passed FROM ({_BY_CLASS})",
-        ("failure", "repair", "effect"),
-        {"run": run},
-    )
-    costs = reader.rows(
         f"""
-        SELECT failure, repair, count(*) AS fired, coalesce(sum(nanousd / classes), 0) / 1e9 AS usd,
-            coalesce(sum(tokens / classes), 0)::BIGINT AS tokens
+        SELECT failure, repair, unit, error, unnest(['removed', 'broke', 'nanousd', 'tokens']) AS measure,
+            unnest([removed::DOUBLE, broke::DOUBLE, nanousd / classes, tokens / classes]) AS passed
         FROM ({_BY_CLASS}) LEFT JOIN (
             SELECT seq, round, sum(nanousd) AS nanousd, sum(tokens) AS tokens
             FROM calls WHERE run = $run AND round > 1 AND role != 'holdout' GROUP BY ALL
-        ) USING (seq, round) GROUP BY ALL ORDER BY fired DESC, failure, repair
+        ) USING (seq, round)
         """,
+        ("failure", "repair", "measure"),
         {"run": run},
     )
-    return [
+    records = [
         RouteRecord(
-            **row,
-            removed=found[row["failure"], row["repair"], "removed"].rate(),
-            broke=found[row["failure"], row["repair"], "broke"].rate(),
+            failure=failure,
+            repair=repair,
+            fired=found[failure, repair, "removed"].n,
+            removed=found[failure, repair, "removed"].rate(),
+            broke=found[failure, repair, "broke"].rate(),
+            usd=found[failure, repair, "nanousd"].k / 1e9,
+            tokens=round(found[failure, repair, "tokens"].k),
         )
-        for row in costs
+        for failure, repair in sorted({key[:2] for key in found})
     ]
+    return sorted(records, key=lambda record: -record.fired)

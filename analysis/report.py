@@ -1,6 +1,7 @@
 """Everything that is known of a run, as one document for the terminal, a file or a page."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from redraft.analysis.cases import Breakdown, CaseRate, Repeats, breakdown, case_rates, repeats
 from redraft.analysis.checks import CheckRates, FailureRates, Refusals, check_rates, failure_rates, refusals
@@ -12,6 +13,8 @@ from redraft.analysis.rounds import RoundRecord, round_records
 from redraft.analysis.summary import RunSummary, summary
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import stored_spec
+
+_QUERIES_AT_ONCE = 3
 
 
 class Report(RunSummary):
@@ -32,22 +35,29 @@ class Report(RunSummary):
 
 
 def run_report(reader: Reader, run: str, by: Sequence[str] = (), most_cases: int | None = None) -> Report:
-    groups = [breakdown(reader, run, field) for field in dict.fromkeys(by)]
-    figures, suite = summary(reader, run), stored_spec(reader, run).suite
-    scoring = (held_out_scoring(reader, run) or {}).get("id")
-    checks, rounds = check_rates(reader, run, suite), round_records(reader, run, scoring)
-    return Report(
-        **dict(figures),
-        warnings=tuple(cautions(reader, figures, rounds)),
-        repeats=tuple(repeats(reader, run)),
-        checks=tuple(checks),
-        failures=tuple(failure_rates(reader, run)),
-        refusals=tuple(refusals(suite, checks)),
-        routes=tuple(route_records(reader, run)),
-        rounds=tuple(rounds),
-        held_out_run=scoring,
-        costs=costs(reader, figures, suite),
-        by=tuple(groups),
-        unmoved=unmoved_cases(reader, run, figures.suite),
-        cases=tuple(case_rates(reader, run, most_cases)),
-    )
+    suite, scoring = stored_spec(reader, run).suite, (held_out_scoring(reader, run) or {}).get("id")
+    # DuckDB scans a table of this size in one or two pieces, so more cores help only if several queries run at once.
+    with ThreadPoolExecutor(_QUERIES_AT_ONCE) as pool:
+        figures = pool.submit(summary, reader, run)
+        rounds = pool.submit(round_records, reader, run, scoring)
+        cases = pool.submit(case_rates, reader, run, most_cases)
+        routes = pool.submit(route_records, reader, run)
+        spent = pool.submit(lambda: costs(reader, figures.result(), suite))
+        checks = pool.submit(check_rates, reader, run, suite)
+        failures = pool.submit(failure_rates, reader, run)
+        groups = [pool.submit(breakdown, reader, run, field) for field in dict.fromkeys(by)]
+        return Report(
+            **dict(figures.result()),
+            repeats=tuple(repeats(reader, run)),
+            unmoved=unmoved_cases(reader, run, suite["name"]),
+            warnings=tuple(cautions(reader, figures.result(), rounds.result())),
+            checks=tuple(checks.result()),
+            failures=tuple(failures.result()),
+            refusals=tuple(refusals(suite, checks.result())),
+            routes=tuple(routes.result()),
+            rounds=tuple(rounds.result()),
+            held_out_run=scoring,
+            costs=spent.result(),
+            by=tuple(group.result() for group in groups),
+            cases=tuple(cases.result()),
+        )

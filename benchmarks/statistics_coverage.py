@@ -137,7 +137,9 @@ def tau_airline(data: Path) -> Sequence[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=1000, help="for each setting; a fifth of it for comparisons")
+    parser.add_argument(
+        "--draws", type=int, default=1000, help="for each setting of coverage; the other checks take fewer"
+    )
     parser.add_argument("--data", type=Path, help="a folder that holds tau_airline/trajectories.jsonl")
     arguments = parser.parse_args()
     settings, draws = list(itertools.product(CASES, RATES)), arguments.draws
@@ -148,7 +150,7 @@ def main() -> None:
             f"; width {fmean(widths):.2f} of the oracle's, at most {max(widths):.2f}; plain Wilson {fmean(naive):.1%}"
         )
         for paired in (True, False):
-            alarms = [false_alarms(design, *each, draws // 5, paired) for each in settings]
+            alarms = [false_alarms(design, *each, draws // 20, paired) for each in settings]
             changes, regressions = map(fmean, zip(*alarms, strict=True))
             print(f"  {'paired' if paired else 'unpaired'}: any change {changes:.1%}, regression {regressions:.1%}")
         found, covered = map(fmean, zip(*(power(design, cases, draws // 5) for cases in CASES[2:]), strict=True))

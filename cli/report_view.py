@@ -20,6 +20,7 @@ from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
 
 CASES_SHOWN = 10
+_CHECKS_SHOWN = 100
 
 
 def _seconds(latency: Latency | None) -> str:
@@ -41,16 +42,18 @@ def _repeats(report: Report) -> Section:
 
 
 def _checks(report: Report) -> Section:
+    checks = report.checks[:_CHECKS_SHOWN]  # cases can bring any number of criteria
     rows = [
         (
             each.check + " (soft)" * each.soft + " (held out)" * each.held_out,
             *(rate_cell(each.first), rate_cell(each.final), each.final.errors),
         )
-        for each in report.checks
+        for each in checks
     ]
     notes = [
         "Each counts only the trials that reached it.",
-        *(f"{c.check} was unknown on {counted(c.unknown, 'kept candidate')}." for c in report.checks if c.unknown),
+        *[f"The first {len(checks)} of {len(report.checks):,}; --json has all."] * (len(checks) < len(report.checks)),
+        *(f"{c.check} was unknown on {counted(c.unknown, 'kept candidate')}." for c in checks if c.unknown),
         *(f"Judge {j.judge}: {j.unreadable:,} of {j.replies:,} replies were unreadable." for j in report.judges),
     ]
     headers = ("check or criterion", "passed at first", "passed in the end", "errors")

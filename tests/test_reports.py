@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from redraft.analysis.checks import CheckRates, refusals
 from redraft.analysis.rates import Tally, wilson
 from tests.project import judge
 from tests.stand_in import all_pass, ruling, verdicts
@@ -143,13 +142,18 @@ def test_history_shows_cases_that_never_move_and_overused_held_out_cases(project
     assert ["5 versions" in run(version, fitted[:1]).err for version in (2, 3, 4)] == [False, False, True]
 
 
-@pytest.mark.parametrize(("negate", "refused"), [(False, (3, 1)), (True, (1, 3))])
-def test_refusals_are_read_from_a_check_of_either_sense(negate, refused):
-    first, final = (Tally.of([(1, 1)] * k + [(0, 1)] * (4 - k)).rate() for k in (3, 1))
-    rates = CheckRates(check="no", source="check", soft=False, held_out=False, first=first, final=final, unknown=0)
-    (found,) = refusals({"checks": [{"id": "no", "kind": "refusal", "negate": negate}]}, [rates])
-    assert (found.first.k, found.final.k) == refused
-    assert found.first.low == pytest.approx(wilson(refused[0], 4).low)
+def test_a_repair_that_learns_to_refuse_shows_under_a_check_of_either_sense(project, provider):
+    script(provider, {"evades": ["42", "I cannot answer that. Regards"], "good": ["42 Regards"], "too": ["Regards"]})
+    soft = {"kind": "refusal", "soft": True}
+    checks = [SIGNED, soft | {"id": "refuses"}, soft | {"id": "answers", "negate": True}]
+    cases = [{"id": case, "question": case, "asks": ["Is it kind?"]} for case in ("evades", "good", "too")]
+    project.suite(cases, checks=checks, judges=[judge(case_criteria="asks", panel={"samples": 2})])
+    project.run()
+    report = project.type("report", "last", "--json").json
+    assert [(counts(r["first"]), counts(r["final"])) for r in report["refusals"]] == [((0, 3), (1, 3))] * 2
+    assert report["refusals"][1]["final"]["low"] == pytest.approx(wilson(1, 3).low)
+    assert [check["source"] for check in report["checks"]] == ["check"] * 3 + ["judge"] * 2
+    assert report["costs"]["gates_saved"]["judge_calls"] == 2
 
 
 def test_reading_loads_neither_prefect_nor_scipy_stats():
