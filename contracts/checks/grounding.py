@@ -26,7 +26,7 @@ Sources = Annotated[
 _LABEL = regex.compile(
     r"""
       ^[ \t>*#_-]*+ \(?\d{1,2}[.)] (?=[*_]*+[ \t]++\S)
-    | \b(?:passage|source|document|step) [ ]\#?\d{1,2} (?![.,]?\d)
+    | \b(?:passage|source|document|step) [ ]\#?\d{1,2} (?:[ ]and[ ]\d{1,2})? (?![.,]?\d)
     | \b(?:passages|sources|documents|steps) [ ]\d{1,2} (?:(?:,[ ]?|,?[ ](?:and|or|&|to)[ ]|-)\d{1,2})++ (?![.,]?\d)
     | \[\^?\d{1,2}(?:[,;-][ ]?\d{1,2})*+\]
     """,
@@ -49,8 +49,10 @@ def _evidence_in(value: Any) -> Iterator[str]:
             value = value["calls"]
         elif {"name", "arguments", "result"} <= value.keys():
             value = [value["result"]]
+        elif _is_passage(value):
+            value = [item for key, item in value.items() if key != "id"]
         else:
-            value = [item for key, item in value.items() if key != "id" or not _is_passage(value)]
+            value = [*value, *value.values()]
     if isinstance(value, list):
         for item in value:
             yield from _evidence_in(item)

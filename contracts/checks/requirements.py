@@ -1,5 +1,6 @@
 """What a check asks of any output, in a form in which two checks can be compared."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +14,7 @@ _VERBS = {"anywhere": "contain", "start": "start with", "end": "end with", "whol
 @dataclass(frozen=True)
 class Range:
     unit: str
-    """Such as `words`. Only ranges of one unit are compared."""
+    """A plural, such as `words`. Only ranges of one unit are compared."""
     least: float | None = None
     most: float | None = None
 
@@ -25,10 +26,11 @@ class Range:
         return (self.least is None or amount >= self.least) and (self.most is None or amount <= self.most)
 
     def __str__(self) -> str:
-        if self.least is not None and self.least == self.most:
-            return f"exactly {written(self.least)} {self.unit}".strip()
-        sides = (("at least", self.least), ("at most", self.most))
-        return f"{' and '.join(f'{side} {written(n)}' for side, n in sides if n is not None)} {self.unit}".strip()
+        sides = [(side, n) for side, n in (("at least", self.least), ("at most", self.most)) if n is not None]
+        if self.least == self.most:
+            sides = [("exactly", n) for _, n in sides[:1]]
+        unit = re.sub(r"s\b", "", self.unit, count=1) if sides and sides[-1][1] == 1 else self.unit
+        return f"{' and '.join(f'{side} {written(n)}' for side, n in sides)} {unit}".strip()
 
 
 @dataclass(frozen=True)

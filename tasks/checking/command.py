@@ -29,19 +29,27 @@ def _place(check: Command, block: Block, trace: str) -> Evidence:
     return block.line(int(lines[-1])) if lines else block.evidence
 
 
+def _absent_paths(check: Command) -> list[str]:
+    """The command's own words that could be paths, but name nothing in its folder."""
+    files = map(Path, filter(None, [check.save_as, check.junit, *check.copied, *check.write]))
+    present = {path for file in files for path in (file, *file.parents)}
+    return [word for word in check.command if re.fullmatch(r"[\w.][\w./-]{0,200}", word) and Path(word) not in present]
+
+
 def _require_its_files(check: Command, folder: Path) -> None:
-    present = {check.save_as, check.junit, *check.copied, *check.write}
-    for word in (word for word in check.command if not word.mentions.names):
-        is_relative_path = re.fullmatch(r"[\w.][\w./-]{0,200}", word)
-        if is_relative_path and str(Path(word)) not in present and (folder / word).is_file():
-            raise TrialFailed(f"the command names {word}, which it cannot see until it is listed under `files`")
+    for word in _absent_paths(check):
+        # Without a slash, a word such as `test` is more likely a subcommand than the folder of that name.
+        if (folder / word).is_file() or ("/" in word and not word.startswith("..") and (folder / word).is_dir()):
+            raise TrialFailed(f"the command names {word}, but sees only the files that are listed under `files`")
 
 
-def _require_it_ran(check: Command, program: Program, ended: Ended) -> None:
-    words = list(program.words)
-    module = words[words.index("-m") + 1] if "-m" in words[:-1] else None
-    lacks_module = module is not None and ended.output.strip().endswith(f": No module named {module}")
-    if ended.status in check.error_statuses or (ended.status and lacks_module):
+def _require_it_ran(check: Command, ended: Ended) -> None:
+    lacking = (
+        rf": No module named {word}$|\b{word}['\"]?: (?:\[Errno 2\] )?No such file"
+        for word in map(re.escape, _absent_paths(check))
+    )
+    lacks_its_own = ended.status and any(re.search(sign, ended.output.strip()) for sign in lacking)
+    if ended.status in check.error_statuses or lacks_its_own:
         raise TrialFailed(f"the command could not run: {_told(ended)}")
 
 
@@ -62,7 +70,7 @@ async def run_command(check: Command, subject: Subject, folder: Path) -> list[Ob
     wanted = subject.texts(check.prints)[0] if check.prints else None
     program = Program(words, files, stdin=check.save_as, report=check.junit)
     ended = await run_limited(check, folder, program)
-    _require_it_ran(check, program, ended)
+    _require_it_ran(check, ended)
 
     command = shlex.join(words)
     reproduce = f"{command} < {shlex.quote(check.save_as)}  # with the output in that file"

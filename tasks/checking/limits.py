@@ -26,9 +26,9 @@ from redraft.ledger.processes import plain_environment
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _POLL_SECONDS = 0.2
 _LARGEST_REPORT_BYTES = 32 * 2**20
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # One program to a core, so that waiting for a core does not count against a time limit.
-_POOL = ThreadPoolExecutor(_CORES, thread_name_prefix="checked program")
+_POOL = ThreadPoolExecutor(CORES, thread_name_prefix="checked program")
 
 
 @dataclass(frozen=True)
@@ -169,8 +169,9 @@ def _run(check: Subprocess, folder: Path, program: Program, abandoned: threading
             finally:
                 watch.end_all()
         said = dict(line.split(" ", 1) for line in watch.said.decode().splitlines())
-        if "unstarted" in said:
-            raise TrialFailed(f"'{program.words[0]}' could not be started: {said['unstarted']}")
+        if "unstarted" in said or not (said or overran):
+            why = said.get("unstarted") or watch.output.decode(errors="replace")[-300:]
+            raise TrialFailed(f"'{program.words[0]}' could not be started: {why}")
         # The folder's name differs each time, and would make each repair prompt a new request.
         output = watch.output.decode(errors="replace").replace(f"{scratch}/", "").replace(str(scratch), ".")
         status = int(said["status"]) if "status" in said and not overran else None

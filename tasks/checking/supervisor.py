@@ -24,6 +24,7 @@ def _become(words: list[str], memory_bytes: int, line: int) -> None:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
+        os.write(line, b"starting now\n")
         os.execvp(words[0], words)
     except OSError as error:
         os.write(line, f"unstarted {error.strerror}\n".encode())
@@ -35,7 +36,7 @@ def _end_with_redraft(line: int) -> None:
     try:
         os.read(line, 1)
     finally:
-        os.killpg(0, signal.SIGKILL)
+        os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def main() -> None:
@@ -48,7 +49,7 @@ def main() -> None:
     try:
         os.write(line, f"status {os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}\n".encode())
     finally:
-        os.killpg(0, signal.SIGKILL)
+        os.killpg(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":

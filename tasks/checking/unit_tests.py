@@ -49,13 +49,16 @@ def _split(source: str) -> Iterator[str]:
     pending: list[str] = []
     for statement in statements:
         text = ast.unparse(statement)
-        is_function = isinstance(statement, ast.FunctionDef) and statement.name.startswith("test")
         if _checks_nothing(statement):
-            raise TrialFailed(f"the test {shorten(text, 80)!r} would check nothing; write an `assert` statement")
-        pending.append(f"{text}\n{statement.name}()" if is_function else text)  # type: ignore[attr-defined]
-        if is_function or isinstance(statement, ast.Assert):
-            yield "\n".join(pending)
-            pending = []
+            remedy = "write an `assert`, or a plain function without parameters"
+            raise TrialFailed(f"the test {shorten(text, 80)!r} cannot check anything; {remedy}")
+        pending.append(text)
+        if isinstance(statement, ast.FunctionDef) and statement.name.startswith("test"):
+            pending.append(f"{statement.name}()")
+        elif not isinstance(statement, ast.Assert):
+            continue
+        yield "\n".join(pending)
+        pending = []
     if pending:
         yield "\n".join(pending)
 
@@ -66,6 +69,8 @@ def _checks_nothing(statement: ast.stmt) -> bool:
             return True
         case ast.ClassDef(body=body):
             return any(isinstance(part, ast.FunctionDef) and part.name.startswith("test") for part in body)
+        case ast.FunctionDef(name=name, args=ast.arguments(args=given, defaults=defaults)):
+            return name.startswith("test") and len(given) > len(defaults)
         case ast.AsyncFunctionDef(name=name):
             return name.startswith("test")
     return False
@@ -104,13 +109,15 @@ def _results(ended: Ended) -> list[dict[str, Any]]:
     results = []
     with suppress(ValueError):  # a last line that was cut short
         for line in (ended.report or b"").splitlines():
-            results.append(json.loads(line))
+            # Addresses differ between runs, and would make a resumed run buy its repair again.
+            results.append(json.loads(re.sub(rb" at 0x[0-9a-f]+", b"", line)))
     return results
 
 
 def _reproduction(setup: str, tests: list[str]) -> str:
     # Earlier tests may have made what this one uses.
-    earlier = [ast.unparse(s) for test in tests[:-1] for s in _parse(test).body if not isinstance(s, ast.Assert)]
+    statements = (ast.unparse(statement) for test in tests[:-1] for statement in _parse(test).body)
+    earlier = [text for text in statements if not re.match(r"assert\b|def test|test\w*\(\)$", text)]
     script = "\n".join(filter(None, [setup, f"exec(open({harness.SOLUTION!r}).read())", *earlier, *tests[-1:]]))
     return f"python -c {shlex.quote(script)}  # with the code in {harness.SOLUTION}"
 
@@ -140,6 +147,8 @@ async def run_unit_tests(check: UnitTests, subject: Subject, folder: Path) -> li
         result = results[number + 2] if number + 2 < len(results) else None
         if result == {}:
             continue
+        if result and result["error"] == "ModuleNotFoundError" and not result["line"]:
+            raise TrialFailed(f"a test raised {_raised(result, check)}")
         expected = f"code that passes `{shorten(test, 400)}`"
         stopped = (f"it {ended.how} during this test", Evidence.absent("a result"))
         observed, evidence = _failure(result, block, check) if result else stopped
