@@ -183,6 +183,7 @@ def test_refusals(text, refuses):
         ("valid_json", "[" * 100_000),
         ("valid_yaml", "day: 2024-13-45"),
         ("valid_sql", "SELECT"),
+        ("valid_sql", "UPDATE orders"),
         ("valid_sql", "SELECT 'open"),
         ("valid_sql", "Show me the orders"),
         ("valid_sql", ""),

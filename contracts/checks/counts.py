@@ -18,7 +18,7 @@ Span = tuple[int, int]
 _SENTENCE_END = regex.compile(
     r"""
       (?: (?<!\b(?:Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|vs|e\.g|i\.e|Fig|\p{Lu}) | ^[ \t]*\d{1,3}) (?<!No(?=\.\ \d)) \. | [!?…] )
-      [.!?]*+ ["'\p{Pf})\]*]*+ (?=\s++\P{Ll}|\s*+\Z)
+      [.!?]{0,4}+ ["'\p{Pf})\]*]*+ (?=\s++\P{Ll}|\s*+\Z)
     | [\u3002\uff01\uff1f]++
     | (?=\n[ \t]*+(?:\r?\n|[-*•]\s|\d{1,3}[.)]\s))
     """,

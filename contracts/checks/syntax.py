@@ -1,6 +1,8 @@
 """Checks that an output parses. It may be the whole of one code fence, and nothing is mended."""
 
 import json
+import logging
+import warnings
 from typing import ClassVar, Literal
 
 from pydantic import field_validator
@@ -83,7 +85,8 @@ class ValidYaml(Parses):
 
         try:
             # The round-trip loader accepts tags such as !Ref, and builds no objects from them.
-            documents = [document for document in YAML(pure=True).load_all(code) if document is not None]
+            with warnings.catch_warnings(action="ignore"):
+                documents = [document for document in YAML(pure=True).load_all(code) if document is not None]
         except MarkedYAMLError as error:
             raise Malformed(str(error.problem), error.problem_mark and error.problem_mark.line + 1) from None
         except (YAMLError, ValueError, TypeError, KeyError) as error:  # the last three, from values such as 2024-13-01
@@ -113,6 +116,7 @@ class ValidSql(Parses):
         import sqlglot
         from sqlglot import errors, exp
 
+        logging.getLogger("sqlglot").setLevel(logging.ERROR)  # its warnings would print what the finding says
         try:
             parsed = sqlglot.parse(code, read=self.dialect)
         except errors.ParseError as error:
@@ -130,5 +134,7 @@ class ValidSql(Parses):
                 raise Malformed("it is not a statement")
             if isinstance(statement, exp.Command):
                 raise Malformed(f"the {statement.name.upper()} statement cannot be parsed")
+            if isinstance(statement, exp.Update) and not statement.expressions:
+                raise Malformed("an UPDATE sets nothing")
             if any(not select.expressions for select in statement.find_all(exp.Select)):
                 raise Malformed("a SELECT selects nothing")
