@@ -42,7 +42,7 @@ def has_ended(pid):
 
 
 def test_each_failing_test_is_a_finding_that_its_reproduction_repeats(failures, tmp_path):
-    code = "def add(a, b):\n    return a - b\nif __name__ == '__main__':\n    pass\n"
+    code = "def add(a, b):\n    return a - b\nif __name__ == '__main__':\n    exit()\n"
     reply = f"Run:\n```sh\nls\n```\n```python\n{code}```\nUse:\n```python\nprint(add(1, 2))\n```"
     tests = [
         "assert add(0, 0) == 0\nn = 2\nassert math.isclose(add(1, n), 3)",

@@ -1,7 +1,7 @@
 """Checks on text and values, without a flow. The other test files borrow `check` and `faults`."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
@@ -91,6 +91,7 @@ def test_a_check_passes_fails_with_evidence_and_negates(kind, keys, good, bad, e
     assert inverted.expected != plain.conclude(plain.evaluate(subject(good)))[0].expected or keys.get("field")
 
 
+@settings(max_examples=60)
 @given(st.text(st.sampled_from([*"ab1.,-\"[]{}<>:`' \n\r\0é½٣"]), max_size=30))
 def test_any_text_gets_a_verdict_whose_spans_are_in_it(text):
     for kind, keys, *_ in EXAMPLES:

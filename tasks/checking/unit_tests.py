@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-import shlex
 import sys
 import textwrap
 import warnings
@@ -118,8 +117,9 @@ def _reproduction(setup: str, tests: list[str]) -> str:
     # Earlier tests may have made what this one uses.
     statements = (ast.unparse(statement) for test in tests[:-1] for statement in _parse(test).body)
     earlier = [text for text in statements if not re.match(r"assert\b|def test|test\w*\(\)$", text)]
-    script = "\n".join(filter(None, [setup, f"exec(open({harness.SOLUTION!r}).read())", *earlier, *tests[-1:]]))
-    return f"python -c {shlex.quote(script)}  # with the code in {harness.SOLUTION}"
+    load = f'__name__ = "solution"; exec(open("{harness.SOLUTION}").read())'
+    script = "\n".join(filter(None, [setup, load, *earlier, *tests[-1:]]))
+    return f"python - <<'END_OF_TEST'  # with the code in {harness.SOLUTION}\n{script}\nEND_OF_TEST"
 
 
 async def run_unit_tests(check: UnitTests, subject: Subject, folder: Path) -> list[Observation]:
