@@ -12,6 +12,8 @@ from redraft.contracts.errors import BadInput, KeyPath, Problem
 from redraft.contracts.sources import CaseFiles
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import templates_in
+from redraft.contracts.judges import Judge
+from redraft.contracts.walking import instances_in
 from redraft.ledger.client import HomeClient
 from redraft.readers.cases import cases_of, read_cases
 from redraft.readers.files import CannotOpen
@@ -27,6 +29,9 @@ def _fields_read(suite: Suite) -> Iterator[tuple[KeyPath, str]]:
     for path, template in templates_in(suite):
         yield from ((path, field) for field in sorted(template.mentions.case_fields))
     yield from ((("steps", at), step.recorded_field) for at, step in enumerate(suite.steps) if step.recorded_field)
+    for path, judge in instances_in(suite, Judge):
+        if judge.case_criteria:
+            yield (*path, "case_criteria"), judge.case_criteria
     if suite.cluster:
         yield ("cluster",), suite.cluster
 
@@ -69,7 +74,7 @@ def _unseen(suite: str, cases: Sequence[Case]) -> list[Case]:
     if unseen := [case for case in cases if case.id not in seen]:
         return unseen
     raise NothingNew(
-        f"Nothing new: earlier runs of '{suite}' have seen all that its files hold ({counted(len(cases), 'case')})."
+        f"Nothing new: the files hold {counted(len(cases), 'case')}, which earlier runs of '{suite}' have seen."
     )
 
 

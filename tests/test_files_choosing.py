@@ -91,6 +91,13 @@ def test_every_field_that_the_suite_names_is_matched(folder):
     assert "SourceDoc" in chosen(folder, "a.csv", cluster="SourceDoc")[0].fields
 
 
+def test_the_criteria_that_a_case_brings_are_matched(folder):
+    write(folder / "a.jsonl", [{"question": "a", "Own Rubric": ["Is it kind?"]}])
+    models = {"grader": {"provider": "openai", "model": "any", "max_tokens": 50}}
+    judges = [{"id": "own", "model": "grader", "case_criteria": "own_rubric"}]
+    assert chosen(folder, "a.jsonl", models=models, judges=judges)[0].fields["own_rubric"] == ["Is it kind?"]
+
+
 def test_a_hidden_field_has_no_second_spelling(folder):
     write(folder / "a.jsonl", [{"question": "a", "gold": 1}, {"question": "b", "Gold ": 2}])
     assert [case.fields["gold"] for case in chosen(folder, "a.jsonl", hidden=["gold"])] == [1, 2]
@@ -127,6 +134,6 @@ def test_unseen_takes_new_rows_and_errors_and_then_says_that_nothing_is_new(proj
     project.write("logs/2.jsonl", questions(2)[1:])
     project.run()
     assert {trial["case"] for trial in project.trials()} == {"broken", "q1"}
-    with pytest.raises(NothingNew, match=r"Nothing new: .* \(3 cases\)"):
+    with pytest.raises(NothingNew, match="Nothing new: the files hold 3 cases"):
         suite_cases(read_suite(project.folder))
     assert len(chosen(project.folder, {"files": "logs/*.jsonl", "unseen": True})) == 3, "another suite has seen none"
