@@ -9,10 +9,10 @@ from typing import Any
 from redraft.contracts.base import counted, digest
 from redraft.contracts.candidate import Case
 from redraft.contracts.errors import BadInput, KeyPath, Problem
+from redraft.contracts.judges import Judge
 from redraft.contracts.sources import CaseFiles
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import templates_in
-from redraft.contracts.judges import Judge
 from redraft.contracts.walking import instances_in
 from redraft.ledger.client import HomeClient
 from redraft.readers.cases import cases_of, read_cases
