@@ -21,14 +21,12 @@ def _reply_to(model: str, prompt: str) -> str:
 async def serve(median_seconds: float) -> None:
     delays = random.Random(0)
     totals: dict[str, float] = dict.fromkeys(("requests", "input_tokens", "output_tokens", "reply_seconds"), 0)
-    prompts: Counter[int] = Counter()
 
     async def complete(request: web.Request) -> web.Response:
         body = await request.json()
         prompt = json.dumps(body["messages"])
         text, delay = _reply_to(body["model"], prompt), median_seconds * delays.lognormvariate(0, SIGMA)
         usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": len(text) // 4}
-        prompts[hash(prompt)] += 1
         for name, amount in zip(totals, (1, *usage.values(), delay), strict=True):
             totals[name] += amount
         await asyncio.sleep(delay)
@@ -36,7 +34,7 @@ async def serve(median_seconds: float) -> None:
         return web.json_response({"model": body["model"], "choices": [choice], "usage": usage})
 
     async def count(_: web.Request) -> web.Response:
-        return web.json_response({**totals, "repeated": prompts.total() - len(prompts)})
+        return web.json_response(totals)
 
     app = web.Application()
     app.add_routes([web.post("/v1/chat/completions", complete), web.get("/count", count)])

@@ -39,7 +39,7 @@ def stand_in(median_seconds: float) -> Iterator[str]:
 
 
 def counted_by(url: str) -> dict[str, float]:
-    return httpx.get(f"{url}/count", trust_env=False).json()
+    return httpx.get(f"{url}/count", trust_env=False, verify=False).json()
 
 
 def write_suite(folder: Path, url: str, cases: int, repair_every: int = 0) -> Path:

@@ -3,6 +3,7 @@
 uv run python -m benchmarks.xquad DATA OUT [--url http://127.0.0.1:8080/v1], then: uv run redraft run OUT
 """
 
+from typing import Any
 import argparse
 import json
 import random
@@ -11,10 +12,10 @@ from pathlib import Path
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
-def write_sample(questions: Path, target: Path, count: int, skip: int) -> None:
-    rows = questions.read_text(encoding="utf-8").splitlines()
+def sample(path: Path, count: int, skip: int) -> list[dict[str, Any]]:
+    rows = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
     random.Random(0).shuffle(rows)
-    target.write_text("\n".join(rows[skip : skip + count]) + "\n", encoding="utf-8")
+    return rows[skip : skip + count]
 
 
 def model_at(url: str | None, provider: str, **settings: object) -> dict[str, object]:
@@ -38,7 +39,8 @@ def main() -> None:
     parser.add_argument("--provider", default="openai")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    write_sample(arguments.data / "questions.jsonl", arguments.out / "cases.jsonl", 40, 0)
+    cases = sample(arguments.data / "questions.jsonl", 40, 0)
+    (arguments.out / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
     corpus = str((arguments.data / "corpus.jsonl").resolve())
     prompt = "{{ passages | map(attribute='text') | join('\n\n') }}\n\nQuestion: {{ case.question }}"
     on_topic = {"id": "on_topic", "ask": "Does it answer the question?", "failure": "incomplete_answer", "soft": True}

@@ -45,7 +45,7 @@ def init(example: str = _DEMO, /, *, to: Path | None = None) -> None:
     Parameters
     ----------
     example
-        Which example to write.
+        One of: grounded, refunds, code, agent, logs.
     to
         The folder to write it in. By default, a new one named after the example.
     """

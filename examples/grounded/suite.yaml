@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=suite.schema.json
+# Answers from a handbook: a figure that is not in the passages starts a new search. `redraft demo` runs this.
 name: ferry-desk
 cases: cases.jsonl
 hidden: [answer]              # only `holdout` may read it

@@ -1,0 +1,69 @@
+"""Writes the two suites of the published study. `--skip` gives other cases, for tuning.
+
+uv run python -m benchmarks.study_suites DATA OUT --url http://127.0.0.1:8080/v1
+"""
+
+import argparse
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+from benchmarks.xquad import model_at, sample
+
+
+def answers(data: Path, count: int, skip: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    prompt = "{{ passages | map(attribute='text') | join('\n\n') }}\n\nQuestion: {{ case.question }}"
+    corpus = str((data / "xquad_en/corpus.jsonl").resolve())
+    system = "Answer the question with a few words copied from the text."
+    # The first forty are those of benchmarks.xquad.
+    return sample(data / "xquad_en/questions.jsonl", count, skip + 40), {
+        "hidden": ["answers", "answer_starts", "gold_ids"],
+        "steps": [
+            {"id": "passages", "kind": "search", "corpus": corpus, "query": "{{ case.question }}", "top_k": 1},
+            {"id": "reply", "kind": "model", "model": "small", "system": system, "prompt": prompt},
+        ],
+        "checks": [
+            {"id": "brief", "kind": "word_count", "max": 5},
+            {"id": "figures", "kind": "numbers_grounded", "sources": ["passages", "case.question"]},
+        ],
+        "holdout": {"checks": [{"id": "gold", "kind": "token_f1", "value": "{{ case.answers }}", "min": 0.5}]},
+    }
+
+
+def code(data: Path, count: int, skip: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    cases = [
+        {"id": row["task_id"], "task": row["prompt"], "imports": row["test_imports"]}
+        | {"test": row["test_list"][0], "all_tests": row["test_list"]}
+        for row in sample(data / "mbpp_sanitized/problems.jsonl", count, skip)
+    ]
+    tests = {"kind": "unit_tests", "setup": "{{ case.imports }}", "timeout": 10}
+    system = "Reply with one short Python function, without comments or explanation."
+    prompt = "{{ case.task }}\nIt must pass: {{ case.test }}"
+    return cases, {
+        "hidden": ["all_tests"],
+        "steps": [{"id": "code", "kind": "model", "model": "small", "system": system, "prompt": prompt}],
+        "checks": [{"id": "test", "tests": "{{ case.test }}", **tests}],
+        "holdout": {"checks": [{"id": "all_tests", "tests": "{{ case.all_tests }}", **tests}]},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds xquad_en and mbpp_sanitized")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--url", help="a server with the model, in place of the embedded one")
+    parser.add_argument("--cases", type=int, default=100)
+    parser.add_argument("--skip", type=int, default=0)
+    arguments = parser.parse_args()
+    for name, build, max_tokens in (("xquad", answers, 32), ("mbpp", code, 128)):
+        cases, suite = build(arguments.data, arguments.cases, arguments.skip)
+        model = model_at(arguments.url, "openai", max_tokens=max_tokens, temperature=0.7)
+        suite |= {"name": name, "cases": "cases.jsonl", "models": {"small": model}, "stop": {"rounds": 3}}
+        (folder := arguments.out / name).mkdir(parents=True, exist_ok=True)
+        (folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+        (folder / "suite.yaml").write_text(json.dumps(suite, indent=1))
+
+
+if __name__ == "__main__":
+    main()
