@@ -43,7 +43,7 @@ def code(data: Path, count: int, skip: int) -> tuple[list[dict[str, Any]], dict[
     return cases, {
         "hidden": ["all_tests"],
         "steps": [{"id": "code", "kind": "model", "model": "small", "system": system, "prompt": prompt}],
-        "checks": [{"id": "test", "tests": "{{ case.test }}", **tests}],
+        "checks": [{"id": "test", "tests": "{{ case.test }}", "scope": "step", **tests}],
         "holdout": {"checks": [{"id": "all_tests", "tests": "{{ case.all_tests }}", **tests}]},
     }
 
@@ -59,7 +59,7 @@ def main() -> None:
     for name, build, max_tokens in (("xquad", answers, 32), ("mbpp", code, 128)):
         cases, suite = build(arguments.data, arguments.cases, arguments.skip)
         model = model_at(arguments.url, "openai", max_tokens=max_tokens, temperature=0.7)
-        suite |= {"name": name, "cases": "cases.jsonl", "models": {"small": model}, "stop": {"rounds": 3}}
+        suite |= {"name": name, "cases": "cases.jsonl", "models": {"small": model}, "stop": {"rounds": 2}}
         (folder := arguments.out / name).mkdir(parents=True, exist_ok=True)
         (folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
         (folder / "suite.yaml").write_text(json.dumps(suite, indent=1))

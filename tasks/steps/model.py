@@ -18,7 +18,8 @@ _REVISE = {
     "replan": "This plan, or the work that followed it, has these problems:\n{problems}\n\n"
     "Write a new plan that prevents them. Reply with the new plan only.",
 }
-_AFRESH = "An earlier attempt had these problems. Avoid them:\n{problems}\n\n{prompt}"
+# The findings follow the prompt, so that providers can reuse its cached beginning.
+_AFRESH = "{prompt}\n\nAn earlier answer had these problems:\n{problems}\n\nAnswer again, without them."
 
 
 def briefed(prompt: str, system: str | None, brief: Brief) -> Request:
