@@ -20,7 +20,6 @@ from redraft.flows.launch import launch
 from redraft.flows.seeds import held_out_job, recheck_job, repair_job
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import find_run, stored_cases, stored_spec
-from redraft.readers.cases import cases_of
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
 from redraft.tasks.steps.outputs import output_of
 from redraft.tasks.steps.recording import as_json_data
@@ -72,7 +71,7 @@ def plan(suite: SuiteSource, **options: Unpack[Options]) -> Job:
         )
         run_options = RunOptions.model_validate(options)
     if earlier is None or given is not None:
-        cases = suite_cases(loaded, given) if isinstance(given, str | Path | None) else cases_of(given)
+        cases = suite_cases(loaded, given)
     if earlier is None:
         return prepare(loaded, cases[:limit], run_options)
     if run_options.trials > 1:

@@ -77,7 +77,9 @@ def main() -> None:
             assert spend["usd"] - spend["uncertain_usd"] - 1e-9 <= billed <= spend["usd"] + 1e-9, summary
             assert spend["held_usd"] == 0, summary
             killed += these
-            totals.update(runs=1, needed=needed, sent_again=provider["requests"] - needed, uncertain=spend["uncertain_calls"])
+            totals.update(
+                runs=1, needed=needed, sent_again=provider["requests"] - needed, uncertain=spend["uncertain_calls"]
+            )
             print(dict(killed), dict(totals), flush=True)
 
 

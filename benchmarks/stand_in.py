@@ -4,7 +4,6 @@ import asyncio
 import json
 import random
 import sys
-from collections import Counter
 
 from aiohttp import web
 

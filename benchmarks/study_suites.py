@@ -5,37 +5,44 @@ uv run python -m benchmarks.study_suites DATA OUT --url http://127.0.0.1:8080/v1
 
 import argparse
 import json
-import random
+import re
+import shutil
 from pathlib import Path
 from typing import Any
 
-from benchmarks.xquad import model_at, sample
+from benchmarks.xquad import model_at, sample, write_rows
 
 
-def answers(data: Path, count: int, skip: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    prompt = "{{ passages | map(attribute='text') | join('\n\n') }}\n\nQuestion: {{ case.question }}"
-    corpus = str((data / "xquad_en/corpus.jsonl").resolve())
-    system = "Answer the question with a few words copied from the text."
-    # The first forty are those of benchmarks.xquad.
-    return sample(data / "xquad_en/questions.jsonl", count, skip + 40), {
+def answers(data: Path, folder: Path, skip: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    # Sentences keep prompts short enough for a CPU, and make a miss by the search common.
+    sentences = [
+        {"id": f"{row['id']}.{number}", "title": row["title"], "text": sentence}
+        for row in map(json.loads, (data / "xquad_en/corpus.jsonl").read_text(encoding="utf-8").splitlines())
+        for number, sentence in enumerate(re.split(r'(?<=[a-z0-9)"][.!?])\s+(?=[A-Z])', row["text"]))
+    ]
+    write_rows(folder / "corpus.jsonl", sentences)
+    shutil.copy(Path(__file__).with_name("term_coverage.py"), folder)
+    prompt = "{{ passages | map(attribute='text') | join(' ') }}\n\nQuestion: {{ case.question }}"
+    covered = {"kind": "python", "function": "term_coverage:covers_question", "failure": "unsupported_claim"}
+    return sample(data / "xquad_en/questions.jsonl", 300, skip), {
         "hidden": ["answers", "answer_starts", "gold_ids"],
         "steps": [
-            {"id": "passages", "kind": "search", "corpus": corpus, "query": "{{ case.question }}", "top_k": 1},
-            {"id": "reply", "kind": "model", "model": "small", "system": system, "prompt": prompt},
+            {"id": "passages", "kind": "search", "corpus": "corpus.jsonl", "query": "{{ case.question }}", "top_k": 1},
+            {"id": "reply", "kind": "model", "model": "small", "system": "Answer briefly.", "prompt": prompt},
         ],
         "checks": [
-            {"id": "brief", "kind": "word_count", "max": 5},
+            {"id": "covered", **covered},
             {"id": "figures", "kind": "numbers_grounded", "sources": ["passages", "case.question"]},
         ],
-        "holdout": {"checks": [{"id": "gold", "kind": "token_f1", "value": "{{ case.answers }}", "min": 0.5}]},
+        "holdout": {"checks": [{"id": "gold", "kind": "contains", "value": "{{ case.answers }}", "ignore_case": True}]},
     }
 
 
-def code(data: Path, count: int, skip: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+def code(data: Path, _: Path, skip: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     cases = [
         {"id": row["task_id"], "task": row["prompt"], "imports": row["test_imports"]}
         | {"test": row["test_list"][0], "all_tests": row["test_list"]}
-        for row in sample(data / "mbpp_sanitized/problems.jsonl", count, skip)
+        for row in sample(data / "mbpp_sanitized/problems.jsonl", 100, skip)
     ]
     tests = {"kind": "unit_tests", "setup": "{{ case.imports }}", "timeout": 10}
     system = "Reply with one short Python function, without comments or explanation."
@@ -53,15 +60,14 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds xquad_en and mbpp_sanitized")
     parser.add_argument("out", type=Path)
     parser.add_argument("--url", help="a server with the model, in place of the embedded one")
-    parser.add_argument("--cases", type=int, default=100)
     parser.add_argument("--skip", type=int, default=0)
     arguments = parser.parse_args()
     for name, build, max_tokens in (("xquad", answers, 32), ("mbpp", code, 128)):
-        cases, suite = build(arguments.data, arguments.cases, arguments.skip)
+        (folder := arguments.out / name).mkdir(parents=True, exist_ok=True)
+        cases, suite = build(arguments.data, folder, arguments.skip)
         model = model_at(arguments.url, "openai", max_tokens=max_tokens, temperature=0.7)
         suite |= {"name": name, "cases": "cases.jsonl", "models": {"small": model}, "stop": {"rounds": 2}}
-        (folder := arguments.out / name).mkdir(parents=True, exist_ok=True)
-        (folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+        write_rows(folder / "cases.jsonl", cases)
         (folder / "suite.yaml").write_text(json.dumps(suite, indent=1))
 
 

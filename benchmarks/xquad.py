@@ -3,11 +3,11 @@
 uv run python -m benchmarks.xquad DATA OUT [--url http://127.0.0.1:8080/v1], then: uv run redraft run OUT
 """
 
-from typing import Any
 import argparse
 import json
 import random
 from pathlib import Path
+from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -16,6 +16,10 @@ def sample(path: Path, count: int, skip: int) -> list[dict[str, Any]]:
     rows = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
     random.Random(0).shuffle(rows)
     return rows[skip : skip + count]
+
+
+def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def model_at(url: str | None, provider: str, **settings: object) -> dict[str, object]:
@@ -39,8 +43,7 @@ def main() -> None:
     parser.add_argument("--provider", default="openai")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    cases = sample(arguments.data / "questions.jsonl", 40, 0)
-    (arguments.out / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    write_rows(arguments.out / "cases.jsonl", sample(arguments.data / "questions.jsonl", 40, 0))
     corpus = str((arguments.data / "corpus.jsonl").resolve())
     prompt = "{{ passages | map(attribute='text') | join('\n\n') }}\n\nQuestion: {{ case.question }}"
     on_topic = {"id": "on_topic", "ask": "Does it answer the question?", "failure": "incomplete_answer", "soft": True}

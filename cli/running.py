@@ -27,6 +27,13 @@ def watched() -> Iterator["Watcher"]:
         yield watcher
 
 
+def _nothing_to_do(why: str, ending: Ending) -> int:
+    say(why, stderr=True)
+    if ending.as_json:
+        print_json(None)
+    return 0
+
+
 def run(
     suite: Path,
     /,
@@ -71,23 +78,27 @@ def run(
         Start from this run's stored candidates, and generate nothing that it has.
     """
     from redraft import front
+    from redraft.flows.choosing import NothingNew
 
     ending.check()
-    with watched() as watcher:
-        summary = front.run(
-            suite,
-            watcher=watcher,
-            cases=cases,
-            limit=limit,
-            trials=trials,
-            concurrency=concurrency,
-            cohort=cohort,
-            budget=budget,
-            repair=not no_repair,
-            seed=seed,
-            cache=cache,
-            from_run=from_run,
-        )
+    try:
+        with watched() as watcher:
+            summary = front.run(
+                suite,
+                watcher=watcher,
+                cases=cases,
+                limit=limit,
+                trials=trials,
+                concurrency=concurrency,
+                cohort=cohort,
+                budget=budget,
+                repair=not no_repair,
+                seed=seed,
+                cache=cache,
+                from_run=from_run,
+            )
+    except NothingNew as nothing:
+        return _nothing_to_do(str(nothing), ending)
     return conclude(summary, ending)
 
 
@@ -124,10 +135,9 @@ def repair(run: RunName, /, *, failure: str | None = None, budget: float | None 
         summary = front.repair(run, failure=failure, budget=budget, watcher=watcher)
     if summary:
         return conclude(summary, ending)
-    say(f"Nothing to repair: that run has no {f'{failure} ' if failure else ''}failure in its loop.", stderr=True)
-    if ending.as_json:
-        print_json(None)
-    return 0
+    return _nothing_to_do(
+        f"Nothing to repair: that run has no {f'{failure} ' if failure else ''}failure in its loop.", ending
+    )
 
 
 TITLE = "Run"

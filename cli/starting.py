@@ -78,10 +78,15 @@ def validate(suite: Path, /, *, cases: Path | None = None, trials: int = 1, as_j
         Trials of each case, for the estimate.
     """
     from redraft.cli.plan_view import describe, print_plan
-    from redraft.front import plan
+    from redraft.flows.choosing import NothingNew, with_seen_cases
+    from redraft.front import load_suite, plan
 
     with running.watched():
-        job = plan(suite, cases=cases, trials=trials)
+        try:
+            job = plan(suite, cases=cases, trials=trials)
+        except NothingNew as nothing:
+            say(f"{nothing} The figures below are for all of them.", stderr=True)
+            job = plan(with_seen_cases(load_suite(suite)), trials=trials)
     (print_json if as_json else print_plan)(describe(job))
 
 

@@ -61,6 +61,7 @@ def _verdicts(evaluation: Evaluation) -> Iterator[RenderableType]:
         yield _indented(plain(f"{sign} {verdict.check}", style) + plain(" (soft)" * verdict.soft, "dim"), 1)
         for finding in (finding for finding in evaluation.findings if finding.check == verdict.check):
             evidence = finding.evidence
+            # A reproduction that only names the check and the candidate says nothing new here.
             facts = {
                 "class": f"{finding.failure}, scope {finding.scope}",
                 "expected": finding.expected,
@@ -68,6 +69,7 @@ def _verdicts(evaluation: Evaluation) -> Iterator[RenderableType]:
                 "missing" if evidence and evidence.kind == "absence" else "evidence": evidence
                 and shorten(evidence.text),
                 "at": evidence and evidence.path,
+                "reproduce": None if finding.candidate in (finding.reproduce or "") else finding.reproduce,
                 "judge says": finding.explanation,
             }
             yield _indented(table(("", ""), [(plain(name, "dim"), fact) for name, fact in facts.items() if fact]), 2)

@@ -47,6 +47,10 @@ class Step(Contract):
         return (names_in(self) - self.own_names) | set(self.needs)
 
     @property
+    def has_effects(self) -> bool:
+        return not self.repeatable
+
+    @property
     def recorded_field(self) -> str | None:
         return self.recorded
 
@@ -206,6 +210,10 @@ class AgentStep(Step):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two tools are called '{repeated[0]}'; give one a `name`")
         return self
+
+    @property
+    def has_effects(self) -> bool:
+        return not (self.repeatable and all(tool.repeatable for tool in self.tools))
 
     def model_names(self) -> dict[str, str]:
         return {"model": self.model}

@@ -3,6 +3,7 @@
 import glob
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -106,3 +107,9 @@ def suite_cases(loaded: LoadedSuite, instead: str | Path | Iterable[Mapping[str,
     if source.unseen:
         cases = _unseen(loaded.suite.name, cases)
     return _sample(cases, source.sample, source.seed) if source.sample else cases
+
+
+def with_seen_cases(loaded: LoadedSuite) -> LoadedSuite:
+    source = loaded.suite.cases
+    assert isinstance(source, CaseFiles)
+    return replace(loaded, suite=loaded.suite.changed(cases=source.model_copy(update={"unseen": False})))

@@ -1,6 +1,6 @@
 """Runs that begin from what an earlier run stored, and not from nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from redraft.contracts.candidate import Candidate, Case
@@ -31,6 +31,18 @@ def _seeded(loaded: LoadedSuite, records: Sequence[TrialRecord], cases: Sequence
     return replace(prepare(loaded, cases, options, check_holds=False), seeds=seeds)
 
 
+def _safe_to_go_on(reader: Reader, run: str, suite: Suite, records: Iterable[TrialRecord]) -> list[TrialRecord]:
+    """Without the trials in which a step with side effects may have run, and left no output to go on from."""
+    risky = [step.id for step in suite.steps if step.has_effects]
+    sent = reader.rows(
+        "SELECT DISTINCT seq, regexp_extract(purpose, '^step:([^/]*)', 1) AS step FROM calls "
+        "WHERE run = $run AND state != 'released' AND list_contains($risky::VARCHAR[], step)",
+        {"run": run, "risky": risky},
+    )
+    ran = {(row["seq"], row["step"]) for row in sent}
+    return [r for r in records if all(step in _kept(r).candidate.outputs or (r.seq, step) not in ran for step in risky)]
+
+
 def _cases_in(records: Sequence[TrialRecord]) -> list[Case]:
     return list({record.case.id: record.case for record in records}.values())
 
@@ -39,7 +51,7 @@ def recheck_job(
     reader: Reader, run: str, loaded: LoadedSuite, cases: Sequence[Case] | None, limit: int | None, options: RunOptions
 ) -> Job:
     """The run's kept candidates under another suite. `cases` replace the stored ones that have the same ids."""
-    records = list(records_of(reader, run))
+    records = _safe_to_go_on(reader, run, loaded.suite, records_of(reader, run))
     stored = {step for record in records for step in _kept(record).candidate.outputs}
     ids = {record.case.id for record in records}
     chosen = (_cases_in(records) if cases is None else [case for case in cases if case.id in ids])[:limit]
@@ -58,7 +70,7 @@ def repair_job(reader: Reader, run: str, failure: str | None, budget: float | No
         raise BadInput(f"There is no failure class '{failure}'. {suggest(failure, loaded.suite.ladders)}")
     records = [
         record
-        for record in records_of(reader, run, _FAILED)
+        for record in _safe_to_go_on(reader, run, loaded.suite, records_of(reader, run, _FAILED))
         if (evaluation := _kept(record).evaluation)
         and (failure is None or any(finding.failure == failure for finding in evaluation.findings))
     ]

@@ -22,7 +22,7 @@ def _unfit(suite: Suite) -> Iterator[Problem]:
     if suite.budget.trial is None and suite.budget.trial_tokens is None:
         yield Problem(("budget",), "a study needs one cap for each trial: give --cap USD or --cap-tokens N.")
     for index, step in enumerate(suite.steps):
-        if step.kind == "recorded" or not step.repeatable:
+        if step.kind == "recorded" or step.has_effects:
             yield Problem(("steps", index), f"a study runs the whole pipeline again, and '{step.id}' cannot run again.")
     generators = sorted({step.model for step in suite.steps if isinstance(step, ModelStep | AgentStep)})
     fixed = {

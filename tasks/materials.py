@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from redraft.contracts.base import digest
+from redraft.contracts.checks.arguments import ToolArgumentsValid
 from redraft.contracts.checks.shape import FitsSchema
 from redraft.contracts.code import CodeRef
 from redraft.contracts.steps import AgentStep, ModelStep
 from redraft.contracts.walking import instances_in
 from redraft.readers.code import load_object
 from redraft.readers.suite import LoadedSuite
+from redraft.tasks.checking.tool_schemas import read_tool_schemas
 from redraft.tasks.shapes import Shape
 from redraft.tasks.steps.tools import Toolbox
 
@@ -33,6 +35,10 @@ class Materials:
         for path, step in instances_in(loaded.suite, AgentStep):
             with loaded.blaming((*path, "tools")):
                 self.toolboxes[step.id] = Toolbox(step.tools, self.code)
+        for path, check in instances_in(loaded.suite, ToolArgumentsValid):
+            if check.schemas:
+                with loaded.blaming((*path, "schemas")):
+                    read_tool_schemas(loaded.path(check.schemas))
 
     def shape(self, source: Any) -> Shape:
         return self._shapes[digest(source)]

@@ -76,6 +76,14 @@ assert "prefect" not in sys.modules
     assert done.returncode == 0, done.stderr
 
 
+def test_a_project_may_have_its_own_tasks_and_flows(project):
+    project.write("tasks.py", "from flows.words import WORD\ndef answer(context):\n    return WORD")
+    project.write("flows/words.py", "WORD = 'mine'")
+    project.suite(steps=[{"id": "reply", "kind": "python", "function": "tasks:answer"}])
+    project.run()
+    assert project.trial()["output"] == "mine"
+
+
 def test_init_overwrites_nothing(project):
     assert project.type("init").status == 0
     assert project.type("validate", "grounded/suite.yaml").status == 0

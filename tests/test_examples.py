@@ -44,7 +44,9 @@ def test_refunds(project):
 def test_code(project):
     def script(seen):
         if "clamp" in seen.text:
-            return f"```python\ndef clamp(v, low, high): return {'max(low, min(v, high))' if seen.is_repair else 'v'}\n```"
+            return (
+                f"```python\ndef clamp(v, low, high): return {'max(low, min(v, high))' if seen.is_repair else 'v'}\n```"
+            )
         return "def initials(name): return 'AK'" if "initials" in seen.text else "def count_vowels(t): return 1 / 0"
 
     assert run_example(project, "code", script) == {

@@ -136,4 +136,5 @@ def test_unseen_takes_new_rows_and_errors_and_then_says_that_nothing_is_new(proj
     assert {trial["case"] for trial in project.trials()} == {"broken", "q1"}
     with pytest.raises(NothingNew, match="Nothing new: the files hold 3 cases"):
         suite_cases(read_suite(project.folder))
+    assert (project.run(), project.type("validate", "suite.yaml").status) == (None, 0)
     assert len(chosen(project.folder, {"files": "logs/*.jsonl", "unseen": True})) == 3, "another suite has seen none"

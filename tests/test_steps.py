@@ -164,13 +164,14 @@ def test_a_search_api_is_asked_again_with_the_evidence_and_its_passages_merge(pr
     assert project.trial()["repairs"] == ["re_retrieve"]
 
 
-def test_an_unrepeatable_service_is_not_tried_again(project, provider):
+def test_an_unrepeatable_service_is_not_tried_again_even_by_a_later_run(project, provider):
     provider.scripts["/pay"] = lambda seen: fault(500)
-    project.suite(
-        steps=[{"id": "reply", "kind": "http", "url": f"http://127.0.0.1:{provider.port}/pay", "repeatable": False}]
-    )
+    pay = {"id": "reply", "kind": "http", "url": f"http://127.0.0.1:{provider.port}/pay", "repeatable": False}
+    project.suite(steps=[{"id": "asked", "kind": "recorded", "field": "question"}, pay])
     project.run()
-    assert (project.trial()["outcome"], len(provider.requests)) == ("escalated", 1)
+    assert project.trial()["outcome"] == "escalated"
+    assert "no stored candidate" in project.type("run", "suite.yaml", "--from", "last").err
+    assert len(provider.requests) == 1
 
 
 DECISION = {

@@ -8,7 +8,7 @@ models:
   small:
     provider: local           # for a hosted model: `openai` or `anthropic`, and a `budget` below
     model: HuggingFaceTB/SmolLM2-360M-Instruct
-    max_tokens: 48
+    max_tokens: 72
     temperature: 0
 
 steps:

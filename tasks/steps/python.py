@@ -1,7 +1,7 @@
 """The `python` step: a user's function, with a context."""
 
 import asyncio
-import itertools
+from collections import Counter
 from concurrent.futures import Future
 from typing import Any
 
@@ -35,7 +35,7 @@ class StepContext:
         """The output to revise or add to."""
         self._shop, self._trial, self._step = shop, trial, step
         self._loop = asyncio.get_running_loop()
-        self._numbers = itertools.count(1)
+        self._asked: Counter[tuple[str, str | None, str]] = Counter()
         self._calls: list[Future[str]] = []
         self._closed = False
 
@@ -53,7 +53,10 @@ class StepContext:
             raise TrialFailed("the step has ended")
         if model not in self._shop.models:
             raise TrialFailed(f"there is no model called '{model}'. {suggest(model, self._shop.models)}")
-        purpose = f"step:{self._step.id}/{next(self._numbers)}"
+        # Only equal requests are numbered, so that a resume finds each reply in whatever order they are made.
+        same = (model, request.system, request.messages[0].content)
+        self._asked[same] += 1
+        purpose = f"step:{self._step.id}/ask {self._asked[same]}"
         call = self._shop.models[model].call(request, purpose, "generator", lambda reply: reply.text)
         self._calls.append(
             asyncio.run_coroutine_threadsafe(self._shop.gateway.call(self._trial.purse, call), self._loop)
