@@ -6,7 +6,7 @@ from dataclasses import replace
 from redraft.contracts.candidate import Candidate, Case
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.records import Round, RunOptions, RunSpec, TrialRecord
-from redraft.contracts.suite import Stop
+from redraft.contracts.suite import Stop, Suite
 from redraft.flows.job import Job, Seed, prepare, unchanged_suite, with_changes
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import records_of, stored_spec
