@@ -126,7 +126,7 @@ def tau_airline(data: Path) -> Sequence[float]:
             f"LEFT = { ({f'task{task}': each for task, each in rewards.items()})!r}\n\n"
             "def reward(context):\n    return 'solved' if LEFT[context.case['id']].pop() == 1 else 'failed'\n"
         )
-        step = {"id": "reward", "kind": "python", "function": "replay.py:reward"}
+        step = {"id": "reward", "kind": "python", "function": "replay:reward"}
         checks = [{"id": "solved", "kind": "contains", "value": "solved"}]
         suite = {"name": "tau", "cases": "cases.jsonl", "mode": "grade", "steps": [step], "checks": checks}
         (folder / "suite.yaml").write_text(json.dumps(suite))

@@ -122,8 +122,6 @@ def _print(reader: "Reader", summary: "RunSummary", comparison: "Comparison | No
 
 def conclude(summary: "RunSummary", ending: Ending) -> int:
     """Prints how a run ended, writes the files that were asked for, and gives the exit status."""
-    from redraft.cli.junit_view import write_junit
-    from redraft.cli.markdown_view import write_markdown
     from redraft.ledger.client import HomeClient
 
     with HomeClient() as client:
@@ -131,9 +129,13 @@ def conclude(summary: "RunSummary", ending: Ending) -> int:
         requirements = list(_requirements(summary, ending, comparison))
         _print(client, summary, comparison, ending.as_json)
         if ending.junit:
+            from redraft.cli.junit_view import write_junit
+
             with written_to(ending.junit) as file:
                 write_junit(client, summary.run, file, requirements)
         if ending.markdown:
+            from redraft.cli.markdown_view import write_markdown
+
             with written_to(ending.markdown) as file:
                 write_markdown(client, summary.run, file, requirements, comparison)
     if summary.status != "finished":

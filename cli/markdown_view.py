@@ -19,14 +19,15 @@ if TYPE_CHECKING:
 # Besides markup: what makes a link of a bare address, and what starts a list or a rule at the head of a line.
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]", re.IGNORECASE)
 _NUMBERED = re.compile(r"^(\d+)([.)]( |$))")
-# The word joiner after @ is invisible, and keeps a code host from notifying whoever has that name.
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8288;"})
+_MENTION = re.compile(r"(?<![A-Za-z0-9])@")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def escaped(value: object) -> str:
     """One line that renders as the text it was made from."""
     line = _MARKUP.sub(r"\\\g<0>", " ".join(plain(value).plain.split()))
-    return _NUMBERED.sub(r"\1\\\2", line).translate(_ENTITIES)
+    # The word joiner is invisible, and keeps a code host from notifying whoever has that name.
+    return _MENTION.sub("@&#8288;", _NUMBERED.sub(r"\1\\\2", line).translate(_ENTITIES))
 
 
 def _table(section: Section) -> Iterator[str]:
@@ -59,11 +60,13 @@ def write_markdown(
 ) -> None:
     report = run_report(reader, run, most_cases=CASES_SHOWN)
     why = f": {report.reason}" if report.reason else ""
+    # The terminal sets a figure apart from its explanation by two spaces, which Markdown would run together.
+    headline = [(name, re.sub(r"(?<=\S) {2,}", ": ", str(text))) for name, text in figures(report, report.warnings)]
     blocks = [
         f"## {escaped(report.suite)}",
         escaped(f"Run {report.run}, {counted(report.trials, 'trial')}, {report.status}{why}"),
         "\n".join(f"- **{'Met' if r.met else 'Missed'}:** {escaped(r.message)}" for r in requirements),
-        "\n".join(_table(Section("", ("", ""), list(figures(report, report.warnings))))),
+        "\n".join(_table(Section("", ("", ""), headline))),
     ]
     sections = list(report_sections(report))
     if comparison:

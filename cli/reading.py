@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from redraft.ledger.client import HomeClient
 
 _TRIALS_SHOWN = 40
+_ROOM_FOR_TIMES = 100
 _FORMAT_OF = {".csv": "csv", ".parquet": "parquet", ".xml": "junit", ".md": "markdown"}
 
 
@@ -40,7 +41,7 @@ def list_(*, as_json: AsJson = False) -> None:
         say("No runs yet. Try: redraft demo")
     else:
         figures = ("trials", "first", "final", "errors", "spend")
-        rows = [
+        rows: list[tuple[object, ...]] = [
             (
                 *(run.run, f"{run.created_at.astimezone():%m-%d %H:%M}"),
                 *(run.suite if run.kind == "run" else f"{run.suite} ({run.kind})", run.status, f"{run.trials:,}"),
@@ -48,7 +49,13 @@ def list_(*, as_json: AsJson = False) -> None:
             )
             for run in runs
         ]
-        console().print(table(("run", "began", "suite", "status", *figures), rows, right=figures))
+        out, headers = console(), ("run", "began", "suite", "status", *figures)
+        if out.width < _ROOM_FOR_TIMES:  # a run's id starts with its day
+            headers, rows = (headers[0], *headers[2:]), [(row[0], *row[2:]) for row in rows]
+        grid = table(headers, rows, right=figures)
+        for header, column in zip(headers, grid.columns, strict=True):
+            column.no_wrap = header != "suite"
+        out.print(grid)
 
 
 def show(

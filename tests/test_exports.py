@@ -61,3 +61,7 @@ def test_every_format_holds_every_trial_as_text(project):
 def test_a_line_of_markdown_renders_as_itself(text):
     _, inline, _ = MARKDOWN.parse(escaped(text))
     assert [(token.type, token.content) for token in inline.children] == [("text", text)]
+
+
+def test_markdown_notifies_nobody():
+    assert MARKDOWN.render(escaped("ask @someone about pass@k")) == "<p>ask @\u2060someone about pass@k</p>\n"

@@ -7,7 +7,7 @@ import pytest
 
 from redraft.analysis.rates import Tally, wilson
 from tests.project import judge
-from tests.stand_in import all_pass, ruling, verdicts
+from tests.stand_in import all_pass, fault, ruling, verdicts
 
 RECORDED = [{"id": "reply", "kind": "recorded", "field": "answer"}]
 SIGNED = {"id": "signed", "kind": "contains", "value": "Regards"}
@@ -154,6 +154,18 @@ def test_a_repair_that_learns_to_refuse_shows_under_a_check_of_either_sense(proj
     assert report["refusals"][1]["final"]["low"] == pytest.approx(wilson(1, 3).low)
     assert [check["source"] for check in report["checks"]] == ["check"] * 3 + ["judge"] * 2
     assert report["costs"]["gates_saved"]["judge_calls"] == 2
+
+
+def test_a_run_that_got_nowhere_can_be_reported_exported_and_compared(project, provider):
+    provider.scripts["writer"] = lambda seen: fault(401)
+    project.suite(2, checks=[SIGNED], judges=[judge()], holdout={"checks": [GOLD]})
+    project.run(status=3)
+    report = project.type("report", "--by", "question", "last", "--json").json
+    assert (report["pass_rate"]["value"], report["cases"], report["rounds"]) == (None, [], [])
+    assert "no trial was begun" in project.type("report", "last").out
+    formats = ("csv", "parquet", "junit", "markdown")
+    assert [project.type("export", "last", "--format", f, "--output", f).status for f in formats] == [0] * 4
+    assert [project.type(*words).status for words in (("compare", "last", "last"), ("drift", "suite.yaml"))] == [3, 3]
 
 
 def test_reading_loads_neither_prefect_nor_scipy_stats():
