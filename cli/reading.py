@@ -49,9 +49,9 @@ def list_(*, as_json: AsJson = False) -> None:
             )
             for run in runs
         ]
-        out, headers = console(), ("run", "began", "suite", "status", *figures)
+        out, headers = console(), ["run", "began", "suite", "status", *figures]
         if out.width < _ROOM_FOR_TIMES:  # a run's id starts with its day
-            headers, rows = (headers[0], *headers[2:]), [(row[0], *row[2:]) for row in rows]
+            headers, rows = [headers[0], *headers[2:]], [(row[0], *row[2:]) for row in rows]
         grid = table(headers, rows, right=figures)
         for header, column in zip(headers, grid.columns, strict=True):
             column.no_wrap = header != "suite"
