@@ -1,15 +1,89 @@
 """What a run's report says of how far its judges can be trusted."""
 
+from collections.abc import Iterator
+from typing import Literal
+
+from redraft.analysis.calibration.correction import CorrectedRate, corrected_first_attempts
+from redraft.analysis.calibration.grades import reported_versions
 from redraft.contracts.base import Contract
+from redraft.contracts.judges import Authority
 from redraft.contracts.records import RunSpec
+from redraft.contracts.standing import MEASURING, JudgeStanding
 from redraft.ledger.reader import Reader
 
 
+class JudgeTrust(Contract):
+    judge: str
+    authority: Authority
+    blocks: bool
+    """It can keep an output from being accepted."""
+    state: Literal["uncalibrated", "lapsed", "calibrated"]
+    calibration: str | None
+    """The run that measured it."""
+    changed: tuple[str, ...]
+    """What made its calibration lapse."""
+    certified: tuple[str, ...]
+    """The failure classes whose lower bounds meet the suite's `certify`."""
+    uncertified: tuple[str, ...]
+    same_family_as: tuple[str, ...]
+    corrected_first_pass_rate: CorrectedRate | None
+
+    def notes(self) -> Iterator[str]:
+        name, short = f"Judge '{self.judge}'", ", ".join(self.uncertified)
+        does = "decides nothing" if self.authority == "certified" else "decides all the same"
+        if self.state == "lapsed":
+            effect = f", and it {does}" if self.blocks else ""
+            changed = " and ".join(self.changed)
+            yield f"{name} is uncalibrated: its calibration lapsed when its {changed} changed{effect}."
+        elif self.state == "uncalibrated" and (self.blocks or self.authority == "certified"):
+            yield f"{name} is uncalibrated, and {does}. `redraft calibrate` measures how often it is wrong."
+        elif short and self.authority == "certified":
+            yield f"{name} is not certified for {short}, so it leaves that undecided."
+        elif short and self.blocks:
+            yield f"{name} fell short of certification for {short}, and {does}."
+        if self.same_family_as:
+            yield f"{name} is of one family with {self.same_family_as[0]}, whose outputs it judges and may favour."
+        if rate := self.corrected_first_pass_rate:
+            yield (
+                f"Corrected for the errors of '{self.judge}', {rate.value:.0%} of first attempts are good "
+                f"(95% interval {rate.low:.0%} to {rate.high:.0%}); by its word, {rate.observed:.0%}."
+            )
+
+
 class Trust(Contract):
+    judges: tuple[JudgeTrust, ...] = ()
+
     def notes(self) -> list[str]:
         """Plain sentences for every report."""
-        return []
+        return [note for judge in self.judges for note in judge.notes()]
+
+
+def _judge_trust(reader: Reader, run: str, spec: RunSpec, name: str, standing: JudgeStanding) -> JudgeTrust:
+    measured = standing.measured
+    classes = dict.fromkeys((*standing.classes, *(measured.bounds if measured else ())))  # cases may bring more
+    uncertified = tuple(failure for failure in classes if failure not in standing.certified)
+    speaks_freely = standing.authority == "gate" or not uncertified
+    corrected = None
+    # Other kinds of run begin from outputs that were picked, or repaired, by a judge's verdicts.
+    if measured and standing.blocks and speaks_freely and spec.kind == "run":
+        corrected = corrected_first_attempts(reader, run, name, measured)
+    return JudgeTrust(
+        judge=name,
+        authority=standing.authority,
+        blocks=standing.blocks,
+        state=standing.state,
+        calibration=measured.calibration if measured else None,
+        changed=standing.changed,
+        certified=standing.certified,
+        uncertified=uncertified,
+        same_family_as=standing.kin,
+        corrected_first_pass_rate=corrected,
+    )
 
 
 def trust_in(reader: Reader, run: str, spec: RunSpec) -> Trust:
-    return Trust()
+    if spec.kind in MEASURING:
+        return Trust()
+    versions = reported_versions(reader, run) if any(each.measured for each in spec.standings.values()) else {}
+    standings = {name: each.given(set(versions.get(name, ()))) for name, each in spec.standings.items()}
+    return Trust(judges=tuple(_judge_trust(reader, run, spec, name, each) for name, each in standings.items()))

@@ -9,6 +9,12 @@ _BOUNDARY = re.compile(r"\n+|(?<=[.!?])\s+|(?<=[.!?][\"'”)\]])\s+|(?<=[。\uff
 _NOT_AN_END = re.compile(r"(?:^|[\s(])(?:[A-Z]|(?i:mr|mrs|ms|dr|prof|st|vs|approx|e\.g|i\.e|u\.s|a\.m|p\.m))\.$")
 _MARKER = re.compile(r"\s*(?:[-*•#]+\s+|\d{1,2}[.)](?:\s+|$))?")
 _WORD = re.compile(r"\w+")
+_ABOUT_THE_SOURCES = re.compile(
+    r"(?:\b(?:passages?|context|sources?|documents?)(?: given| provided)? do(?:es)?(?: not|n't) (?:\w+ly )?"
+    r"(?:provide|mention|contain|specify|say|state|give|include)|\b(?:unable to|cannot|can't) answer)"
+    r"(?!.*(?:;|\b(?:but|though|although|however|so)\b))",
+    re.IGNORECASE,
+)
 _LONGEST_SENTENCE = 600
 """In characters. Longer ones are cut up, so that a claim and its premise always fit the model together."""
 _PREMISE = 600
@@ -55,9 +61,13 @@ def sentences(text: str) -> list[Span]:
 
 
 def claims_in(text: str) -> list[Span]:
-    """A question, or a lead-in to a list, states nothing. An output with nothing else is checked all the same."""
+    """Without questions, lead-ins to lists and remarks on what the passages lack, none of which can be entailed.
+
+    An output with nothing else is checked all the same, so that saying nothing is no way to pass.
+    """
     spans = sentences(text)
-    return [(start, end) for start, end in spans if text[end - 1] not in "?:"] or spans or [(0, len(text))]
+    claims = [(a, b) for a, b in spans if text[b - 1] not in "?:" and not _ABOUT_THE_SOURCES.search(text, a, b)]
+    return claims or spans or [(0, len(text))]
 
 
 def _stems(text: str) -> set[str]:

@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from redraft.contracts.base import Contract, digest
+from redraft.contracts.judges import Authority
 
 MEASURING = ("calibration", "stability", "probe", "pairwise")
 """The kinds of run that measure a judge. They open no reviews, and their judges have full authority."""
 UNTUNED_THRESHOLD = 0.5
 
+ProbeName = Literal["position", "verbosity", "leniency", "self_preference", "rewording", "halo"]
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -48,7 +50,7 @@ class Fingerprint(Contract):
         return tuple(name for name, value in self if value != getattr(other, name))
 
 
-class Tally(Contract):
+class Count(Contract):
     """`k` of `n`, scaled down to as many independent rows as they are worth."""
 
     k: float
@@ -63,14 +65,20 @@ class Measurement(Contract):
     """The model versions that the providers reported."""
     bounds: dict[str, dict[str, float | None]]
     """For each failure class, the lower bounds that `certify` is held against."""
-    good_passed: Tally
-    bad_passed: Tally
+    good_passed: Count
+    bad_passed: Count
     threshold: float | None = None
 
 
 class JudgeStanding(Contract):
     """Fixed as a run begins."""
 
+    authority: Authority = "gate"
+    classes: tuple[str, ...] = ()
+    blocks: bool = True
+    """It can keep an output from being accepted."""
+    kin: tuple[str, ...] = ()
+    """Models of its own family whose outputs it judges."""
     state: Literal["uncalibrated", "lapsed", "calibrated"] = "uncalibrated"
     changed: tuple[str, ...] = ()
     """What made it lapse."""
@@ -78,8 +86,13 @@ class JudgeStanding(Contract):
     certified: tuple[str, ...] = ()
     """The failure classes that it has earned."""
 
-    def decides(self, failure: str, versions: set[str]) -> bool:
-        return self.measured is not None and failure in self.certified and versions <= set(self.measured.versions)
+    def given(self, versions: set[str]) -> "JudgeStanding":
+        """Only a reply can show that the provider now serves another version than the one that was measured."""
+        if self.measured is None or versions <= set(self.measured.versions):
+            return self
+        return self.model_copy(
+            update={"state": "lapsed", "changed": ("model version",), "measured": None, "certified": ()}
+        )
 
 
 class Variation(Contract):

@@ -136,10 +136,10 @@ async def consult(shop: Workshop, trial: LiveTrial, judge: Judge, held_out: bool
         return [assessed(criterion, _EMPTY) for criterion in criteria]
     text = output.text + variation.padding
     opinions = await _Hearing(judge, criteria, names, _shown(judge, names), text, variation, standing).of_all(members)
-    versions = set[str]().union(*(member.versions for member in members))
+    certified = standing.given(set[str]().union(*(member.versions for member in members))).certified
     assessments = []
     for criterion, opinion in zip(criteria, opinions, strict=True):
-        if judge.authority == "certified" and not standing.decides(criterion.failure, versions):
+        if judge.authority == "certified" and criterion.failure not in certified:
             opinion = _without_authority(opinion, criterion.failure)
         elif opinion.passed is None and not criterion.soft:
             opinion = _with_doubt_routed(shop, judge, opinion, held_out)

@@ -1,0 +1,123 @@
+"""A calibration, for someone who has not met a confusion matrix lately."""
+
+from collections.abc import Iterator
+
+from redraft.analysis.calibration.confusion import Confusion, Figure
+from redraft.analysis.calibration.report import Agreement, Calibration, Scores
+from redraft.analysis.rates import Rate
+from redraft.cli.measuring_view import print_effort, share
+from redraft.cli.terminal import console, plain, say, table
+from redraft.contracts.base import counted, shorten
+
+_SHOWN = 10
+_COUNTS = {
+    "tp": "good, passed (TP)",
+    "tn": "bad, failed (TN)",
+    "fp": "false passes (FP)",
+    "fn": "false fails (FN)",
+    "unknown": "undecided",
+}
+_FIGURES = {
+    "precision": "precision: passes that are good",
+    "recall": "recall: good ones passed",
+    "specificity": "specificity: bad ones failed",
+    "f1": "F1",
+    "kappa": "kappa",
+    "balanced_accuracy": "balanced accuracy",
+}
+
+
+def _figure(figure: Figure | Rate, places: int = 4) -> str:
+    return "-" if figure.value is None else f"{figure.value:.{places}f} ({figure.low:.2f} to {figure.high:.2f})"
+
+
+def _whole(result: Calibration) -> None:
+    parts = {"all rows": result.all, "to tune on": result.tune, "to certify on": result.certify}
+    shown = {name: part for name, part in parts.items() if 0 < part.rows < result.all.rows or part is result.all}
+    rows = [("rows", *(f"{part.rows:,} in {counted(part.groups, 'group')}" for part in shown.values()))]
+    rows += [(label, *(f"{getattr(part.judge, key):,}" for part in shown.values())) for key, label in _COUNTS.items()]
+    rows += [
+        (label, *(_figure(getattr(part.judge, key)) for part in shown.values())) for key, label in _FIGURES.items()
+    ]
+    console().print(table(("pass is positive; 95% intervals", *shown), rows))
+
+
+def _detail(name: str, scored: Confusion) -> tuple[object, ...]:
+    counts = "/".join(str(getattr(scored, key)) for key in _COUNTS)
+    figures = (scored.precision, scored.recall, scored.specificity, scored.f1, scored.kappa)
+    return name, counts, *(_figure(figure, 2).replace(" to ", "…") for figure in figures)
+
+
+def _details(scores: Scores) -> None:
+    if len(scores.criteria) < 2:
+        return
+    for title, scored in (("criterion", scores.criteria), ("failure class", scores.classes)):
+        say()
+        headers = (title, "TP/TN/FP/FN/?", "precision", "recall", "specificity", "F1", "kappa")
+        console().print(table(headers, (_detail(name, each) for name, each in scored.items())))
+    if scores.judge.specificity.n and not all(each.specificity.n for each in scores.classes.values()):
+        hint = "A bare `fail` does not say what failed: label each criterion, or name the class under `failure`."
+        say(plain(hint, "dim"))
+
+
+def _agreement(agreement: Agreement) -> str:
+    return share(agreement.rate) + ("" if agreement.kappa is None else f", kappa {agreement.kappa:.2f}")
+
+
+def _remarks(result: Calibration) -> Iterator[str]:
+    if result.threshold is not None:
+        how = "tuned on the part to tune on" if result.threshold_tuned else "not tuned"
+        yield f"The threshold is {result.threshold:.4g}, {how}."
+    for swap in result.mistaken:
+        yield f"It took {swap.label} for {swap.verdict} in {counted(swap.rows, 'row')}."
+    if labellers := result.labellers:
+        yield f"On {counted(labellers.rows, 'row')} with several labellers:"
+        yield f"  they agree with each other  {_agreement(labellers.with_each_other)}"
+        yield f"  the judge agrees with them  {_agreement(labellers.with_the_judge)}"
+    if result.unlabelled:
+        yield f"Left out: {counted(result.unlabelled, 'row')} with no label, or with labellers who are tied."
+
+
+def _disagreements(result: Calibration) -> None:
+    if result.disagreements:
+        say(plain(f"\n{counted(len(result.disagreements), 'disagreement')}", "bold"))
+    for each in result.disagreements[:_SHOWN]:
+        where = f" on {', '.join(each.criteria)}" if each.criteria else ""
+        say(f"  {each.id}: ", plain(each.kind.replace("_", " "), "red"), where, plain(f" ({each.part})", "dim"))
+        for title, text in (("output", each.output), ("evidence", each.evidence), ("reason", each.explanation)):
+            if text:
+                say(plain(f"    {title}: ", "dim"), shorten(" ".join(text.split()), 160))
+    if len(result.disagreements) > _SHOWN:
+        say(plain(f"  … and {len(result.disagreements) - _SHOWN:,} more, in --json.", "dim"))
+
+
+def _certification(result: Calibration) -> None:
+    say()
+    for failure, certificate in result.certification.items():
+        if certificate.certified:
+            say(plain(f"Certified for {failure}.", "green"))
+        else:
+            say(plain(f"Not certified for {failure}", "red"), f": {'; '.join(certificate.shortfalls)}.")
+    if result.kept:
+        say(
+            f"Kept for later runs, until the judge's model, prompt, rubric or parameters change ({result.fingerprint})."
+        )
+    else:
+        say(plain(f"This certifies nothing and is not kept: {result.not_kept_because}.", "yellow"))
+    if result.certify_uses:
+        warning = " Each change made after a look at it flatters its figures: work with --part tune."
+        uses = f"This is use {result.certify_uses} of the part to certify on."
+        say(plain(uses + warning, "yellow") if result.certify_uses > 1 else uses)
+
+
+def print_calibration(result: Calibration) -> None:
+    source = ", ".join(filter(None, result.versions)) if result.effort else "recorded verdicts"
+    say(plain(f"Judge '{result.judge}'", "bold"), f" of {result.suite}", f" ({source})" * bool(source), "\n")
+    _whole(result)
+    _details(result.all)
+    for number, remark in enumerate(_remarks(result)):
+        say("\n" * (not number), remark)
+    _disagreements(result)
+    _certification(result)
+    if result.effort:
+        print_effort(result.effort)

@@ -1,0 +1,122 @@
+"""Stability, bias probes and pairwise comparisons, in words."""
+
+from redraft.analysis.calibration.bias import Effect, Probe, Probes
+from redraft.analysis.calibration.grades import Effort
+from redraft.analysis.calibration.preferences import Pairwise
+from redraft.analysis.calibration.stability import Stability, Variance
+from redraft.analysis.rates import Rate
+from redraft.cli.terminal import console, plain, say, table
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.money import dollars
+
+_SHOWN = 10
+_FLAGS = {
+    "flips": "flips on the same output. It is unclear: reword it, split it, or give it examples.",
+    "mostly_unknown": "is mostly unknown. It may ask for what the judge cannot see: look at `sees`.",
+}
+_PROBES = {
+    "position": "output, context and criteria in reverse order",
+    "verbosity": "the output padded with empty words",
+    "leniency": "verdicts against labels",
+    "self_preference": "its own family's outputs against others'",
+    "rewording": "the criteria in other words",
+    "halo": "each criterion asked alone",
+}
+
+
+def share(rate: Rate) -> str:
+    return "-" if rate.value is None else f"{rate.value:.0%} (95% interval {rate.low:.0%} to {rate.high:.0%})"
+
+
+def print_effort(effort: Effort) -> None:
+    say(plain(f"\nRun {effort.run}: {counted(effort.spend.calls, 'call')}, {dollars(effort.spend.usd)}", "dim"))
+    if not effort.is_complete:
+        missing = {"ended in an error": effort.errors, "were not reached": effort.not_run}
+        counts = " and ".join(f"{n:,} {what}" for what, n in missing.items() if n)
+        say(plain(f"Of its gradings, {counts}. They are in no figure above.", "yellow"))
+        say(plain(f"  {shorten(effort.reason or '', 400)}", "yellow"))
+        say("The same command with --cache buys only what is missing.")
+
+
+def _variance(variance: Variance) -> None:
+    if not (total := variance.judge + variance.outputs):
+        say("\nThere is no variance: every output got the same verdict every time.")
+        return
+    parts = {
+        "the judge, on the same output": variance.judge,
+        "the agent, on the same case": variance.agent,
+        "the cases": variance.cases,
+        "the agent and the cases": variance.outputs if variance.agent is None else None,
+    }
+    rows = [(name, f"{part:.4f}", f"{part / total:.0%}") for name, part in parts.items() if part is not None]
+    say()
+    console().print(table(("variance of a pass, from", "size", "share"), rows, right=("size", "share")))
+    if variance.agent is None:
+        say(plain("To tell the agent from the cases, use --from with a run of --trials 2 or more.", "dim"))
+
+
+def print_stability(result: Stability) -> None:
+    say(
+        plain(f"Judge '{result.judge}'", "bold"),
+        f" on {counted(result.outputs, 'output')}, {result.repeats} times each\n",
+    )
+    rows = [(name, f"{c.agreement:.0%}", share(c.flipped), f"{c.unknown:.0%}") for name, c in result.criteria.items()]
+    console().print(table(("criterion", "repeats that agree", "outputs that flipped", "unknown"), rows))
+    for name, criterion in result.criteria.items():
+        for flag in criterion.flags:
+            say(plain(f"'{name}' {_FLAGS[flag]}", "yellow"))
+    if result.variance:
+        _variance(result.variance)
+    if unsteady := [each for each in result.by_output if each.agreement < 1]:
+        flips = [(e.id, e.criterion, ", ".join(f"{n} {word}" for word, n in e.verdicts.items())) for e in unsteady]
+        say()
+        console().print(table(("least steady", "criterion", "verdicts"), flips[:_SHOWN]))
+        if len(flips) > _SHOWN:
+            say(plain(f"… and {len(flips) - _SHOWN:,} more, in --json.", "dim"))
+    print_effort(result.effort)
+
+
+def _effect(effect: Effect) -> str:
+    return f"{effect.changed:.0%}, {100 * effect.shift:+.0f}"
+
+
+def _probe_row(probe: Probe, effect: Effect, control: Effect) -> tuple[object, ...]:
+    finding = plain("biased", "red") if probe.biased else "none shown"
+    return (
+        probe.name,
+        _PROBES[probe.name],
+        probe.outputs,
+        _effect(effect),
+        _effect(control),
+        f"{probe.p_value:.2g}",
+        finding,
+    )
+
+
+def print_probes(result: Probes) -> None:
+    say(plain(f"Judge '{result.judge}'", "bold"), ": each probe against a plain repeat\n")
+    rows = [_probe_row(each, each.effect, each.control) for each in result.probes if each.effect and each.control]
+    console().print(table(("probe", "", "outputs", "effect", "repeat", "p", "bias"), rows, right=("outputs", "p")))
+    say(plain("Effect and repeat: the share of verdicts that changed, and the change in passes, in points.", "dim"))
+    for probe in result.probes:
+        if probe.skipped:
+            say(plain(f"No {probe.name} probe: {probe.skipped}.", "dim"))
+    for model in result.same_family_as:
+        say(plain(f"The judge is of one family with {model}, whose outputs it judges and may favour.", "yellow"))
+    print_effort(result.effort)
+
+
+def print_pairwise(result: Pairwise) -> None:
+    say(plain(f"Judge '{result.judge}'", "bold"), f" on {counted(len(result.verdicts), 'pair')}, each in both orders\n")
+    rows = [
+        (f"A is better ({result.a})", result.a_better),
+        (f"B is better ({result.b})", result.b_better),
+        ("Ties", result.ties),
+        ("Changed with the order, so not counted", result.inconsistent),
+        ("Same verdict in both orders", share(result.positional_agreement)),
+        ("B's share of the wins", share(result.b_win_rate)),
+    ]
+    console().print(table(("", ""), rows))
+    finding = f"The judge prefers {result.better.upper()}" if result.better else "No preference is shown"
+    say(plain(f"\n{finding} (p = {result.p_value:.2g}).", "bold"))
+    print_effort(result.effort)

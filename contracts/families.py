@@ -1,0 +1,22 @@
+"""Which models are kin. Judges tend to favour what their own family wrote."""
+
+import re
+
+_FAMILIES = {
+    "gpt": r"gpt|(?:^|/)o\d",
+    "claude": r"claude",
+    "gemini": r"gemini|gemma",
+    "llama": r"llama",
+    "mistral": r"mistral|mixtral|ministral|codestral",
+    "qwen": r"qwen|qwq",
+    "deepseek": r"deepseek",
+    "grok": r"grok",
+    "phi": r"\bphi",
+    "smollm": r"smollm",
+}
+
+
+def family(model: str) -> str:
+    """By its name. A model with an unknown one is a family of its own."""
+    name = model.strip().casefold()
+    return next((known for known, pattern in _FAMILIES.items() if re.search(pattern, name)), name)

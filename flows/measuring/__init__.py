@@ -1,0 +1,1 @@
+"""Runs that measure a judge. Each is an ordinary run, of a suite that is derived for it."""

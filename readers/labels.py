@@ -1,0 +1,100 @@
+"""What a row of a labels file says: its label, each labeller's, and any verdict that was recorded elsewhere."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redraft.contracts.base import shorten
+from redraft.contracts.criteria import Criterion
+from redraft.contracts.errors import BadInput, suggest
+from redraft.contracts.labels import Grading
+from redraft.contracts.templates import as_text
+from redraft.readers.rows import SourceRow
+
+_MARKS: Mapping[str, bool | None] = {
+    **dict.fromkeys(("pass", "true", "yes", "1"), True),
+    **dict.fromkeys(("fail", "false", "no", "0"), False),
+    **dict.fromkeys(("", "null", "unknown"), None),
+}
+
+
+def is_under(column: str, name: str) -> bool:
+    return column == name or column.startswith(f"{name}.")
+
+
+def from_cell(value: Any) -> Any:
+    """A spreadsheet's cell holds a list or a mapping as JSON."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return value
+
+
+def _columns(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Those such as `label.grounded`, by what follows the dot."""
+    return {column[len(name) + 1 :]: value for column, value in fields.items() if column.startswith(f"{name}.")}
+
+
+@dataclass(frozen=True)
+class LabelRow:
+    """Each method raises BadInput, with the row's place."""
+
+    row: SourceRow
+    criteria: Sequence[Criterion]
+    classes: Collection[str]
+
+    def _mark(self, where: str, value: Any, criterion: Criterion | None = None) -> bool | None:
+        word = as_text(value).strip().casefold()
+        levels = criterion.grades if criterion and criterion.levels else ()
+        if word in levels:
+            return word == levels[-1]
+        if word not in _MARKS:
+            choices = f"pass, fail or a level from 1 to {len(levels)}" if levels else "pass or fail"
+            raise BadInput(f"{self.row.place}: `{where}` must be {choices}, not {shorten(as_text(value), 60)!r}.")
+        return _MARKS[word]
+
+    def _grading(self, where: str, value: Any, columns: Mapping[str, Any], failures: Sequence[str] = ()) -> Grading:
+        value, by_id = from_cell(value), {criterion.id.casefold(): criterion for criterion in self.criteria}
+        marks = {}
+        for name, mark in {**columns, **(value if isinstance(value, dict) else {})}.items():
+            if criterion := by_id.get(name.casefold()):
+                marks[criterion.id] = self._mark(f"{where}.{name}", mark, criterion)
+            elif mark not in (None, ""):  # a blank cell may be for a criterion that only other cases bring
+                hint = suggest(name, [each.id for each in self.criteria])
+                raise BadInput(
+                    f"{self.row.place}: `{where}` names '{name}', which is no criterion of the judge. {hint}"
+                )
+        whole = None if isinstance(value, dict) else self._mark(where, value)
+        if whole and (failures or Grading.of(self.criteria, marks).whole is False):
+            raise BadInput(f"{self.row.place}: `{where}` is pass, and yet the row names a failure.")
+        return Grading.of(self.criteria, marks, False if failures else whole, failures)
+
+    def _failures(self) -> list[str]:
+        given = from_cell(self.row.fields.get("failure")) or []
+        names = [str(name).strip() for name in (given if isinstance(given, list) else str(given).split(","))]
+        for name in filter(None, names):
+            if name not in self.classes:
+                raise BadInput(f"{self.row.place}: there is no failure class '{name}'. {suggest(name, self.classes)}")
+        return list(filter(None, names))
+
+    def labellers(self) -> list[Grading]:
+        given = from_cell(self.row.fields.get("labels")) or []
+        if not isinstance(given, list | dict):
+            raise BadInput(f"{self.row.place}: `labels` must be a list, or a mapping from labellers to their labels.")
+        named = (given if isinstance(given, dict) else dict(enumerate(given))) | _columns(self.row.fields, "labels")
+        gradings = [self._grading(f"labels.{name}", label, {}) for name, label in named.items()]
+        return [grading for grading in gradings if grading.says_anything]
+
+    def label(self) -> Grading | None:
+        """The row's own, or else its labellers' majority."""
+        fields = self.row.fields
+        label = self._grading("label", fields.get("label"), _columns(fields, "label"), self._failures())
+        if not label.says_anything and (labellers := self.labellers()):
+            label = Grading.by_majority(labellers)
+        return label if label.says_anything else None
+
+    def verdict(self, name: str) -> Grading:
+        return self._grading(name, self.row.fields.get(name), _columns(self.row.fields, name))
