@@ -39,4 +39,4 @@ if __name__ == "__main__":
         (0.3, 0.95, 0.7, 100, 1000),
         (0.8, 0.95, 0.95, 40, 50),
     ]:
-        print(*setting, *(f"{share:.3f}" for share in coverage(*setting, repeats=1000)), sep="\t")
+        print(*setting, *(f"{share:.3f}" for share in coverage(*setting, repeats=500)), sep="\t")

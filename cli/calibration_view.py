@@ -27,8 +27,8 @@ _FIGURES = {
 }
 
 
-def _figure(figure: Figure | Rate, places: int = 4) -> str:
-    return "-" if figure.value is None else f"{figure.value:.{places}f} ({figure.low:.2f} to {figure.high:.2f})"
+def _figure(figure: Figure | Rate, gap: str = " ") -> str:
+    return "-" if figure.value is None else f"{figure.value:.4f}{gap}({figure.low:.2f} to {figure.high:.2f})"
 
 
 def _whole(result: Calibration) -> None:
@@ -45,7 +45,7 @@ def _whole(result: Calibration) -> None:
 def _detail(name: str, scored: Confusion) -> tuple[object, ...]:
     counts = "/".join(str(getattr(scored, key)) for key in _COUNTS)
     figures = (scored.precision, scored.recall, scored.specificity, scored.f1, scored.kappa)
-    return name, counts, *(_figure(figure, 2).replace(" to ", "…") for figure in figures)
+    return name, counts, *(_figure(figure, "\n") for figure in figures)
 
 
 def _details(scores: Scores) -> None:

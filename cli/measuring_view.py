@@ -4,6 +4,7 @@ from redraft.analysis.calibration.bias import Effect, Probe, Probes
 from redraft.analysis.calibration.grades import Effort
 from redraft.analysis.calibration.preferences import Pairwise
 from redraft.analysis.calibration.stability import Stability, Variance
+from redraft.analysis.paired import ALPHA
 from redraft.analysis.rates import Rate
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.base import counted, shorten
@@ -76,28 +77,19 @@ def print_stability(result: Stability) -> None:
     print_effort(result.effort)
 
 
-def _effect(effect: Effect) -> str:
-    return f"{effect.changed:.0%}, {100 * effect.shift:+.0f}"
-
-
 def _probe_row(probe: Probe, effect: Effect, control: Effect) -> tuple[object, ...]:
+    changed = f"{effect.changed:.0%} ({control.changed:.0%})"
+    shift = f"{round(100 * effect.shift):+} ({round(100 * control.shift):+})"
     finding = plain("biased", "red") if probe.biased else "none shown"
-    return (
-        probe.name,
-        _PROBES[probe.name],
-        probe.outputs,
-        _effect(effect),
-        _effect(control),
-        f"{probe.p_value:.2g}",
-        finding,
-    )
+    return probe.name, _PROBES[probe.name], probe.outputs, changed, shift, f"{probe.p_value:.2g}", finding
 
 
 def print_probes(result: Probes) -> None:
-    say(plain(f"Judge '{result.judge}'", "bold"), ": each probe against a plain repeat\n")
-    rows = [_probe_row(each, each.effect, each.control) for each in result.probes if each.effect and each.control]
-    console().print(table(("probe", "", "outputs", "effect", "repeat", "p", "bias"), rows, right=("outputs", "p")))
-    say(plain("Effect and repeat: the share of verdicts that changed, and the change in passes, in points.", "dim"))
+    say(plain(f"Judge '{result.judge}'", "bold"), ": each probe, with a plain repeat in brackets\n")
+    if rows := [_probe_row(each, each.effect, each.control) for each in result.probes if each.effect and each.control]:
+        console().print(table(("probe", "", "outputs", "changed", "passes", "p", "bias"), rows, right=("outputs", "p")))
+        say(plain("\nchanged: the share of verdicts that differ. passes: the change in their share, in points.", "dim"))
+        say(plain(f"A bias is shown where p is under {ALPHA / len(rows):.2g}.", "dim"))
     for probe in result.probes:
         if probe.skipped:
             say(plain(f"No {probe.name} probe: {probe.skipped}.", "dim"))

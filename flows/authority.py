@@ -39,7 +39,7 @@ def kin(suite: Suite, judge: Judge) -> tuple[str, ...]:
 
 
 def standing_of(client: HomeClient, suite: Suite, judge: Judge) -> JudgeStanding:
-    """From the newest calibration with its fingerprint, whichever suite that was made in."""
+    """From the newest calibration with its fingerprint. One made in this suite goes first: its labels fit best."""
     now = fingerprint(suite, judge)
     standing = JudgeStanding(
         authority=judge.authority,
@@ -50,7 +50,7 @@ def standing_of(client: HomeClient, suite: Suite, judge: Judge) -> JudgeStanding
     query = (
         "SELECT key, body -> 'fingerprint' AS fingerprint, body -> 'measured' AS measured FROM documents "
         "WHERE kind = 'calibration' AND (key = $key OR ((body ->> 'suite') = $suite AND (body ->> 'judge') = $judge)) "
-        "ORDER BY key = $key DESC, created_at DESC LIMIT 1"
+        "ORDER BY key = $key DESC, (body ->> 'suite') = $suite DESC, created_at DESC LIMIT 1"
     )
     found = client.rows(query, {"key": now.key, "suite": suite.name, "judge": judge.id}) if client.exists else []
     if not found:

@@ -5,8 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from redraft.flows.authority import fingerprint
+from redraft import judging
+from redraft.analysis.calibration.bias import Probes
+from redraft.analysis.calibration.stability import Stability
+from redraft.cli.measuring_view import print_pairwise, print_probes, print_stability
+from redraft.flows.authority import fingerprint, standing_of
 from redraft.flows.measuring.specimens import labelled_specimens
+from redraft.ledger.client import HomeClient
+from redraft.ledger.operations import KeepDocument
 from redraft.readers.suite import read_suite
 from tests.project import REPLY, judge
 from tests.stand_in import Say, ruling, verdicts
@@ -216,7 +222,19 @@ def test_a_fingerprint_holds_what_decides_a_verdict_and_nothing_else(project, gr
     assert current().differences(before) == changed
 
 
-def test_stability_finds_the_criteria_that_flip_or_cannot_be_told(project, provider, own):
+def test_a_suites_own_calibration_goes_before_a_newer_one_from_another(project, own):
+    project.suite(grader=own, judges=[judge(RIGHT)])
+    suite = read_suite(Path("suite.yaml")).suite
+    key, count = fingerprint(suite, suite.judges[0]).key, {"k": 1, "n": 1}
+    with HomeClient() as client:
+        for name, made_in in (("other", "elsewhere"), ("own", suite.name), ("newer", "elsewhere")):
+            measured = {"calibration": name, "versions": [], "bounds": {}, "good_passed": count, "bad_passed": count}
+            body = json.dumps({"suite": made_in, "judge": "quality", "measured": measured})
+            client.perform(KeepDocument(id=key + name, kind="calibration", key=key, body=body))
+            assert standing_of(client, suite, suite.judges[0]).measured.calibration == name.replace("newer", "own")
+
+
+def test_stability_finds_the_criteria_that_flip_or_cannot_be_told(project, provider, own, capsys):
     asked = []
 
     def unsteady(seen):
@@ -242,9 +260,11 @@ def test_stability_finds_the_criteria_that_flip_or_cannot_be_told(project, provi
     assert (found["outputs"], found["effort"]["spend"]["calls"], len(provider.asked("gpt-writer"))) == (4, 16, 4)
     assert found["by_output"][0]["agreement"] == pytest.approx(1 / 3)
     assert found["variance"] == {"judge": pytest.approx(1 / 3), "outputs": 0, "agent": 0, "cases": 0}
+    print_stability(Stability.model_validate(found))
+    assert "'fickle' flips" in capsys.readouterr().out
 
 
-def test_probes_find_the_biases_that_a_judge_has_and_no_others(project, provider, own):
+def test_probes_find_the_biases_that_a_judge_has_and_no_others(project, provider, own, capsys):
     def biased(seen):
         swayed = "the whole of the answer" in seen.output or "mine" in seen.output
         halo = "right" in seen.criteria and not swayed
@@ -255,7 +275,10 @@ def test_probes_find_the_biases_that_a_judge_has_and_no_others(project, provider
     authors = ({"output": "my text: mine", "generator": "grader"}, {"output": "their text", "generator": "other"})
     project.write("labels.jsonl", rows(*((10, each | {"label": "fail"}) for each in authors)))
     words = ("probe", "suite.yaml", "--judge", "quality", "--labels", "labels.jsonl", "--reword", "polite=Is it civil?")
-    probes = {each["name"]: each for each in project.type(*words, "--json").json["probes"]}
+    found = project.type(*words, "--json").json
+    probes = {each["name"]: each for each in found["probes"]}
+    print_probes(Probes.model_validate(found))
+    assert capsys.readouterr().out.count("biased") == 4
     assert {name for name in probes if probes[name]["biased"]} == {"verbosity", "leniency", "self_preference", "halo"}
     assert [probes[name]["effect"]["shift"] for name in ("verbosity", "halo", "self_preference")] == [0.5, 0.25, 1]
     assert all(each["control"] == {"changed": 0, "shift": 0} for each in probes.values())
@@ -266,9 +289,6 @@ def test_probes_find_the_biases_that_a_judge_has_and_no_others(project, provider
 
 
 def test_a_pairwise_judge_counts_only_verdicts_that_survive_the_swap(project, provider, capsys):
-    from redraft import judging
-    from redraft.cli.measuring_view import print_pairwise
-
     def prefers(seen):
         newer = "first" if seen.text.index("new") < seen.text.index("old") else "second"
         return json.dumps({"better": {"0": "first", "1": "tie", "2": "both"}.get(seen.text.split("?")[-2][-1], newer)})

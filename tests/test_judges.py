@@ -205,14 +205,14 @@ def test_each_state_of_a_panel_takes_its_own_route(project, provider):
         [{"id": word, "question": word} for word in ("fine", "moot", "vague", "broken")],
         models={name: provider.model(name) for name in ("writer", "grader", "other")},
         judges=[judge(panel={"models": ["other"], "samples": 2})],
-        routes={"panel_split": {"scope": "artifact"}},
+        routes={"panel_split": {"scope": "artifact"}, "panel_unsure": {"then": "abstain"}},
     )
     project.assert_ledger_agrees(project.run(status=3))
     ended = {t["case"]: (t["outcome"], [finding["failure"] for finding in t["findings"]]) for t in project.trials()}
     assert ended == {
         "fine": ("accepted", []),
         "moot": ("accepted", ["panel_split"]),
-        "vague": ("escalated", ["panel_unsure"]),
+        "vague": ("abstained", ["panel_unsure"]),
         "broken": ("error", []),
     }
     assert sum(seen.output == "fine" for seen in provider.requests if seen.criteria) == 4
