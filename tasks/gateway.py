@@ -1,5 +1,7 @@
 """The one way to spend: reserve, dispatch, settle. Retries happen here and nowhere else."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 import asyncio
 import time
 import uuid
@@ -55,6 +57,21 @@ class Gateway:
         for deadline in self._in_flight:
             if not deadline.expired():
                 deadline.reschedule(self._abandon_at)
+
+    @asynccontextmanager
+    async def abandonable(self) -> AsyncIterator[None]:
+        """For slow work, which raises Halted if an interrupt gives it up."""
+        deadline = asyncio.timeout_at(self._abandon_at)
+        try:
+            async with deadline:
+                self._in_flight.add(deadline)
+                yield
+        except TimeoutError:
+            if deadline.expired():
+                raise Halted from None
+            raise
+        finally:
+            self._in_flight.discard(deadline)
 
     async def call(self, purse: Purse, call: Call[T]) -> T:
         key = purse.key(call.purpose, call.fingerprint, call.any_round)
@@ -116,13 +133,9 @@ class Gateway:
         if self.halt:
             return [], Halted(), {"state": "released", "error": "the run stopped before it was sent"}
         try:
-            async with asyncio.timeout_at(self._abandon_at) as deadline:
-                self._in_flight.add(deadline)
-                try:
-                    reply = await call.send()
-                finally:
-                    self._in_flight.discard(deadline)
-        except TimeoutError:
+            async with self.abandonable():
+                reply = await call.send()
+        except Halted:
             return [], Halted(), {"state": "uncertain", "error": "the run was interrupted while it was in flight"}
         except CallFault as fault:
             if isinstance(fault, RateLimited):

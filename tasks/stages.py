@@ -38,7 +38,8 @@ async def _check(cohort: Cohort, trial: LiveTrial, checks: Sequence[Check], held
     for check in checks:
         if trial.is_active and not trial.is_misshapen:
             with trial.guarded(f"check '{check.id}'"):
-                trial.assessments.append(await apply_check(cohort.shop, trial, check, held_out))
+                async with cohort.shop.gateway.abandonable():
+                    trial.assessments.append(await apply_check(cohort.shop, trial, check, held_out))
 
 
 async def _judge(cohort: Cohort, trial: LiveTrial, judge: Judge, held_out: bool) -> None:
