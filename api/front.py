@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
+from redraft.analysis.counting import WORKING_KINDS
 from redraft.analysis.summary import RunSummary, summary
 from redraft.analysis.trials import TrialResult, trial_results
 from redraft.contracts.errors import BadInput
@@ -130,8 +131,10 @@ def repair(
     """Repairs a run's failures from their stored steps, in a new run. None where there is nothing to repair."""
     with HomeClient() as client, checking_arguments():
         run = find_run(client, run)
-        if summary(client, run).status == "running":
+        if (earlier := summary(client, run)).status == "running":
             raise BadInput(f"Run {run} is still running.")
+        if earlier.kind not in WORKING_KINDS:
+            raise BadInput(f"Run {run} was made to measure something ({earlier.kind}), so it has nothing to repair.")
         job = repair_job(client, run, failure, budget)
     return run_interruptibly(execute(job, watcher)) if job else None
 

@@ -54,6 +54,7 @@ class TerminalWatcher(Watcher):
     def began(self, run: str, trials: int) -> None:
         self._trials, self._logged_at = trials, time.monotonic()
         self._outcomes.clear()
+        self._doing = "starting"
         self._line(plain(f"Run {run}: {counted(trials, 'trial')}", "bold"))
         self._bar.reset(self._task, total=trials)
         self._bar.start()

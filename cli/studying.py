@@ -67,7 +67,7 @@ def study(
                 budget=budget,
             )
         elif resume and not suite:
-            result = studies.resume_study(resume, watcher=watcher)
+            result = studies.resume_study(resume, budget=budget, watcher=watcher)
         else:
             raise BadInput("Give either a suite, or --resume with a study's id.")
     (print_json if as_json else print_study)(result)

@@ -1,10 +1,11 @@
 """The runs of a study: shared first attempts, the arms that go on from them, and one scoring of every candidate."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from redraft.contracts.candidate import Case
 from redraft.contracts.errors import Problem
+from redraft.contracts.money import NANO, Amount, Budget
 from redraft.contracts.records import RunOptions
 from redraft.contracts.steps import AgentStep, ModelStep
 from redraft.contracts.suite import Holdout, Suite
@@ -49,19 +50,26 @@ def first_attempts_job(loaded: LoadedSuite, cases: Sequence[Case], options: RunO
     )
 
 
-def _within(loaded: LoadedSuite, spent_usd: float, spent_tokens: int) -> LoadedSuite:
-    """The run's budget is for the whole study."""
-    budget = loaded.suite.budget
-    left = {
-        "run": None if budget.run is None else max(0, round(budget.run - spent_usd, 9)),
-        "run_tokens": None if budget.run_tokens is None else max(0, budget.run_tokens - spent_tokens),
-    }
-    return replace(loaded, suite=loaded.suite.changed(budget=budget.model_copy(update=left)))
+@dataclass
+class Allowance:
+    """A run's budget is for the whole study, so each of its runs gets what the earlier ones left."""
+
+    budget: Budget
+    spent: Amount = field(default_factory=Amount)
+
+    def left(self) -> Budget:
+        usd, tokens = (
+            None if part is None else max(0, part) for part in self.budget.caps()["run"].left_after(self.spent)
+        )
+        return self.budget.model_copy(update={"run": None if usd is None else usd / NANO, "run_tokens": tokens})
+
+    def applied_to(self, loaded: LoadedSuite) -> LoadedSuite:
+        return replace(loaded, suite=loaded.suite.changed(budget=self.left()))
 
 
-def arm_job(reader: Reader, first: str, strategy: Strategy, spent_usd: float, spent_tokens: int) -> Job:
+def arm_job(reader: Reader, first: str, strategy: Strategy, allowance: Allowance) -> Job:
     spec = stored_spec(reader, first)
-    loaded = _within(unchanged_suite(spec), spent_usd, spent_tokens)
+    loaded = allowance.applied_to(unchanged_suite(spec))
     records = list(records_of(reader, first))
     job = prepare(
         replace(loaded, suite=loaded.suite.changed(mode="repair", holdout=Holdout())),
@@ -73,7 +81,7 @@ def arm_job(reader: Reader, first: str, strategy: Strategy, spent_usd: float, sp
     return replace(job, seeds=seeds).derived("study", first)
 
 
-def scoring_job(reader: Reader, first: str, arms: Sequence[str], spent_usd: float, spent_tokens: int) -> Job | None:
+def scoring_job(reader: Reader, first: str, arms: Sequence[str], allowance: Allowance) -> Job | None:
     """Each distinct candidate is scored once, so that arms cannot differ by a held-out judge's noise."""
     spec = stored_spec(reader, first)
     candidates = {
@@ -82,5 +90,5 @@ def scoring_job(reader: Reader, first: str, arms: Sequence[str], spent_usd: floa
         for record in records_of(reader, run)
         for round_ in record.rounds
     }
-    job = for_holdout(_within(unchanged_suite(spec), spent_usd, spent_tokens), spec, candidates)
+    job = for_holdout(allowance.applied_to(unchanged_suite(spec)), spec, candidates)
     return job.derived("study_scores", first) if job else None

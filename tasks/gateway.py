@@ -1,12 +1,10 @@
 """The one way to spend: reserve, dispatch, settle. Retries happen here and nowhere else."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 import asyncio
 import time
 import uuid
-from collections.abc import Awaitable
-from contextlib import nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 

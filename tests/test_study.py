@@ -78,3 +78,11 @@ def test_a_suite_that_cannot_be_studied_is_refused(project, provider, keys, flag
     scripted(project, provider, **keys)
     typed = project.type("study", "suite.yaml", *flags)
     assert (typed.status, said in typed.err, provider.requests) == (2, True, [])
+
+
+def test_the_runs_budget_is_for_the_whole_study(project, provider):
+    scripted(project, provider, judges=[])
+    assert project.type("study", "suite.yaml", "--cap", 1, "--limit", 4, "--budget", 0.0008).status == 3
+    assert 4 <= len(provider.requests) < 12
+    assert project.type("study", "--resume", "last", "--budget", 1).status == 0
+    assert len(provider.requests) == 12
