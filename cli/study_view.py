@@ -69,14 +69,22 @@ def plot_svg(study: Study) -> bytes:
         y_title="Accepted (%); bars are 95% intervals of the gain",
         legend_at_bottom=True,
         legend_at_bottom_columns=4,
-        style=CleanStyle(background="white", plot_background="white", font_family="sans-serif"),
+        style=CleanStyle(
+            background="white",
+            plot_background="white",
+            font_family="sans-serif",
+            guide_stroke_color="#dddddd",
+            major_guide_stroke_color="#dddddd",
+        ),
         js=[],  # by default it loads a script from the web
         height=480,
     )
     start = study.arms[0].acceptance
     for arm in study.arms:
         chart.add(
-            _TITLES[arm.name], [(point.cost, round(100 * point.acceptance, 2)) for point in arm.curve], dots_size=3
+            _TITLES[arm.name],
+            [(point.cost, round(100 * point.acceptance, 2)) for point in arm.curve],
+            dots_size=7 if arm.name == "no_repair" else 3,
         )
     for arm in study.arms[1:]:
         ends = [(arm.cost, round(100 * min(1, max(0, start + gain)), 2)) for gain in (arm.gain.low, arm.gain.high)]
