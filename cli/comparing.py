@@ -28,8 +28,39 @@ def side_named(name: str, suite: str | None = None, besides: str | None = None) 
         return stored_side(client, newest_run(client, suite, besides) if name == "last" else find_run(client, name))
 
 
-def compare(before: RunOrExport, after: RunOrExport, /, *, as_json: AsJson = False) -> int:
-    """Test whether the second run is worse than the first. Exits 1 if it is, and 3 if either is incomplete."""
+def _judged(before: str, after: str, judge: str, budget: float | None, as_json: bool) -> int:
+    from redraft import judging
+    from redraft.cli.calibrating import measuring
+    from redraft.cli.measuring_view import print_pairwise
+
+    with measuring() as watcher:
+        found = judging.pairwise(before, after, judge, budget=budget, watcher=watcher)
+    (print_json if as_json else print_pairwise)(found)
+    if not found.effort.is_complete:
+        return INCOMPLETE
+    return MISSED if found.better == "a" else 0
+
+
+def compare(
+    before: RunOrExport,
+    after: RunOrExport,
+    /,
+    *,
+    judge: str | None = None,
+    budget: float | None = None,
+    as_json: AsJson = False,
+) -> int:
+    """Test whether the second run is worse than the first. Exits 1 if it is, and 3 if either is incomplete.
+
+    Parameters
+    ----------
+    judge
+        Ask this judge of the suite which output is better, in both orders, in place of comparing pass rates.
+    budget
+        The cap in USD for that judge's calls.
+    """
+    if judge:
+        return _judged(before, after, judge, budget, as_json)
     from redraft.analysis import comparison
     from redraft.cli.comparison_view import print_comparison
 

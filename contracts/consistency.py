@@ -7,6 +7,7 @@ from typing import get_args
 from redraft.contracts.candidate import Case
 from redraft.contracts.checks.base import Check
 from redraft.contracts.checks.conflicts import conflicts
+from redraft.contracts.checks.placement import misplaced
 from redraft.contracts.criteria import Part
 from redraft.contracts.errors import KeyPath, Problem, suggest
 from redraft.contracts.judge_problems import brought_problems, judge_problems
@@ -21,7 +22,11 @@ from redraft.contracts.walking import instances_in
 def suite_problems(suite: Suite) -> list[Problem]:
     problems = [*_repeated_ids(suite), *_unknown_names(suite), *_hidden_reads(suite), *judge_problems(suite)]
     # Scopes are traced through the graph, which needs sound names and no cycle.
-    return problems or list(_cycle(suite)) or [*_scopes_without_a_step(suite), *_conflicts(suite)]
+    return (
+        problems
+        or list(_cycle(suite))
+        or [*_scopes_without_a_step(suite), *_conflicts(suite), *misplaced(suite.evaluators(), suite.steps)]
+    )
 
 
 def _conflicts(suite: Suite) -> Iterator[Problem]:

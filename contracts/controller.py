@@ -104,7 +104,7 @@ def _final_verdict(hard: Sequence[Finding], reason: str) -> Finish:
     if failed := [finding for finding in hard if not _is_unsure(finding)]:
         return Finish(outcome="rejected", reason=reason, detail=f"{_names(failed)} failed")
     if hard:
-        return Finish(outcome="escalated", reason="unsure", detail=f"the judge was unsure of {_names(hard)}")
+        return Finish(outcome="escalated", reason="unsure", detail=f"no sure verdict on {_names(hard)}")
     return Finish(outcome="accepted", reason="passed")
 
 

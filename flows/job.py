@@ -180,7 +180,7 @@ def prepare(
     return Job(loaded, spec, cases, corpora, materials, estimate)
 
 
-def _stored_suite(spec: RunSpec) -> LoadedSuite:
+def stored_suite(spec: RunSpec) -> LoadedSuite:
     """The suite as the run stored it. Secrets in addresses were not stored, so they come from the file again."""
     data = {**spec.model_copy(deep=True).suite, "budget": spec.budget.model_dump()}
     loaded = build_suite(data, Path(spec.folder))
@@ -197,7 +197,7 @@ def _stored_suite(spec: RunSpec) -> LoadedSuite:
 
 def unchanged_suite(spec: RunSpec) -> LoadedSuite:
     """The stored suite, provided that the files it names are as they were."""
-    loaded = _stored_suite(spec)
+    loaded = stored_suite(spec)
     if changed := [name for name, now in _file_hashes(loaded).items() if now != spec.file_hashes[name]]:
         files = ", ".join(str(loaded.path(name)) for name in changed)
         raise BadInput(

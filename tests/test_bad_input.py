@@ -84,6 +84,7 @@ def suite(project, provider):
         ("run: 5.00", "run: -1", 35, "greater than or equal to 0"),
         ("role: plan, ", "", 33, "needs a step with `role: plan`"),
         ("max: 80", "min: 100, max: 50", 20, "100"),
+        ("kind: word_count, max: 80", "kind: tools_not_repeated", 20, "reply"),
         ("'^1\\.'", "'('", 21, "not a valid regular expression"),
         ("id: numbered", "id: brief", 21, "'brief' is used twice"),
         ("mode: repair", "name: again", 4, "'name' is given twice"),

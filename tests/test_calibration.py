@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from redraft import judging
 from redraft.analysis.calibration.bias import Probes
+from redraft.analysis.calibration.preferences import Pairwise
 from redraft.analysis.calibration.stability import Stability
 from redraft.cli.measuring_view import print_pairwise, print_probes, print_stability
 from redraft.flows.authority import fingerprint, standing_of
@@ -299,7 +299,9 @@ def test_a_pairwise_judge_counts_only_verdicts_that_survive_the_swap(project, pr
         provider.scripts["writer"] = draft
         runs.append(project.run()["run"])
     provider.scripts["grader"] = prefers
-    found = judging.pairwise(*runs, "quality")
+    typed = project.type("compare", runs[0], "last", "--judge", "quality", "--json")
+    assert typed.status == 3
+    found = Pairwise.model_validate_json(typed.out)
     assert (found.a_better, found.b_better, found.ties, found.inconsistent, found.effort.errors) == (0, 6, 1, 1, 1)
     assert (found.positional_agreement.value, found.p_value, found.better) == (7 / 8, pytest.approx(1 / 32), "b")
     print_pairwise(found)

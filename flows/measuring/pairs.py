@@ -11,7 +11,7 @@ from redraft.contracts.records import RunOptions, TrialRecord
 from redraft.contracts.standing import Variation
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import as_text
-from redraft.flows.job import Job, _stored_suite, with_changes
+from redraft.flows.job import Job, stored_suite, with_changes
 from redraft.flows.measuring.bench import bench_job, on_the_bench
 from redraft.flows.measuring.specimens import judge_named, steps_seen
 from redraft.ledger.reader import Reader
@@ -42,7 +42,7 @@ def pairwise_job(
 ) -> tuple[Job, list[Specimen]]:
     """The judge is the one that run B stored, or else run A. Each specimen's output is B's, and its rival A's."""
     # The steps' files may have changed since: that is often what is being compared, and no step runs here.
-    stored = [_stored_suite(stored_spec(reader, run)) for run in (b, a)]
+    stored = [stored_suite(stored_spec(reader, run)) for run in (b, a)]
     having = [each for each in stored if any(j.id == name for j in (*each.suite.judges, *each.suite.holdout.judges))]
     loaded = with_changes((having or stored)[0], budget=budget)
     suite, judge = loaded.suite, judge_named(loaded.suite, name)
