@@ -1,5 +1,6 @@
 """What a run can cost, worked out from sizes before anything is spent."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from redraft.contracts.suite import Suite
 from redraft.contracts.templates import as_text, templates_in
 from redraft.contracts.walking import instances_in
 
+_WHOLE_VALUE = re.compile(r"\{\{ *(case\.)?\w+ *\}\}")
 _BYTES_PER_TOKEN = 4
 _FRAMING = Request.of("").input_bound()
 _RUBRIC_BYTES = 2000
@@ -63,10 +65,11 @@ class Estimator:
         """The fewest and the most."""
         fewest = most = 0
         for _, template in templates_in(part):
-            mentions = template.mentions
+            # Any other expression may leave out what it names, so it promises no size.
+            mentions, literal = template.mentions, _WHOLE_VALUE.sub("", template.source)
             fields = [self._fields.get(name, (0, 0)) for name in mentions.case_fields]
             steps = [step for name, step in self._suite.graph.steps.items() if name in mentions.names]
-            fewest += 0 if "{%" in template or "|" in template else len(template) // 2 + sum(low for low, _ in fields)
+            fewest += 0 if "{" in literal else len(literal.strip()) + sum(low for low, _ in fields)
             most += len(template.encode()) + sum(high for _, high in fields) + sum(map(self._output_bytes, steps))
         return fewest, most
 

@@ -78,6 +78,7 @@ assert "prefect" not in sys.modules
 
 def test_a_project_may_have_its_own_tasks_and_flows(project):
     project.write("tasks.py", "from flows.words import WORD\ndef answer(context):\n    return WORD")
+    project.write("flows/__init__.py", "")
     project.write("flows/words.py", "WORD = 'mine'")
     project.suite(steps=[{"id": "reply", "kind": "python", "function": "tasks:answer"}])
     project.run()

@@ -146,7 +146,7 @@ def test_a_search_api_is_asked_again_with_the_evidence_and_its_passages_merge(pr
         hit = {"url": "b", "content": "Regards"} if "Regards" in seen.body["q"] else {"url": "a", "content": "Hello"}
         return web.json_response({"results": [hit]})
 
-    provider.scripts |= {"/search": search, "writer": lambda seen: seen.text.splitlines()[-1]}
+    provider.scripts |= {"/search": search, "writer": lambda seen: seen.text.partition("\n\nAn earlier")[0]}
     found = {
         "id": "found",
         "kind": "http",

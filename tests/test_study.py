@@ -60,9 +60,10 @@ def test_the_first_attempt_counts_against_each_arms_cap(project, provider):
     first = project.run("--limit", 1)
     (hold,) = project.sql(f"SELECT tokens FROM holds WHERE run = '{first['run']}'")
     provider.requests.clear()
-    study = project.type("study", "suite.yaml", "--cap-tokens", hold["tokens"] + 1, "--limit", 2, "--json").json
+    typed = project.type("study", "suite.yaml", "--cap-tokens", hold["tokens"] + 1, "--limit", 2, "--json")
+    assert typed.status == 0, typed.err
     assert len(provider.requests) == 2
-    assert "no room for a second attempt" in study["warnings"][0]
+    assert "no room for a second attempt" in typed.json["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_a_suite_that_cannot_be_studied_is_refused(project, provider, keys, flag
 
 def test_the_runs_budget_is_for_the_whole_study(project, provider):
     scripted(project, provider, judges=[])
-    assert project.type("study", "suite.yaml", "--cap", 1, "--limit", 4, "--budget", 0.0008).status == 3
+    assert project.type("study", "suite.yaml", "--cap", 1, "--limit", 4, "--budget", 0.00088).status == 3
     assert 4 <= len(provider.requests) < 12
     assert project.type("study", "--resume", "last", "--budget", 1).status == 0
     assert len(provider.requests) == 12
