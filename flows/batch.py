@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from prefect import State, flow
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
+from prefect.utilities.urls import url_for
 
 from redraft.contracts.money import Amount
 from redraft.flows.admission import Admission
@@ -100,7 +101,7 @@ BATCH: ContextVar[Batch] = ContextVar("batch")
 async def run_flow(suite: str, run: str) -> State[None]:
     """Takes every trial of a run through steps, checks, judges and repairs."""
     batch = BATCH.get()
-    await batch.note_prefect_url(flow_run.ui_url)
+    await batch.note_prefect_url(url_for("flow-run", obj_id=flow_run.id))
     await batch.run()
     if halt := batch.shop.gateway.halt:
         return Failed(name=halt.status.capitalize(), message=halt.reason)

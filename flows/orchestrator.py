@@ -43,7 +43,8 @@ def prefect_server(client: HomeClient) -> Iterator[None]:
     address = client.start_prefect(wait=True)
     updates: dict[Any, Any] = {
         settings.PREFECT_API_URL: f"{address.url}/api",
-        settings.PREFECT_UI_URL: address.url,
+        # A link into the older UI ends in "page not found" where this one asks for the password.
+        settings.PREFECT_UI_URL: f"{address.url}/v2",
         settings.PREFECT_API_AUTH_STRING: address.login,
         settings.PREFECT_API_KEY: "",
         settings.PREFECT_CLIENT_CSRF_SUPPORT_ENABLED: False,

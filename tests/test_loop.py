@@ -215,7 +215,8 @@ def test_a_judge_picks_among_a_criterions_scopes(project, provider):
 def test_prefect_shows_the_graph_under_readable_names(project, provider, prefect):
     provider.scripts["writer"] = lambda seen: "Regards" if seen.is_repair and "question 0" in seen.text else "Hi"
     project.suite(2, checks=[SIGNED], judges=[judge()], holdout={"checks": [SIGNED | {"id": "gold"}]})
-    flow_run = project.run()["prefect_url"].rpartition("/")[2]
+    page, _, flow_run = project.run()["prefect_url"].rpartition("/")
+    assert page == f"{prefect.url}/v2/runs/flow-run"
 
     def nodes():
         graph = httpx.get(f"{prefect.url}/api/flow_runs/{flow_run}/graph-v2", auth=tuple(prefect.login.split(":")))
