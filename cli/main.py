@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that `--help` is instant."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -40,10 +41,13 @@ def exit_status(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # Imports make many objects that never die, and by default the collector walks them all again and again.
+    gc.set_threshold(50_000, 20, 20)
     try:
         status = exit_status(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
+    gc.freeze()  # and once more on the way out
     sys.exit(status)
