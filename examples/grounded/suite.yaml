@@ -20,7 +20,7 @@ steps:
     prompt: "{{ passages | map(attribute='text') | join(' ') }}\n\nQuestion: {{ case.question }}"
 
 checks:                       # code runs first; a hard failure skips the judge
-  - {id: brief, kind: word_count, max: 15, scope: step}   # asked to revise, this model only repeats itself
+  - {id: brief, kind: word_count, max: 15}
   - {id: has_figure, kind: regex, pattern: '\d', failure: unsupported_claim}
   - {id: figures_in_handbook, kind: numbers_grounded, sources: [passages]}
 
