@@ -20,7 +20,7 @@ def test_the_cap_holds_with_64_in_flight_and_replies_as_long_as_allowed(project,
     project.assert_ledger_agrees(summary)
 
 
-def test_processes_share_one_days_budget(project, provider):
+def test_processes_share_one_days_budget(project, provider, prefect):
     release = []
 
     async def together(seen):
