@@ -8,7 +8,17 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from redraft.cli import calibrating, comparing, operating, reading, running, starting, studying
+from redraft.cli import (
+    browsing,
+    calibrating,
+    comparing,
+    deploying,
+    operating,
+    reading,
+    running,
+    starting,
+    studying,
+)
 from redraft.cli.terminal import BAD_INPUT, INCOMPLETE, complain
 from redraft.contracts.errors import BadInput, RedraftError
 
@@ -20,7 +30,8 @@ app = App(
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-for position, module in enumerate((starting, running, reading, comparing, studying, calibrating, operating)):
+_GROUPS = (starting, running, browsing, reading, comparing, studying, calibrating, deploying, operating)
+for position, module in enumerate(_GROUPS):
     group = Group(module.TITLE, sort_key=position)
     for order, command in enumerate(module.COMMANDS):
         app.command(command, group=group, sort_key=order)

@@ -1,0 +1,4 @@
+"""Commands for a person who watches or reviews."""
+
+TITLE = "Watch and review"
+COMMANDS = ()

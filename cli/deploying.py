@@ -1,0 +1,4 @@
+"""Commands that run suites unattended."""
+
+TITLE = "Schedule"
+COMMANDS = ()

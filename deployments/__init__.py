@@ -1,0 +1,1 @@
+"""Schedules, deployments, and what an operator needs."""
