@@ -12,6 +12,18 @@ Tallies = defaultdict[tuple[Any, ...], Tally]
 WORKING_KINDS = ("run", "recheck", "repair")
 """Runs of any other kind were made to measure something, and are no part of a suite's history."""
 
+# Where each trial that calls for a person, or has had one, stands. A later `repair` of it takes it out of the queue.
+STANDINGS = f"""
+    SELECT run, seq, if(state = 'returned', 'open', state) AS state FROM reviewed
+    UNION ALL SELECT DISTINCT run, seq, 'open' FROM reviews ANTI JOIN decisions USING (run, seq)
+    SEMI JOIN (SELECT id AS run FROM runs WHERE kind IN {WORKING_KINDS}) USING (run)
+    ANTI JOIN (
+        SELECT parent AS run, earlier.seq FROM runs JOIN trials later ON later.run = runs.id
+        JOIN trials earlier ON (earlier.run, earlier.case_id, earlier.trial) = (parent, later.case_id, later.trial)
+        WHERE kind = 'repair' AND later.outcome IN ('accepted', 'escalated')
+    ) USING (run, seq)
+"""
+
 
 def pointer_to(name: str) -> str:
     """SQL for the JSON pointer to the key that the expression `name` gives, whatever characters it has."""

@@ -1,10 +1,12 @@
 """A run in a few figures."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from typing import get_args
 
-from redraft.analysis.counting import Tallies, begun, tallies
+from redraft.analysis.counting import STANDINGS, Tallies, begun, tallies
+from redraft.analysis.history import AMONG
 from redraft.analysis.rates import TrialRate
 from redraft.analysis.spend import SPEND_COLUMNS, Spend
 from redraft.analysis.trust import Trust, trust_in
@@ -20,6 +22,17 @@ class JudgeReplies(Contract):
     judge: str
     replies: int
     unreadable: int
+
+
+class ReviewCounts(Contract):
+    """Trials by where they stand with reviewers. `outcomes` and the rates never include what people decided."""
+
+    open: int = 0
+    """In the queue, samples aside."""
+    waiting: int = 0
+    """Edited or sent for repair, and not yet run."""
+    accepted: int = 0
+    rejected: int = 0
 
 
 class RunSummary(Contract):
@@ -38,6 +51,7 @@ class RunSummary(Contract):
     first_pass_rate: TrialRate
     """Accepted with no repair."""
     repairs: dict[RepairName, int]
+    review: ReviewCounts = ReviewCounts()
     spend: Spend
     budget: Budget
     unpriced_models: tuple[str, ...]
@@ -52,23 +66,23 @@ class RunSummary(Contract):
     prefect_url: str | None
 
 
-def summaries(reader: Reader, run: str | None = None) -> list[RunSummary]:
-    """Of one run, or of all, newest first."""
-    names = {"run": run} if run else {}
+def summaries(reader: Reader, run: str | Sequence[str] | None = None) -> list[RunSummary]:
+    """Of one run, of several, or of all, newest first."""
+    names: Row = {} if run is None else {"run": run} if isinstance(run, str) else {"runs": run}
+    scope = "true" if run is None else "run = $run" if isinstance(run, str) else AMONG
 
     def by_run(select: str, source: str, condition: str = "true") -> dict[str, list[Row]]:
         found = defaultdict(list)
-        scope = "run = $run" if run else "true"
         for row in reader.rows(f"SELECT run, {select} FROM {source} WHERE {scope} AND {condition} GROUP BY ALL", names):
             found[row.pop("run")].append(row)
         return found
 
-    runs = reader.rows(f"FROM runs WHERE {'id = $run' if run else 'true'} ORDER BY created_at DESC", names)
+    runs = reader.rows(f"FROM (SELECT * RENAME (id AS run) FROM runs) WHERE {scope} ORDER BY created_at DESC", names)
     trials = by_run("outcome, count(*) AS n", "trials")
     passes = tallies(
         reader,
         "SELECT run, unit, error, unnest(['first', 'final']) AS stage, unnest([at_once, accepted]) AS passed "
-        f"FROM ({begun('run = $run' if run else 'true')})",
+        f"FROM ({begun(scope)})",
         ("run", "stage"),
         names,
     )
@@ -80,9 +94,9 @@ def summaries(reader: Reader, run: str | None = None) -> list[RunSummary]:
         "calls",
         "purpose LIKE 'judge:%' AND usable IS NOT NULL",
     )
-    return [
-        _summary(reader, row, passes, *(part[row["id"]] for part in (trials, repairs, spend, judges))) for row in runs
-    ]
+    review = by_run("state, count(*) AS n", f"({STANDINGS})")
+    parts = (trials, repairs, spend, judges, review)
+    return [_summary(reader, row, passes, *(part[row["run"]] for part in parts)) for row in runs]
 
 
 def summary(reader: Reader, run: str) -> RunSummary:
@@ -97,20 +111,21 @@ def _summary(
     repairs: list[Row],
     spend: list[Row],
     judges: list[Row],
+    review: list[Row],
 ) -> RunSummary:
     outcomes: Counter[Outcome] = Counter()
     for group in trials:
         outcomes[group["outcome"] or "not_run"] += group["n"]
-    first, final = (passes[run["id"], stage].rate() for stage in ("first", "final"))
+    first, final = (passes[run["run"], stage].rate() for stage in ("first", "final"))
     spec = RunSpec.model_validate_json(run.pop("spec"))
     return RunSummary(
-        trust=trust_in(reader, run["id"], spec),
-        run=run.pop("id"),
+        trust=trust_in(reader, run["run"], spec),
         **run,
         outcomes={outcome: outcomes[outcome] for outcome in get_args(Outcome)},
         pass_rate=final,
         first_pass_rate=first,
         repairs=dict.fromkeys(get_args(RepairName), 0) | {row["repair"]: row["n"] for row in repairs},
+        review=ReviewCounts(**{row["state"]: row["n"] for row in review}),
         spend=Spend(**spend[0]) if spend else Spend(),
         budget=spec.budget,
         unpriced_models=tuple(name for name, price in spec.prices.items() if price is None),

@@ -18,6 +18,7 @@ from redraft.flows.choosing import suite_cases
 from redraft.flows.interrupts import run_interruptibly
 from redraft.flows.job import Job, Seed, prepare, prepare_again, with_changes
 from redraft.flows.launch import launch
+from redraft.flows.reviewed import review_job, unfinished_review_runs
 from redraft.flows.seeds import held_out_job, recheck_job, repair_job
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import find_run, stored_cases, stored_spec
@@ -115,12 +116,32 @@ def run_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None)
     return run_interruptibly(arun_case(suite, case, output=output))
 
 
-def resume(run: str, *, budget: float | None = None, watcher: Watcher | None = None) -> RunSummary:
-    """Goes on with a run as it was stored, and tries its errors again. `budget` replaces the run's cap."""
-    with HomeClient() as client, checking_arguments():
+def resume(
+    run: str, *, budget: float | None = None, watcher: Watcher | None = None, reviewed: bool = False
+) -> RunSummary:
+    """Goes on with a run as it was stored, and tries its errors again. `budget` replaces the run's cap.
+
+    Then it carries out the edits and repairs that reviewers asked for; with `reviewed`, only those.
+    """
+    with HomeClient() as client:
         run = find_run(client, run)
-        if (before := summary(client, run)).status == "finished":
-            return before
+        ended = summary(client, run)
+        if not reviewed and ended.status != "finished":
+            ended = _go_on(client, run, budget, watcher)
+        if not ended.review.waiting or (ended.status == "interrupted" and not reviewed):
+            return ended
+        for unfinished in unfinished_review_runs(client, run):
+            if _go_on(client, unfinished, budget, watcher).status == "interrupted":
+                return summary(client, run)
+        with checking_arguments():
+            job = review_job(client, run, budget)
+        if job:
+            run_interruptibly(execute(job, watcher))
+        return summary(client, run)
+
+
+def _go_on(client: HomeClient, run: str, budget: float | None, watcher: Watcher | None) -> RunSummary:
+    with checking_arguments():
         job = prepare_again(stored_spec(client, run), stored_cases(client, run), budget)
     return run_interruptibly(execute(job, watcher, run))
 
@@ -133,6 +154,8 @@ def repair(
         run = find_run(client, run)
         if (earlier := summary(client, run)).status == "running":
             raise BadInput(f"Run {run} is still running.")
+        if earlier.kind == "review":
+            raise BadInput(f"Run {run} holds reviewed trials. Decide on them again with: redraft review")
         if earlier.kind not in WORKING_KINDS:
             raise BadInput(f"Run {run} was made to measure something ({earlier.kind}), so it has nothing to repair.")
         job = repair_job(client, run, failure, budget)

@@ -138,7 +138,7 @@ def conclude(summary: "RunSummary", ending: Ending) -> int:
 
             with written_to(ending.markdown) as file:
                 write_markdown(client, summary.run, file, requirements, comparison)
-    if summary.status != "finished":
+    if summary.status != "finished" or summary.review.waiting:
         return INCOMPLETE
     for requirement in requirements:
         say(plain(requirement.message, "green" if requirement.met else "red"), stderr=True)

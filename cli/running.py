@@ -102,19 +102,21 @@ def run(
     return conclude(summary, ending)
 
 
-def resume(run: RunName, /, *, budget: float | None = None, ending: Ending = _PLAIN) -> int:
+def resume(run: RunName, /, *, budget: float | None = None, reviewed: bool = False, ending: Ending = _PLAIN) -> int:
     """Go on where a run stopped, and try its errors again. No stored reply is bought twice.
 
     Parameters
     ----------
     budget
         A new cap in USD for the whole run, with what it has spent so far.
+    reviewed
+        Only carry out the edits and repairs that reviewers asked for.
     """
     from redraft import front
 
     ending.check()
     with watched() as watcher:
-        summary = front.resume(run, budget=budget, watcher=watcher)
+        summary = front.resume(run, budget=budget, watcher=watcher, reviewed=reviewed)
     return conclude(summary, ending)
 
 

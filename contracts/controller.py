@@ -3,6 +3,7 @@
     Draft, Repair ─ Drafted ─► Evaluate ─ Evaluated ─► Repair | HoldOut | Finish
                        └─ (a candidate seen before) ─► Repair | HoldOut | Finish
     HoldOut ─ HeldOut ─► Finish                        any action ─ Blocked ─► Finish
+    Finish ─ Reviewed ─► Draft, from the reviewer's candidate
 
 Every `Drafted` counts a round and no repair is asked for at the last one, so every trial ends.
 """
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from redraft.contracts.errors import RedraftError
-from redraft.contracts.findings import Evaluation, Finding
+from redraft.contracts.findings import Evaluation, Evidence, Finding
 from redraft.contracts.graph import Graph
 from redraft.contracts.routes import REPAIR_FOR, Ladder, Scope
 from redraft.contracts.suite import Mode, Stop, Suite
@@ -27,8 +28,10 @@ from redraft.contracts.trial import (
     Finish,
     HeldOut,
     HoldOut,
+    Order,
     Outcome,
     Repair,
+    Reviewed,
     Standing,
     Strategy,
     TrialState,
@@ -81,6 +84,8 @@ def decide(policy: Policy, state: TrialState, event: Event) -> Decision:
             return state, _final_verdict(_hard(event.evaluation), "holdout")
         case Blocked():
             return state, Finish(outcome=_BLOCKED[event.cause], reason=event.cause, detail=event.detail)
+        case Reviewed():
+            return TrialState(order=event.order), Draft(given=event.outputs)
 
 
 def _with(state: TrialState, **changes: Any) -> TrialState:
@@ -159,6 +164,8 @@ def _evaluated(policy: Policy, state: TrialState, event: Evaluated) -> Decision:
 def next_action(policy: Policy, state: TrialState) -> Decision:
     """What follows for a trial whose candidates have all been evaluated."""
     assert state.best and state.latest
+    if state.order:
+        return _obey(_with(state, order=None), state.latest, state.order)
     best = state.best.evaluation
     good_enough = best.valid and best.score >= policy.stop.target - _EPSILON
     if policy.strategy != "targeted":
@@ -166,6 +173,36 @@ def next_action(policy: Policy, state: TrialState) -> Decision:
     if good_enough:
         return state, HoldOut()
     return _polish(policy, state, state.best) if best.valid else _mend(policy, state, state.latest)
+
+
+def _obey(state: TrialState, seen: Standing, order: Order) -> Decision:
+    evaluation = seen.evaluation
+    if order.scope is None:
+        if evaluation.valid:
+            return state, HoldOut()
+        return state, Finish(outcome="escalated", reason="edit", detail=f"the edit failed {_names(_hard(evaluation))}")
+    # As a hard finding, the objection keeps this candidate from being accepted if the repair brings nothing better.
+    objection = Finding(
+        candidate=evaluation.candidate,
+        contract=evaluation.contract,
+        check="reviewer",
+        failure=order.failure or next((finding.failure for finding in evaluation.findings), "wrong_result"),
+        scope="human",
+        step=order.step,
+        expected=order.note and "an output that meets the reviewer's note",
+        observed=order.note and "one that does not",
+        evidence=Evidence.absent(order.note) if order.note else None,
+    )
+    findings = (objection, *evaluation.findings)
+    faulted = Standing(round=seen.round, evaluation=evaluation.model_copy(update={"findings": findings}))
+    repair = Repair(
+        repair=REPAIR_FOR[order.scope],
+        step=order.step,
+        base_round=seen.round,
+        findings=findings,
+        reason="a reviewer picked it",
+    )
+    return _with(state, latest=faulted, best=faulted, reference=None, repairing=repair), repair
 
 
 def _draft_again(policy: Policy, state: TrialState, good_enough: bool) -> Decision:

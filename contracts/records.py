@@ -44,7 +44,7 @@ class RunSpec(Contract):
     budget: Budget
     oracle_assisted: bool = False
     kind: str = "run"
-    """`run`; `recheck` or `repair` of the run `parent`; or a run made to measure something, such as `holdout`."""
+    """`run`; `recheck`, `repair` or `review` of the run `parent`; or one made to measure, such as `holdout`."""
     parent: str | None = None
     options: RunOptions = Field(default_factory=RunOptions)
     standings: dict[str, JudgeStanding] = Field(default_factory=dict)
@@ -72,6 +72,8 @@ class Round(Contract):
     evaluation: Evaluation | None = None
     """None for a repeat of an earlier candidate, and where an evaluator broke."""
     decision: Action
+    prefect_url: str | None = None
+    """Of the repair's subflow."""
 
 
 class TrialRecord(Contract):
@@ -97,3 +99,5 @@ class TrialUpdate(Contract):
     """It ended for a reason outside the trial, so a resume takes it up again."""
     output: str | None = None
     holdout: Evaluation | None = None
+    prefect_url: str | None = None
+    """Of the subflow that escalated it."""

@@ -7,7 +7,7 @@ from pydantic import Field
 from redraft.contracts.base import Contract
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.findings import Evaluation, Finding
-from redraft.contracts.routes import RepairName
+from redraft.contracts.routes import RepairName, Scope
 
 Strategy = Literal["targeted", "retry", "best_of"]
 """What follows a failure: its route, or the whole pipeline again. `best_of` runs it again after a pass too."""
@@ -73,6 +73,16 @@ class Finish(Contract):
 Action = Annotated[Draft | Evaluate | Repair | HoldOut | Finish, Field(discriminator="do")]
 
 
+class Order(Contract):
+    """What a reviewer asked for."""
+
+    scope: Scope | None = None
+    """Of the repair. None for an edit, which is evaluated and never rewritten."""
+    step: str
+    failure: str | None = None
+    note: str | None = None
+
+
 class TrialState(Contract):
     round: int = 0
     """How many rounds have made a candidate."""
@@ -91,6 +101,8 @@ class TrialState(Contract):
     used: dict[str, int] = Field(default_factory=dict)
     """For each failure class, how far along its route's attempts the trial is."""
     repairing: Repair | None = None
+    order: Order | None = Field(default=None, exclude_if=lambda order: order is None)
+    """It decides what follows the next evaluation, in place of the routes."""
 
 
 class Drafted(Contract):
@@ -117,4 +129,11 @@ class Blocked(Contract):
     detail: str
 
 
-Event = Drafted | Evaluated | HeldOut | Blocked
+class Reviewed(Contract):
+    """A person has edited a candidate, or picked its repair."""
+
+    outputs: dict[str, StepOutput]
+    order: Order
+
+
+Event = Drafted | Evaluated | HeldOut | Blocked | Reviewed

@@ -5,12 +5,12 @@ import math
 from contextvars import ContextVar
 
 from prefect import State, flow
-from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
-from prefect.utilities.urls import url_for
 
+from redraft.analysis.summary import summary
 from redraft.contracts.money import Amount
 from redraft.flows.admission import Admission
+from redraft.flows.artifacts import Artifacts
 from redraft.flows.rounds import run_cohort
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import Lease, Renew, Room, TakeCohort
@@ -39,10 +39,19 @@ class Batch:
         self._changed = asyncio.Event()
         self._subflow_turn = asyncio.Lock()
 
-    async def note_prefect_url(self, url: str | None) -> None:
-        await asyncio.to_thread(self._client.perform, Renew(lease=self._lease, prefect_url=url))
-
     async def run(self) -> None:
+        client, run, artifacts = self._client, self._lease.run, Artifacts()
+        artifacts.show_progress()
+        artifacts.link_back(client.page_url(f"/runs/{run}", with_key=False))
+        try:
+            await asyncio.to_thread(client.perform, Renew(lease=self._lease, prefect_url=artifacts.url))
+            await self._work(artifacts)
+            artifacts.summarise(await asyncio.to_thread(summary, client, run))
+        finally:
+            await artifacts.close()
+
+    async def _work(self, artifacts: Artifacts) -> None:
+        total, finished = self.waiting, 0
         try:
             while await self._admit():
                 await self._changed.wait()
@@ -50,7 +59,10 @@ class Batch:
                 for ended in [task for task in self._running if task.done()]:
                     cohort = self._running.pop(ended)
                     ended.result()
-                    self._admission.learn([trial.purse.spent for trial in cohort.trials if trial.finish])
+                    costs = [trial.purse.spent for trial in cohort.trials if trial.finish]
+                    self._admission.learn(costs)
+                    finished += len(costs)
+                artifacts.note_progress(finished, total)
         except BaseException as error:
             # The other cohorts' calls are paid for, so they get a moment to be stored.
             self.shop.gateway.stop("interrupted", self.shop.redact(str(error) or type(error).__name__))
@@ -84,7 +96,7 @@ class Batch:
         calls = stored_calls(client, lease.run, seqs) if lease.epoch > 1 else {}
         spec = self.shop.spec
         # The verdicts that picked these trials for repair or for a study are not bought, or risked, a second time.
-        judges_of = spec.parent if spec.kind in ("repair", "study") and not spec.options.cache else None
+        judges_of = spec.parent if spec.kind in ("repair", "review", "study") and not spec.options.cache else None
         cache = cached_replies(client, lease.run, seqs, judges_of) if spec.options.cache or judges_of else {}
         trials = []
         for record in stored_trials(client, lease.run, seqs):
@@ -101,7 +113,6 @@ BATCH: ContextVar[Batch] = ContextVar("batch")
 async def run_flow(suite: str, run: str) -> State[None]:
     """Takes every trial of a run through steps, checks, judges and repairs."""
     batch = BATCH.get()
-    await batch.note_prefect_url(url_for("flow-run", obj_id=flow_run.id))
     await batch.run()
     if halt := batch.shop.gateway.halt:
         return Failed(name=halt.status.capitalize(), message=halt.reason)

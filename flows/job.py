@@ -32,6 +32,11 @@ class Seed(NamedTuple):
     case: str
     trial: int
     outputs: dict[str, StepOutput]
+    checkpoint: Checkpoint | None = None
+    """Where it begins with a state too."""
+
+    def stored(self) -> str:
+        return (self.checkpoint or Checkpoint(action=Draft(given=self.outputs))).model_dump_json()
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Job:
     estimate: Estimate
     seeds: Sequence[Seed] | None = None
     """Where given, these are the run's trials."""
+    decisions: tuple[str, ...] = ()
+    """The reviewers' decisions that the seeds came from."""
 
     @property
     def suite(self) -> Suite:
@@ -59,10 +66,7 @@ class Job:
         if self.seeds is None:
             trials = [(position, n + 1, None) for position in positions.values() for n in range(options.trials)]
         else:
-            trials = [
-                (positions[s.case], s.trial, Checkpoint(action=Draft(given=s.outputs)).model_dump_json())
-                for s in self.seeds
-            ]
+            trials = [(positions[seed.case], seed.trial, seed.stored()) for seed in self.seeds]
         random.Random(options.seed).shuffle(trials)
         return trials
 

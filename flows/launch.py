@@ -13,12 +13,12 @@ from redraft.contracts.controller import Policy
 from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost
 from redraft.contracts.steps import HttpStep
 from redraft.flows.authority import with_standings
-from redraft.flows.interrupts import on_interrupt
+from redraft.flows.interrupts import GRACE_SECONDS, on_interrupt
 from redraft.flows.job import Job
 from redraft.flows.orchestrator import import_flows, prefect_server, uses_embedded
 from redraft.ledger.batching import Postbox
 from redraft.ledger.client import HomeClient
-from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease, Renew
+from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease, Renew, Room
 from redraft.ledger.processes import Holder
 from redraft.tasks.gateway import Gateway, Halt
 from redraft.tasks.models import ModelClient
@@ -35,7 +35,9 @@ def _claim(client: HomeClient, job: Job, run: str | None) -> Lease:
         return Lease.model_validate(client.perform(ClaimRun(run=run, holder=Holder.here(), budget=job.spec.budget)))
     run = f"{datetime.now(UTC):%y%m%d}-{secrets.token_hex(3)}"
     cases = [(case.id, json.dumps(case.fields, ensure_ascii=False)) for case in job.cases]
-    begin = BeginRun(run=run, spec=job.spec, holder=Holder.here(), cases=cases, order=job.order())
+    begin = BeginRun(
+        run=run, spec=job.spec, holder=Holder.here(), cases=cases, order=job.order(), decisions=job.decisions
+    )
     return Lease.model_validate(client.perform(begin))
 
 
@@ -101,8 +103,17 @@ async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None
         policy = Policy.of(suite, job.spec.contract_version, options.strategy)
         shop = Workshop(suite, job.spec, policy, gateway, job.materials, models, indexes, webs, watcher, redact)
 
+        loop = asyncio.get_running_loop()
+
+        def stop() -> None:
+            if not gateway.halt:
+                watcher.warning(f"Asked to stop: calls in flight have {GRACE_SECONDS} s to end.")
+                gateway.abandon_calls(GRACE_SECONDS)
+                gateway.stop("interrupted", "it was stopped on request")
+
         def beat() -> None:
-            client.perform(Renew(lease=lease))
+            if Room.model_validate(client.perform(Renew(lease=lease))).stop:
+                loop.call_soon_threadsafe(stop)
             if embedded:
                 client.start_prefect(wait=False)  # brings back one that was killed
 

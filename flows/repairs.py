@@ -1,13 +1,16 @@
 """The five repair subflows. Each runs only its target step; the cohort's round then runs whatever went stale."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 
 from prefect import flow
 
+from redraft.contracts.base import counted
 from redraft.contracts.routes import RepairName
+from redraft.flows.artifacts import Artifacts
 from redraft.tasks.cohort import COHORT, Cohort, Stage, for_each
 from redraft.tasks.live import LiveTrial
 from redraft.tasks.steps.brief import Brief
@@ -48,11 +51,24 @@ async def call_subflow(subflow: Subflow, stage: Stage) -> Stage:
         _TURN.reset(token)
 
 
+def _account(cohort: Cohort, trials: Sequence[LiveTrial], reasons: Counter[str], view: str) -> str:
+    url = cohort.client.page_url(f"/runs/{cohort.lease.run}?{view}#trials", with_key=False)
+    lines = [f"- `{reason}`: {count:,}" for reason, count in reasons.most_common()]
+    return "\n".join([f"{counted(len(trials), 'trial')}:", "", *lines, "", f"[Open the trials in Redraft]({url})"])
+
+
 @asynccontextmanager
-async def _body() -> AsyncIterator[Cohort]:
-    turn = _TURN.get()
+async def _body(trials: Sequence[LiveTrial], reasons: Counter[str], view: str) -> AsyncIterator[None]:
+    """`view` is the filter that shows this subflow's work on the run's page."""
+    turn, artifacts = _TURN.get(), Artifacts()
+    artifacts.markdown("Summary", _account(COHORT.get(), trials, reasons, view))
     turn.give_up()
-    yield COHORT.get()
+    for trial in trials:
+        trial.subflow_url = artifacts.url
+    try:
+        yield
+    finally:
+        await artifacts.close()
     await turn.take()
 
 
@@ -65,7 +81,10 @@ def escalated(cohort: Cohort) -> list[LiveTrial]:
 
 
 async def _repair(stage: Stage, name: RepairName, *, shows_old_output: bool, tells_all: bool = False) -> Stage:
-    async with _body() as cohort:
+    cohort = COHORT.get()
+    trials = routed_to(cohort, name)
+    classes = Counter(trial.repair.findings[0].failure for trial in trials if trial.repair and trial.repair.findings)
+    async with _body(trials, classes, f"repair={name}"):
 
         async def run(trial: LiveTrial) -> None:
             repair = trial.repair
@@ -79,7 +98,6 @@ async def _repair(stage: Stage, name: RepairName, *, shows_old_output: bool, tel
             await run_step(cohort.shop, trial, repair.step, Brief(name, notes, previous))
 
         cohort.shop.watcher.working(f"{name}, round {stage.round}")
-        trials = routed_to(cohort, name)
         await for_each(trials, run)
     return stage.of(trials)
 
@@ -111,8 +129,9 @@ async def re_retrieve(stage: Stage) -> Stage:
 @flow(name="escalate", flow_run_name="escalate" + _WHERE, retries=0, persist_result=False)
 async def escalate(stage: Stage) -> Stage:
     """Stores a review item with the best candidate and its findings. It spends nothing and waits for nobody."""
-    async with _body() as cohort:
-        trials = escalated(cohort)
+    cohort = COHORT.get()
+    trials = escalated(cohort)
+    async with _body(trials, Counter(trial.finish.reason for trial in trials if trial.finish), "outcome=escalated"):
         await cohort.save(trials)
     return stage.of(trials)
 

@@ -11,7 +11,8 @@ from pydantic_core import from_json, to_json
 
 from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost, RedraftError
 from redraft.contracts.secrets import public_url
-from redraft.ledger.home import Address, Home, Settings, this_build
+from redraft.ledger.errands import Attendance, Errand
+from redraft.ledger.home import Address, Home, Settings, page_key, this_build
 from redraft.ledger.operations import Answer, Operation, Post, Reserve, Settle
 from redraft.ledger.reader import Parameters, Row
 
@@ -65,6 +66,14 @@ class HomeClient:
                 "With REDRAFT_URL, set PREFECT_API_URL too: the embedded Prefect server is local to its home."
             )
         return Address.model_validate(self._call("prefect", {"wait": wait}))
+
+    def attend(self, attendance: Attendance) -> list[Errand]:
+        return [Errand.model_validate(errand) for errand in self._call("attend", attendance)]
+
+    def page_url(self, path: str = "/", with_key: bool = True) -> str:
+        """A browser needs the key once. Leave it out of whatever is stored or sent on."""
+        url = public_url(self._url or self._connect()).rstrip("/") + path
+        return f"{url}{'&' if '?' in path else '?'}key={page_key(self._token)}" if with_key else url
 
     def _connect(self) -> str:
         with self.home.lock():

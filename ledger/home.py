@@ -73,11 +73,16 @@ class Address(BaseModel):
         partial.replace(path)
 
 
+def page_key(secret: str) -> str:
+    """Opens the pages and not the API, so that a link does not give the token away."""
+    return digest(["pages", secret])
+
+
 @cache
 def this_build() -> str:
     """Changes with any source file, so that an edited checkout gets a new server too."""
     root = Path(__file__).parents[1]
-    sources = sorted(root.glob("[!_]*/**/*.py"))
+    sources = sorted(path for path in root.glob("[!_]*/**/*.*") if path.suffix in (".py", ".html", ".sql"))
     return f"{version('redraft')}+{digest([(source.name, source.stat().st_mtime_ns) for source in sources])[:8]}"
 
 

@@ -20,6 +20,7 @@ LEASE_SECONDS = 30
 class _Tenure:
     holder: Holder
     renewed_at: float
+    asked_to_stop: bool = False
 
 
 class Leases:
@@ -56,6 +57,15 @@ class Leases:
         if lease not in self._live:
             raise LeaseLost(f"This process no longer holds run {lease.run}.")
         self._live[lease].renewed_at = self._clock()
+
+    def ask_to_stop(self, run: str) -> None:
+        if run not in self.runs():
+            raise BadInput(f"Run {run} is not running.")
+        for lease, tenure in self._live.items():
+            tenure.asked_to_stop |= lease.run == run
+
+    def is_stopping(self, run: str) -> bool:
+        return any(tenure.asked_to_stop for lease, tenure in list(self._live.items()) if lease.run == run)
 
     def end(self, lease: Lease) -> None:
         self._database.execute(

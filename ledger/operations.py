@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt
 from redraft.contracts.base import Contract
 from redraft.contracts.money import Amount, Budget, BudgetName, Cap
 from redraft.contracts.records import RunSpec, RunStatus, TrialUpdate
+from redraft.contracts.review import Decision
 from redraft.ledger.processes import Holder
 
 CallRole = Literal["generator", "judge", "tool", "holdout", "code"]
@@ -85,6 +86,8 @@ class BeginRun(Contract):
     """Each case's id, and its fields as JSON."""
     order: list[tuple[int, int, str | None]]
     """For each trial, in the order in which they begin: its case's position, its number, and any checkpoint."""
+    decisions: tuple[str, ...] = Field(default=(), exclude_if=lambda ids: not ids)
+    """The reviewers' decisions that it carries out."""
 
 
 class ClaimRun(Contract):
@@ -115,6 +118,16 @@ class Room(Contract):
     """Under the run's and the day's caps, after what is settled."""
     share: Cap
     """The same, with the day's part divided among the runs that are drawing on it."""
+    stop: bool = Field(default=False, exclude_if=lambda stop: not stop)
+    """Someone has asked for the run to stop."""
+
+
+class StopRun(Contract):
+    run: str
+
+
+class RecordDecision(Contract):
+    decision: Decision
 
 
 class EndLease(Contract):
@@ -131,4 +144,4 @@ class KeepDocument(Contract):
     """JSON."""
 
 
-Operation = KeepDocument | BeginRun | ClaimRun | TakeCohort | SaveTrials | Renew | EndLease
+Operation = KeepDocument | BeginRun | ClaimRun | TakeCohort | SaveTrials | Renew | EndLease | StopRun | RecordDecision

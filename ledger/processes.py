@@ -24,6 +24,11 @@ def plain_environment() -> dict[str, str]:
     return {name: os.environ[name] for name in _PLAIN_VARIABLES if name in os.environ}
 
 
+def child_environment() -> dict[str, str]:
+    """For a process of Redraft's own."""
+    return plain_environment() | {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
+
+
 @cache
 def this_machine() -> str:
     """Containers can share a host name, so the space of process ids is part of it."""
@@ -88,12 +93,11 @@ class Holder(Contract):
 
 def spawn_module(module: str, folder: Path, log: Path, variables: Mapping[str, str]) -> "subprocess.Popen[bytes]":
     """Starts one of Redraft's servers so that it outlives its parent and holds none of its keys."""
-    search_path = {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
     with log.open("ab") as output:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", module, str(folder)],
             cwd=folder,
-            env={**plain_environment(), **search_path, **variables},
+            env={**child_environment(), **variables},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

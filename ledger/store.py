@@ -12,6 +12,7 @@ from redraft.contracts.errors import HomeUnavailable, RedraftError
 from redraft.contracts.records import RunStatus
 from redraft.ledger.books import Books, Clock, timestamp
 from redraft.ledger.database import Database
+from redraft.ledger.decisions import follow_decisions, record_decision
 from redraft.ledger.leases import Leases
 from redraft.ledger.operations import (
     Answer,
@@ -21,11 +22,13 @@ from redraft.ledger.operations import (
     KeepDocument,
     Lease,
     Operation,
+    RecordDecision,
     Renew,
     Reserve,
     Room,
     SaveTrials,
     Settle,
+    StopRun,
     TakeCohort,
 )
 from redraft.ledger.recall import stored_spec
@@ -102,6 +105,10 @@ class Ledger:
                 case KeepDocument():
                     if not self.database.execute("SELECT id FROM documents WHERE id = $id", {"id": operation.id}):
                         self.database.insert("documents", [{**operation.model_dump(), "created_at": self._now}])
+                case StopRun():
+                    self.leases.ask_to_stop(operation.run)
+                case RecordDecision():
+                    record_decision(self.database, operation.decision, self._now)
                 case EndLease():
                     self._end(operation.lease, operation.status, operation.reason)
         return None
@@ -114,6 +121,8 @@ class Ledger:
 
     def _begin(self, ask: BeginRun) -> Lease:
         spec, run = ask.spec, ask.run
+        if ask.decisions:
+            follow_decisions(self.database, ask.decisions, run)
         described = {
             "id": run,
             "suite": spec.suite["name"],
@@ -166,7 +175,8 @@ class Ledger:
         if ask.prefect_url:
             names = {"run": ask.lease.run, "url": ask.prefect_url}
             self.database.execute("UPDATE runs SET prefect_url = $url WHERE id = $run", names)
-        return self._books.room(ask.lease.run, self.leases.runs())
+        room = self._books.room(ask.lease.run, self.leases.runs())
+        return room.model_copy(update={"stop": self.leases.is_stopping(ask.lease.run)})
 
     def _end(self, lease: Lease, status: RunStatus, reason: str | None) -> None:
         if lease not in self.leases:

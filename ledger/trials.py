@@ -52,6 +52,7 @@ def _trial_row(update: TrialUpdate, now: str) -> Row:
 
 def _round_row(run: str, seq: int, round_: Round, now: str) -> Row:
     evaluation = round_.evaluation
+    verdicts, findings = (evaluation.verdicts, evaluation.findings) if evaluation else ((), ())
     return {
         "run": run,
         "seq": seq,
@@ -65,6 +66,9 @@ def _round_row(run: str, seq: int, round_: Round, now: str) -> Row:
         "score": evaluation and evaluation.score,
         "evaluation": _json(evaluation),
         "decision": _json(round_.decision),
+        "failed_at": next((each.source for each in verdicts if each.status != "pass" and not each.soft), None),
+        "failures": _json(sorted({finding.failure for finding in findings})),
+        "prefect_url": round_.prefect_url,
         "created_at": now,
     }
 
@@ -90,6 +94,7 @@ def _review_row(run: str, update: TrialUpdate, now: str) -> Row:
         "findings": _json(advice or (best.evaluation.findings if best else [])),
         "reason": "advisory" if advice else finish.reason,
         "detail": f"it was accepted, and the advisory {advised} failed" if advice else finish.detail,
+        "prefect_url": update.prefect_url,
         "created_at": now,
     }
 

@@ -12,8 +12,11 @@ from pydantic_core import to_json
 
 from redraft.contracts.errors import BadInput, HomeUnavailable
 from redraft.ledger.client import STATUS_OF
+from redraft.ledger.errands import Attendance
 from redraft.ledger.operations import Operation, Post
 from redraft.server.embedded import EmbeddedPrefect
+from redraft.server.errands import Errands
+from redraft.server.lazy_pages import LazyPages
 from redraft.server.writer import Writer
 
 _OPERATIONS = {operation.__name__: operation for operation in get_args(Operation)}
@@ -39,7 +42,9 @@ async def reap(writer: Writer) -> None:
             await writer.run(writer.ledger.reap)
 
 
-def create_app(writer: Writer, prefect: EmbeddedPrefect, retire_if_idle: Callable[[], bool]) -> FastAPI:
+def create_app(
+    writer: Writer, prefect: EmbeddedPrefect, errands: Errands, retire_if_idle: Callable[[], bool]
+) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     async def explain(_: Request, error: Exception) -> Response:
@@ -68,9 +73,14 @@ def create_app(writer: Writer, prefect: EmbeddedPrefect, retire_if_idle: Callabl
     async def start_prefect(ask: StartPrefect) -> Response:
         return _json(await asyncio.to_thread(prefect.start, ask.wait))
 
+    @app.post("/api/attend")
+    async def attend(request: Request) -> Response:
+        return _json(errands.attend(Attendance.model_validate_json(await request.body())))
+
     @app.post("/api/retire")
     async def retire() -> Response:
         await reap(writer)
         return _json(retire_if_idle())
 
+    app.mount("/", LazyPages(writer, errands))
     return app

@@ -14,6 +14,7 @@ from redraft.ledger.home import REFUSED_TO_START, Home, Settings
 from redraft.ledger.store import Ledger
 from redraft.server.app import create_app, reap
 from redraft.server.embedded import EmbeddedPrefect
+from redraft.server.errands import Errands
 from redraft.server.guard import Guard
 from redraft.server.listening import listen
 from redraft.server.writer import Writer
@@ -28,7 +29,8 @@ class HomeServer:
         self._busy_at = time.time()
         self._has_successor = False
         self._listener, address = listen(home.server_file)
-        app = Guard(create_app(self._writer, self._prefect, self._retire_if_idle), address.secret, self._note_busy)
+        api = create_app(self._writer, self._prefect, Errands(home), self._retire_if_idle)
+        app = Guard(api, address.secret, self._note_busy)
         config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=60, timeout_graceful_shutdown=5)
         self._server = uvicorn.Server(config)
 

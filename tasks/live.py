@@ -41,6 +41,8 @@ class LiveTrial:
         self.ran: list[str] = []
         self.assessments: list[Assessment] = []
         self.halted = False
+        self.subflow_url: str | None = None
+        """In Prefect, of the last subflow that had it."""
         self._shop = shop
         self._base: dict[str, StepOutput] = {}
         self._unsaved: list[Round] = []
@@ -176,6 +178,7 @@ class LiveTrial:
                 candidate=candidate,
                 evaluation=evaluation,
                 decision=self.action,
+                prefect_url=self.subflow_url if repair else None,
             )
             self.rounds[round_.number] = round_
             self._unsaved.append(round_)
@@ -209,4 +212,5 @@ class LiveTrial:
             resumable=self._resumable,
             output=artifact.text if artifact and not abstained else None,
             holdout=self._holdout if self._holdout and self._holdout.verdicts else None,
+            prefect_url=self.subflow_url if self.finish and self.finish.outcome == "escalated" else None,
         )

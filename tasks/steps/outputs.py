@@ -41,3 +41,10 @@ def output_of(step: Step, value: Any) -> StepOutput:
     if value is None or isinstance(value, str):
         return StepOutput(text=value or "")
     return StepOutput(text=as_text(value), data=value)
+
+
+def edited(step: Step, output: StepOutput, text: str) -> StepOutput:
+    """With a reviewer's text. An agent's calls were made, so they stay."""
+    if output.calls is not None:
+        return StepOutput(text=text, calls=output.calls)
+    return output_of(step, text) if output.data is None else structured(text)

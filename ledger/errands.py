@@ -1,0 +1,57 @@
+"""Work that a page asks for. The server holds no keys, so another process does it, as `redraft resume`."""
+
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import Field
+
+from redraft.contracts.base import Contract
+from redraft.contracts.money import Usd
+
+_BAD_INPUT = 2
+
+
+class Errand(Contract):
+    run: str
+    reviewed: bool = False
+    """Only the trials that reviewers sent on."""
+    budget: Usd | None = None
+
+    @property
+    def words(self) -> list[str]:
+        budget = () if self.budget is None else ("--budget", str(self.budget))
+        return ["resume", self.run, *["--reviewed"] * self.reviewed, *budget]
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["redraft", *self.words])
+
+    def start(self, environment: Mapping[str, str], folder: Path | None = None) -> "subprocess.Popen[str]":
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "redraft", *self.words, "--json"],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+
+
+def problem_of(child: "subprocess.Popen[str]") -> str | None:
+    """Waits for it. What goes wrong once a run has begun is stored with the run, so this is only what came before."""
+    said = child.communicate()[1]
+    return said.rpartition("Error: ")[2].strip()[-2000:] if child.returncode in (1, _BAD_INPUT) else None
+
+
+class Attendance(Contract):
+    """A process with the user's keys says that it is there."""
+
+    busy: tuple[str, ...] = ()
+    """The runs whose errands it is doing."""
+    problems: dict[str, str] = Field(default_factory=dict)

@@ -1,0 +1,81 @@
+"""Who does what a page asked for: a process that attends with the user's keys, a child, or the user."""
+
+import threading
+import time
+from collections.abc import Collection
+
+from redraft.contracts.records import RunSpec
+from redraft.contracts.secrets import REDACTED
+from redraft.ledger.errands import Attendance, Errand, problem_of
+from redraft.ledger.home import Home
+from redraft.ledger.processes import child_environment
+
+_ABSENT_AFTER_SECONDS = 5
+
+
+def _needs_the_users_environment(spec: RunSpec) -> bool:
+    from redraft.contracts.suite import Suite  # slow to import
+
+    suite = Suite.model_validate(spec.suite)
+    has_secrets = any(suite.key_variables()) or any(REDACTED in url for _, url in suite.addresses())
+    # Users' own code and commands may read any variable.
+    has_code = any(name.endswith(".py") for name in spec.file_hashes)
+    return has_secrets or has_code or any(getattr(each, "kind", "") == "command" for _, each in suite.evaluators())
+
+
+class Errands:
+    """One at a time for each run. Those asked for meanwhile follow."""
+
+    def __init__(self, home: Home) -> None:
+        self.problems: dict[str, str] = {}
+        """By run, why its last errand could not begin."""
+        self._home = home
+        self._lock = threading.Lock()
+        self._asked: dict[tuple[str, bool], Errand] = {}
+        self._in_children: set[str] = set()
+        self._with_attendant: Collection[str] = ()
+        self._attended_at = -float("inf")
+
+    @property
+    def _is_attended(self) -> bool:
+        return time.monotonic() - self._attended_at < _ABSENT_AFTER_SECONDS
+
+    def can_do(self, spec: RunSpec) -> bool:
+        return self._is_attended or not _needs_the_users_environment(spec)
+
+    def is_doing(self, run: str) -> bool:
+        with self._lock:
+            handed_out = self._is_attended and (run in self._with_attendant or any(run in key for key in self._asked))
+            return handed_out or run in self._in_children
+
+    def ask(self, errand: Errand, spec: RunSpec) -> None:
+        """Does nothing where nobody can do it. The page then shows the command."""
+        if not self.can_do(spec):
+            return
+        with self._lock:
+            self.problems.pop(errand.run, None)
+            self._asked[errand.run, errand.reviewed] = errand
+            if not self._is_attended and errand.run not in self._in_children:
+                self._in_children.add(errand.run)
+                threading.Thread(target=self._do, args=(errand.run,), daemon=True).start()
+
+    def attend(self, attendance: Attendance) -> list[Errand]:
+        with self._lock:
+            self._attended_at = time.monotonic()
+            self.problems.update(attendance.problems)
+            free = {run for run, _ in self._asked} - {*attendance.busy, *self._in_children}
+            self._with_attendant = {*attendance.busy, *free}
+            return [errand for run in free if (errand := self._take(run))]
+
+    def _take(self, run: str) -> Errand | None:
+        return self._asked.pop((run, False), None) or self._asked.pop((run, True), None)
+
+    def _do(self, run: str) -> None:
+        environment = {**child_environment(), "REDRAFT_HOME": str(self._home.folder)}
+        while True:
+            with self._lock:
+                if not (errand := self._take(run)):
+                    self._in_children.discard(run)
+                    return
+            if problem := problem_of(errand.start(environment)):
+                self.problems[run] = problem
