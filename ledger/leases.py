@@ -2,25 +2,40 @@
 
 A process claims a run and gets an epoch. It takes cohorts under that epoch, and every write of trial state
 carries it. An epoch that has ended never comes back, so its unfinished trials are free for the next one.
+
+On a work pool, the process that claimed the run only leads. Workers join its lease, and each gets an epoch of its own.
 """
 
 from dataclasses import dataclass
 
 from redraft.contracts.errors import BadInput, LeaseLost
+from redraft.contracts.records import RunStatus
 from redraft.ledger.books import Clock, timestamp
 from redraft.ledger.database import Database
-from redraft.ledger.operations import Lease
+from redraft.ledger.operations import JoinRun, Lease
 from redraft.ledger.processes import Holder, this_machine
 
-# For holders on other machines only: a process on this one is looked up, however long it has been silent.
+# For workers, and for holders on other machines. Any other is looked up, however long it has been silent.
 LEASE_SECONDS = 30
+FELL_SILENT = "it died or fell silent"
 
 
 @dataclass
 class _Tenure:
     holder: Holder
     renewed_at: float
+    lead: int | None = None
+    """For a worker, the epoch that it joined."""
     asked_to_stop: bool = False
+
+    def __post_init__(self) -> None:
+        # Machines cloned from one image share a name, so a worker is from this one only if it is found here.
+        self.is_local = self.holder.machine == this_machine() and not (self.lead and not self.holder.process.find())
+
+    def lives(self, now: float) -> bool:
+        if self.is_local and not self.holder.process.find():
+            return False
+        return (self.is_local and not self.lead) or now - self.renewed_at < LEASE_SECONDS
 
 
 class Leases:
@@ -28,8 +43,10 @@ class Leases:
         self._database = database
         self._clock = clock
         self._live = {
-            Lease(run=row["run"], epoch=row["epoch"]): _Tenure(Holder.model_validate_json(row["holder"]), clock())
-            for row in database.execute("SELECT run, epoch, holder FROM leases WHERE ended_at IS NULL")
+            Lease(run=row["run"], epoch=row["epoch"]): _Tenure(
+                Holder.model_validate_json(row["holder"]), clock(), row["lead"]
+            )
+            for row in database.execute("FROM leases WHERE ended_at IS NULL ORDER BY claimed_at, epoch")
         }
 
     def __contains__(self, lease: Lease) -> bool:
@@ -38,19 +55,35 @@ class Leases:
     def runs(self) -> set[str]:
         return {lease.run for lease in list(self._live)}
 
+    def of_run(self, run: str) -> list[Lease]:
+        """Oldest first."""
+        return [lease for lease in list(self._live) if lease.run == run]
+
+    def is_worker(self, lease: Lease) -> bool:
+        return self._live[lease].lead is not None
+
     def held_by(self, holder: Holder) -> Lease | None:
         return next((lease for lease, tenure in self._live.items() if tenure.holder.id == holder.id), None)
 
     def claim(self, run: str, holder: Holder) -> Lease:
-        for lease, tenure in self._live.items():
-            if lease.run == run:
-                where = f"process {tenure.holder.process.pid} on {tenure.holder.machine.split()[0]}"
-                raise BadInput(f"Run {run} is already running, in {where}.")
+        for lease in self.of_run(run):
+            where = self._live[lease].holder.place
+            if self.is_worker(lease):
+                raise BadInput(f"Run {run} is still stopping, in {where}. That takes up to {LEASE_SECONDS} s.")
+            raise BadInput(f"Run {run} is already running, in {where}.")
+        return self._grant(run, holder)
+
+    def join(self, ask: JoinRun) -> Lease:
+        if ask.lead not in self._live or self.is_stopping(ask.lead.run):
+            raise LeaseLost(f"Run {ask.lead.run} has ended or is stopping, and takes no more workers.")
+        return self._grant(ask.lead.run, ask.holder, ask.lead.epoch, ask.worker)
+
+    def _grant(self, run: str, holder: Holder, lead: int | None = None, worker: str | None = None) -> Lease:
         (row,) = self._database.execute("SELECT count(*) + 1 AS epoch FROM leases WHERE run = $run", {"run": run})
         lease, now = Lease(run=run, epoch=row["epoch"]), self._clock()
-        claim = {**lease.model_dump(), "holder": holder.model_dump_json(), "claimed_at": timestamp(now)}
-        self._database.insert("leases", [claim])
-        self._live[lease] = _Tenure(holder, now)
+        claim = {"holder": holder.model_dump_json(), "claimed_at": timestamp(now), "lead": lead, "worker": worker}
+        self._database.insert("leases", [{**lease.model_dump(), **claim}])
+        self._live[lease] = _Tenure(holder, now, lead)
         return lease
 
     def renew(self, lease: Lease) -> None:
@@ -61,23 +94,21 @@ class Leases:
     def ask_to_stop(self, run: str) -> None:
         if run not in self.runs():
             raise BadInput(f"Run {run} is not running.")
-        for lease, tenure in self._live.items():
-            tenure.asked_to_stop |= lease.run == run
+        for lease in self.of_run(run):
+            self._live[lease].asked_to_stop = True
 
     def is_stopping(self, run: str) -> bool:
-        return any(tenure.asked_to_stop for lease, tenure in list(self._live.items()) if lease.run == run)
+        """Someone has asked for it, or its workers have lost their leader."""
+        tenures = [tenure for lease, tenure in list(self._live.items()) if lease.run == run]
+        return any(each.asked_to_stop for each in tenures) or (bool(tenures) and all(each.lead for each in tenures))
 
-    def end(self, lease: Lease) -> None:
+    def end(self, lease: Lease, status: RunStatus, reason: str | None) -> None:
         self._database.execute(
-            "UPDATE leases SET ended_at = $now::TIMESTAMP WHERE run = $run AND epoch = $epoch",
-            {**lease.model_dump(), "now": timestamp(self._clock())},
+            "UPDATE leases SET ended_at = $now::TIMESTAMP, status = $status, reason = $reason "
+            "WHERE run = $run AND epoch = $epoch",
+            {**lease.model_dump(), "now": timestamp(self._clock()), "status": status, "reason": reason},
         )
         del self._live[lease]
 
     def dead(self) -> list[Lease]:
-        return [lease for lease, tenure in list(self._live.items()) if not self._lives(tenure)]
-
-    def _lives(self, tenure: _Tenure) -> bool:
-        if tenure.holder.machine == this_machine():
-            return tenure.holder.process.find() is not None
-        return self._clock() - tenure.renewed_at < LEASE_SECONDS
+        return [lease for lease, tenure in list(self._live.items()) if not tenure.lives(self._clock())]

@@ -97,10 +97,21 @@ class ClaimRun(Contract):
     """In place of the stored one."""
 
 
+class JoinRun(Contract):
+    """A pool's worker asks for a lease beside that of the process which leads the run."""
+
+    lead: Lease
+    holder: Holder
+    worker: str
+    """Its flow run in Prefect."""
+
+
 class TakeCohort(Contract):
     lease: Lease
     cohort: int
     size: int
+    affordable: int | None = Field(default=None, exclude_if=lambda trials: trials is None)
+    """How many trials the budget has room for. Those that other workers have in hand count against it."""
 
 
 class SaveTrials(Contract):
@@ -113,6 +124,14 @@ class Renew(Contract):
     prefect_url: str | None = None
 
 
+class Backlog(Contract):
+    """A run's unfinished trials, as one of its workers sees them."""
+
+    free: int
+    elsewhere: int
+    """In other workers' hands."""
+
+
 class Room(Contract):
     left: Cap
     """Under the run's and the day's caps, after what is settled."""
@@ -120,6 +139,8 @@ class Room(Contract):
     """The same, with the day's part divided among the runs that are drawing on it."""
     stop: bool = Field(default=False, exclude_if=lambda stop: not stop)
     """Someone has asked for the run to stop."""
+    backlog: Backlog | None = Field(default=None, exclude_if=lambda backlog: backlog is None)
+    """For a pool's workers only."""
 
 
 class StopRun(Contract):
@@ -144,4 +165,6 @@ class KeepDocument(Contract):
     """JSON."""
 
 
-Operation = KeepDocument | BeginRun | ClaimRun | TakeCohort | SaveTrials | Renew | EndLease | StopRun | RecordDecision
+Operation = (
+    KeepDocument | BeginRun | ClaimRun | JoinRun | TakeCohort | SaveTrials | Renew | EndLease | StopRun | RecordDecision
+)

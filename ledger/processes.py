@@ -90,6 +90,10 @@ class Holder(Contract):
     def here(cls) -> Self:
         return cls(id=uuid.uuid4().hex, machine=this_machine(), process=ProcessId.of(os.getpid()))
 
+    @property
+    def place(self) -> str:
+        return f"process {self.process.pid} on {self.machine.partition(' ')[0]}"
+
 
 def spawn_module(module: str, folder: Path, log: Path, variables: Mapping[str, str]) -> "subprocess.Popen[bytes]":
     """Starts one of Redraft's servers so that it outlives its parent and holds none of its keys."""

@@ -13,12 +13,13 @@ from redraft.contracts.records import RunStatus
 from redraft.ledger.books import Books, Clock, timestamp
 from redraft.ledger.database import Database
 from redraft.ledger.decisions import follow_decisions, record_decision
-from redraft.ledger.leases import Leases
+from redraft.ledger.leases import FELL_SILENT, Leases
 from redraft.ledger.operations import (
     Answer,
     BeginRun,
     ClaimRun,
     EndLease,
+    JoinRun,
     KeepDocument,
     Lease,
     Operation,
@@ -32,10 +33,11 @@ from redraft.ledger.operations import (
     TakeCohort,
 )
 from redraft.ledger.recall import stored_spec
-from redraft.ledger.trials import save_trials, take_cohort
+from redraft.ledger.trials import backlog, save_trials, take_cohort
 
 # Dispatch stops this far from a full disk, so that the replies in flight can still be stored.
 SPARE_BYTES = 8 * 2**20
+_DIED = "its process ended before the run did"
 
 
 class Ledger:
@@ -94,9 +96,11 @@ class Ledger:
                     return self.leases.held_by(operation.holder) or self._begin(operation)
                 case ClaimRun():
                     return self.leases.held_by(operation.holder) or self._claim(operation)
+                case JoinRun():
+                    return self.leases.held_by(operation.holder) or self.leases.join(operation)
                 case TakeCohort():
                     self.leases.renew(operation.lease)
-                    return take_cohort(self.database, operation)
+                    return take_cohort(self.database, operation, self.leases.of_run(operation.lease.run))
                 case SaveTrials():
                     self.leases.renew(operation.lease)
                     save_trials(self.database, operation, self._now)
@@ -110,6 +114,7 @@ class Ledger:
                 case RecordDecision():
                     record_decision(self.database, operation.decision, self._now)
                 case EndLease():
+                    self._dismiss_workers(operation.lease)
                     self._end(operation.lease, operation.status, operation.reason)
         return None
 
@@ -117,7 +122,7 @@ class Ledger:
         """Ends the leases of processes that have died."""
         for lease in self.leases.dead():
             with self._transaction():
-                self._end(lease, "interrupted", "its process ended before the run did")
+                self._end(lease, "interrupted", FELL_SILENT if self.leases.is_worker(lease) else _DIED)
 
     def _begin(self, ask: BeginRun) -> Lease:
         spec, run = ask.spec, ask.run
@@ -175,16 +180,28 @@ class Ledger:
         if ask.prefect_url:
             names = {"run": ask.lease.run, "url": ask.prefect_url}
             self.database.execute("UPDATE runs SET prefect_url = $url WHERE id = $run", names)
-        room = self._books.room(ask.lease.run, self.leases.runs())
-        return room.model_copy(update={"stop": self.leases.is_stopping(ask.lease.run)})
+        run = ask.lease.run
+        work = backlog(self.database, ask.lease, self.leases.of_run(run)) if self.leases.is_worker(ask.lease) else None
+        room = self._books.room(run, self.leases.runs())
+        return room.model_copy(update={"stop": self.leases.is_stopping(run), "backlog": work})
+
+    def _dismiss_workers(self, lead: Lease) -> None:
+        """A leader that leaves has waited for them as long as it will."""
+        if lead in self.leases and not self.leases.is_worker(lead):
+            for lease in self.leases.of_run(lead.run):
+                if lease != lead:
+                    self._end(lease, "interrupted", "the run ended before it did")
 
     def _end(self, lease: Lease, status: RunStatus, reason: str | None) -> None:
+        """A run ends with its last lease. That is a worker's only where the leader has died."""
         if lease not in self.leases:
             return
+        ending = ("interrupted", _DIED) if self.leases.is_worker(lease) else (status, reason)
         self._books.abandon(lease)
-        self._books.forget(lease.run)
-        self.leases.end(lease)
-        self.database.execute(
-            "UPDATE runs SET status = $status, reason = $reason, ended_at = $now::TIMESTAMP WHERE id = $run",
-            {"run": lease.run, "status": status, "reason": reason, "now": self._now},
-        )
+        self.leases.end(lease, status, reason)
+        if not self.leases.of_run(lease.run):
+            self._books.forget(lease.run)
+            self.database.execute(
+                "UPDATE runs SET status = $status, reason = $reason, ended_at = $now::TIMESTAMP WHERE id = $run",
+                {"run": lease.run, "status": ending[0], "reason": ending[1], "now": self._now},
+            )

@@ -10,20 +10,37 @@ from redraft.contracts.findings import Finding
 from redraft.contracts.records import Round, TrialUpdate
 from redraft.contracts.standing import MEASURING
 from redraft.ledger.database import Database
-from redraft.ledger.operations import SaveTrials, TakeCohort
+from redraft.ledger.operations import Backlog, Lease, SaveTrials, TakeCohort
 from redraft.ledger.reader import Row
 
 
-def take_cohort(database: Database, ask: TakeCohort) -> list[int]:
-    """Trials that are already begun go first."""
+def _held_under(leases: Sequence[Lease]) -> str:
+    return f"coalesce(epoch IN ({', '.join(str(lease.epoch) for lease in leases)}), false)"
+
+
+def backlog(database: Database, lease: Lease, live: Sequence[Lease]) -> Backlog:
+    (row,) = database.execute(
+        f"SELECT count(*) FILTER (NOT {_held_under(live)}) AS free, "
+        f"count(*) FILTER ({_held_under(live)} AND epoch != $epoch) AS elsewhere "
+        "FROM trials WHERE run = $run AND outcome IS NULL",
+        lease.model_dump(),
+    )
+    return Backlog.model_validate(row)
+
+
+def take_cohort(database: Database, ask: TakeCohort, live: Sequence[Lease]) -> list[int]:
+    """From the trials that none of the run's `live` leases holds. Those that are already begun go first."""
+    size = ask.size
+    if ask.affordable is not None:
+        size = max(0, min(size, ask.affordable - backlog(database, ask.lease, live).elsewhere))
     names = {"run": ask.lease.run, "epoch": ask.lease.epoch, "cohort": ask.cohort}
     taken = database.execute("SELECT seq FROM trials WHERE run = $run AND epoch = $epoch AND cohort = $cohort", names)
     taken = taken or database.execute(
         "UPDATE trials SET epoch = $epoch, cohort = $cohort WHERE run = $run AND seq IN ("
-        "  SELECT seq FROM trials WHERE run = $run AND outcome IS NULL AND epoch IS DISTINCT FROM $epoch"
+        f"  SELECT seq FROM trials WHERE run = $run AND outcome IS NULL AND NOT {_held_under(live)}"
         "  ORDER BY epoch IS NULL, seq LIMIT $size"
         ") RETURNING seq",
-        {**names, "size": ask.size},
+        {**names, "size": size},
     )
     return sorted(row["seq"] for row in taken)
 

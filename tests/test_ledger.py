@@ -6,8 +6,21 @@ from redraft.contracts.errors import BadInput, LeaseLost
 from redraft.contracts.money import Amount, Budget, to_nano
 from redraft.contracts.records import Checkpoint, RunSpec, TrialUpdate
 from redraft.ledger.leases import LEASE_SECONDS
-from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lane, Reserve, SaveTrials, Settle
-from redraft.ledger.processes import Holder
+from redraft.ledger.operations import (
+    Backlog,
+    BeginRun,
+    ClaimRun,
+    EndLease,
+    JoinRun,
+    Lane,
+    Renew,
+    Reserve,
+    SaveTrials,
+    Settle,
+    StopRun,
+    TakeCohort,
+)
+from redraft.ledger.processes import Holder, this_machine
 from redraft.ledger.store import Ledger
 
 
@@ -21,7 +34,7 @@ class Desk:
         self.ledger.database.close()
         self.ledger = Ledger(self.path, lambda: self.now)
 
-    def begin(self, run="r", machine=None, **budget):
+    def begin(self, run="r", machine=None, trials=1, **budget):
         spec = RunSpec(
             suite={"name": "s"},
             suite_file=None,
@@ -34,9 +47,31 @@ class Desk:
         )
         holder = Holder.here().model_copy(update={"machine": machine} if machine else {})
         self.lease = self.ledger.perform(
-            BeginRun(run=run, spec=spec, holder=holder, cases=[("a", "{}")], order=[(0, 1, None)])
+            BeginRun(
+                run=run, spec=spec, holder=holder, cases=[("a", "{}")], order=[(0, n + 1, None) for n in range(trials)]
+            )
         )
         return self.lease
+
+    def join(self, **holder):
+        holder = Holder.here().model_copy(update={"machine": "elsewhere", **holder})
+        return self.ledger.perform(JoinRun(lead=self.lease, holder=holder, worker=holder.id))
+
+    def take(self, lease, size, cohort=1, affordable=None):
+        return self.ledger.perform(TakeCohort(lease=lease, cohort=cohort, size=size, affordable=affordable))
+
+    def room(self, lease):
+        return self.ledger.perform(Renew(lease=lease))
+
+    def outlast(self, *survivors):
+        """Time passes until every lease but theirs has lapsed."""
+        self.now += LEASE_SECONDS + 1
+        for lease in survivors:
+            self.room(lease)
+        self.ledger.reap()
+
+    def status(self, run="r"):
+        return self.ledger.database.rows("SELECT status FROM runs WHERE id = $run", {"run": run})[0]["status"]
 
     def reserve(self, call, usd=0.25, tokens=10, lease=None, **limits):
         ask = Reserve(
@@ -147,3 +182,74 @@ def test_tokens_a_minute_count_holds_until_the_real_figure_is_known(desk):
     assert [desk.reserve(call, tokens=600, tokens_per_minute=1000) for call in "ab"] == ["granted", "wait"]
     desk.settle("a", 0, tokens=100)
     assert desk.reserve("b", tokens=600, tokens_per_minute=1000) == "granted"
+
+
+def test_a_silent_worker_loses_only_its_own_trials_and_holds_and_its_late_bill_counts(desk):
+    desk.begin(trials=5)
+    silent, other = desk.join(), desk.join()
+    assert [desk.take(silent, 2), desk.take(other, 2), desk.take(silent, 2)] == [[0, 1], [2, 3], [0, 1]]
+    desk.reserve("a", lease=silent)
+    desk.reserve("b", lease=other)
+    desk.reopen()
+    assert desk.room(other).backlog == Backlog(free=1, elsewhere=2)
+    desk.outlast(other)
+    assert (desk.status(), desk.room(other).stop) == ("running", False)
+    assert desk.calls() == {"a": ("uncertain", 0.25), "b": ("held", 0)}
+    assert desk.take(other, 2, cohort=2) == [0, 1]
+    assert desk.reserve("c", lease=silent) == "lease_lost"
+    with pytest.raises(LeaseLost):
+        desk.ledger.perform(SaveTrials(lease=silent, updates=[TrialUpdate(seq=0, checkpoint=Checkpoint())]))
+    desk.settle("a", 0.01)
+    assert desk.calls()["a"] == ("settled", 0.01)
+
+
+def test_workers_share_one_budget_and_one_rate_limit_whoever_leaves(desk):
+    desk.begin(trials=9, day=1)
+    first, second, third = desk.join(), desk.join(), desk.join()
+    assert [desk.take(first, 3, affordable=4), desk.take(second, 3, affordable=4)] == [[0, 1, 2], [3]]
+    assert [desk.reserve("a", 0.6, lease=first), desk.reserve("b", 0.6, lease=second)] == ["granted", "wait"]
+    desk.settle("a", 0.1)
+    assert desk.reserve("b", 0.6, lease=second, tokens=600, tokens_per_minute=1000) == "granted"
+    assert desk.reserve("c", 0.1, lease=first, tokens=600, tokens_per_minute=1000) == "wait"
+    desk.ledger.perform(EndLease(lease=third, status="finished"))
+    desk.settle("b", 0.1, tokens=100)
+    assert desk.reserve("c", 0.1, lease=first, tokens=600, tokens_per_minute=1000) == "granted"
+
+
+def test_workers_stop_when_their_leader_dies_and_the_run_ends_with_the_last(desk):
+    desk.begin(machine="elsewhere")
+    worker = desk.join()
+    desk.reserve("a", lease=worker)
+    desk.outlast(worker)
+    assert (desk.status(), desk.room(worker).stop, desk.calls()) == ("running", True, {"a": ("held", 0)})
+    with pytest.raises(LeaseLost):
+        desk.join()
+    with pytest.raises(BadInput, match="still stopping"):
+        desk.ledger.perform(ClaimRun(run="r", holder=Holder.here()))
+    desk.ledger.perform(EndLease(lease=worker, status="finished"))
+    assert desk.status() == "interrupted"
+
+
+def test_a_stop_reaches_every_worker_and_the_leaders_end_is_theirs_too(desk):
+    lead = desk.begin()
+    worker = desk.join()
+    desk.reserve("a", lease=worker)
+    assert desk.room(lead).model_dump().keys() == {"left", "share"}
+    desk.ledger.perform(StopRun(run="r"))
+    assert desk.room(worker).stop
+    with pytest.raises(LeaseLost):
+        desk.join()
+    desk.ledger.perform(EndLease(lease=lead, status="interrupted"))
+    assert (desk.status(), desk.calls(), desk.ledger.leases.runs()) == (
+        "interrupted",
+        {"a": ("uncertain", 0.25)},
+        set(),
+    )
+
+
+def test_a_worker_with_the_homes_host_name_is_timed_like_any_other(desk):
+    desk.begin()
+    stranger = Holder.here().process.model_copy(update={"started": -100})
+    frozen, clone = desk.join(machine=this_machine()), desk.join(machine=this_machine(), process=stranger)
+    desk.outlast(clone)
+    assert (frozen in desk.ledger.leases, clone in desk.ledger.leases) == (False, True)

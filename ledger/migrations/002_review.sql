@@ -31,3 +31,10 @@ SELECT d.*, next.seq AS followed_seq, CASE
     ELSE 'returned' END AS state
 FROM (FROM decisions QUALIFY number = max(number) OVER (PARTITION BY run, seq)) d
 LEFT JOIN trials next ON (next.run, next.case_id, next.trial) = (d.followed_by, d.case_id, d.trial);
+
+-- A pool's worker joins the lease whose epoch is `lead`, from the Prefect flow run `worker`. `status` and `reason` say
+-- how a lease ended.
+ALTER TABLE leases ADD COLUMN lead INTEGER;
+ALTER TABLE leases ADD COLUMN worker VARCHAR;
+ALTER TABLE leases ADD COLUMN status VARCHAR;
+ALTER TABLE leases ADD COLUMN reason VARCHAR;
