@@ -71,14 +71,28 @@ def status(*, as_json: AsJson = False) -> None:
         print_json(
             {
                 "home": home.folder,
-                "server": server and {"url": server.url, "pid": server.process.pid, "token": server.secret},
+                "server": server
+                and {"url": server.url, "pid": server.process.pid, "token": server.secret}
+                | server.model_dump(include={"listen", "public_url"}, exclude_none=True),
                 "prefect": prefect and {"url": prefect.url, "pid": prefect.process.pid, "password": prefect.login},
             }
         )
         return
     say(f"Home     {home.folder}")
     say(f"Server   {server.url if server else 'down'}")
+    if server and (others := [each for each in (server.listen, server.public_url) if each]):
+        say(f"Others   {', '.join(others)}  token: see `redraft status --json`")
     say(f"Prefect  {f'{prefect.url}  password: {prefect.login}' if prefect else 'down'}")
+
+
+def up(*, as_json: AsJson = False) -> None:
+    """Start the home server. With REDRAFT_LISTEN=HOST:PORT, other machines can reach it."""
+    from redraft.ledger.client import HomeClient
+    from redraft.ledger.home import Settings
+
+    with HomeClient(Settings.load().home) as client:
+        client.connect()
+    status(as_json=as_json)
 
 
 def down() -> None:
@@ -93,4 +107,4 @@ def down() -> None:
 
 
 TITLE = "Operate"
-COMMANDS = (spend, status, down)
+COMMANDS = (spend, status, up, down)

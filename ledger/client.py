@@ -19,6 +19,9 @@ from redraft.ledger.reader import Parameters, Row
 STATUS_OF: dict[type[RedraftError], int] = {BadInput: 400, LeaseLost: 409, HomeUnavailable: 507}
 
 _TRIES = 6
+_PATIENT_TRIES = 20
+# What a proxy answers for a server that is down.
+_GATEWAY_ERRORS = (502, 503, 504)
 _ANSWERS = TypeAdapter(list[Answer])
 
 
@@ -26,13 +29,15 @@ class HomeClient:
     """Safe to share among threads."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        settings = Settings.load()
+        self._settings = settings = Settings.load()
+        self._tries = _TRIES
         self.home = Home(folder or settings.home)
         self._remote = None if folder else settings.url
         self._token = settings.token or ""
         self._url = self._remote
+        timeout = httpx.Timeout(180, connect=5)
         # Loading certificates takes longer than most commands, and loopback needs none.
-        self._http = httpx.Client(trust_env=bool(self._remote), verify=bool(self._remote), timeout=180)
+        self._http = httpx.Client(trust_env=bool(self._remote), verify=bool(self._remote), timeout=timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -44,6 +49,10 @@ class HomeClient:
     def exists(self) -> bool:
         """False where nothing has ever run, so that reading need not create a home."""
         return bool(self._remote) or self.home.database.exists()
+
+    def be_patient(self) -> None:
+        """From now on it waits half a minute for a server that someone else has to start again."""
+        self._tries = _PATIENT_TRIES
 
     def _require_home(self) -> None:
         if not self.exists:
@@ -72,20 +81,27 @@ class HomeClient:
 
     def page_url(self, path: str = "/", with_key: bool = True) -> str:
         """A browser needs the key once. Leave it out of whatever is stored or sent on."""
-        url = public_url(self._url or self._connect()).rstrip("/") + path
+        url = public_url(self._url or self.connect()).rstrip("/") + path
         return f"{url}{'&' if '?' in path else '?'}key={page_key(self._token)}" if with_key else url
 
-    def _connect(self) -> str:
+    def connect(self) -> str:
+        """Finds or starts the server of the local home, and gives its address."""
         with self.home.lock():
             address = Address.of_living(self.home.server_file)
-            if address and address.build != this_build() and self._retired(address):
+            as_asked = not address or address.is_as_asked(self._settings)
+            if address and not (as_asked and address.build == this_build()) and self._retired(address):
                 address = None
+            if address and not as_asked:
+                raise BadInput(
+                    "The home server was started with another REDRAFT_LISTEN or REDRAFT_PUBLIC_URL, and a run is "
+                    "using it. Let that run end, or unset them."
+                )
             address = address or self.home.start_server()
         self._token, self._url = address.secret, address.url
         return address.url
 
     def _retired(self, address: Address) -> bool:
-        """A server of another build leaves unless a run is using it."""
+        """A server of another build, or at another address, leaves unless a run is using it."""
         try:
             if not self._send(address.url, address.secret, "retire", b"{}").json():
                 return False
@@ -100,15 +116,18 @@ class HomeClient:
 
     def _call(self, route: str, payload: object) -> Any:
         body = to_json(payload)
-        for attempt in range(_TRIES):
-            url = self._url or self._connect()
+        for attempt in range(self._tries):
+            url = self._url or self.connect()
             try:
-                return self._result(self._send(url, self._token, route, body))
+                response = self._send(url, self._token, route, body)
+                if response.status_code not in _GATEWAY_ERRORS:
+                    return self._result(response)
+                failure = f"its proxy gave status {response.status_code}"
             except httpx.TransportError as error:
-                failure = f"The home server at {public_url(url)} does not answer: {error}"
-                self._url = self._remote
-                time.sleep(0.05 * 2**attempt)
-        raise HomeUnavailable(failure)
+                failure = str(error)
+            self._url = self._remote
+            time.sleep(min(2, 0.05 * 2**attempt))
+        raise HomeUnavailable(f"The home server at {public_url(url)} does not answer: {failure}")
 
     def _result(self, response: httpx.Response) -> Any:
         if response.status_code == 200:

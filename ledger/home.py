@@ -2,13 +2,15 @@
 
 import os
 import time
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 from filelock import FileLock
-from pydantic import BaseModel, PositiveFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, PositiveFloat, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from redraft.contracts.base import digest
@@ -18,6 +20,28 @@ from redraft.ledger.processes import ProcessId, spawn_module
 
 REFUSED_TO_START = 2
 _START_SECONDS = 120
+_SERVER_VARIABLES = ("REDRAFT_IDLE_MINUTES", "REDRAFT_LISTEN", "REDRAFT_PUBLIC_URL")
+
+
+def host_and_port(listen: str) -> tuple[str, int]:
+    with suppress(ValueError):
+        parts = urlsplit(f"//{listen}")
+        if parts.hostname and parts.port and parts.netloc == listen and "@" not in listen:
+            return parts.hostname, parts.port
+    raise ValueError(f"'{listen}' is not HOST:PORT, such as 10.0.0.5:8470")
+
+
+def _listen_address(listen: str) -> str:
+    host_and_port(listen)
+    return listen
+
+
+def _origin(url: str) -> str:
+    """As a browser spells it."""
+    parts = urlsplit(url.lower())
+    if parts.path.strip("/") or parts.query or "@" in parts.netloc:
+        raise ValueError("give only a scheme, a host and any port, such as https://redraft.example.com")
+    return f"{parts.scheme}://{parts.netloc.removesuffix(':443' if parts.scheme == 'https' else ':80')}"
 
 
 class Settings(BaseSettings):
@@ -27,6 +51,13 @@ class Settings(BaseSettings):
     url: Url | None = None
     token: str | None = None
     idle_minutes: PositiveFloat = 30
+    listen: Annotated[str, AfterValidator(_listen_address)] | None = None
+    """Where the home server listens besides loopback."""
+    public_url: Annotated[Url, AfterValidator(_origin)] | None = None
+    """What others call it, where that is a proxy's address or another name."""
+    suites: str = ""
+    """Where a worker looks for suites' folders. A list, like PATH."""
+    pool_wait_minutes: PositiveFloat = 5
 
     @classmethod
     def load(cls) -> Self:
@@ -34,7 +65,8 @@ class Settings(BaseSettings):
             return cls()
         except ValidationError as error:
             problem = error.errors()[0]
-            raise BadInput(f"REDRAFT_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
+            message = problem["msg"].removeprefix("Value error, ")
+            raise BadInput(f"REDRAFT_{str(problem['loc'][0]).upper()}: {message}.") from None
 
 
 class Address(BaseModel):
@@ -44,6 +76,12 @@ class Address(BaseModel):
     secret: str
     process: ProcessId
     build: str = ""
+    listen: str | None = None
+    public_url: str | None = None
+
+    def is_as_asked(self, settings: Settings) -> bool:
+        """A command that asks for nothing takes the server as it is."""
+        return settings.listen in (None, self.listen) and settings.public_url in (None, self.public_url)
 
     @property
     def url(self) -> str:
@@ -109,7 +147,7 @@ class Home:
     def start_server(self) -> Address:
         """Call it under the lock."""
         logged = self.server_log.stat().st_size if self.server_log.exists() else 0
-        settings = {name: os.environ[name] for name in ("REDRAFT_IDLE_MINUTES",) if name in os.environ}
+        settings = {name: os.environ[name] for name in _SERVER_VARIABLES if name in os.environ}
         child = spawn_module("redraft.server.main", self.folder, self.server_log, settings)
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:

@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Callable
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
@@ -11,19 +12,50 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from redraft.server.doorway import turned_back
 
 _LOOPBACK = frozenset({"127.0.0.1", "localhost", "::1"})
+_EVERY_INTERFACE = ("0.0.0.0", "::")
 
 
-def _is_loopback(host: str) -> bool:
+def _name_in(host: str) -> str | None:
     try:
-        return "@" not in host and urlsplit(f"//{host}").hostname in _LOOPBACK
+        return None if "@" in host else urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None
+
+
+def _is_ip_address(name: str) -> bool:
+    try:
+        ip_address(name)
     except ValueError:
         return False
+    return True
+
+
+class Names:
+    """What a server may be called."""
+
+    def __init__(self, listen: str | None = None, public_url: str | None = None) -> None:
+        self._public_url = public_url
+        self._public_host = public_url and urlsplit(public_url).netloc
+        self._known = {*_LOOPBACK, _name_in(listen or ""), _name_in(self._public_host or "")}
+        self._listens_everywhere = not self._known.isdisjoint(_EVERY_INTERFACE)
+
+    def has(self, host: str) -> bool:
+        """A page can point its own name at this server, but its requests then carry that name, and no address."""
+        name = _name_in(host)
+        return name is not None and (name in self._known or (self._listens_everywhere and _is_ip_address(name)))
+
+    def is_own_origin(self, origin: str, host: str) -> bool:
+        """A proxy may pass the public name on as the host, or put the server's address in its place."""
+        return origin == self._public_url or (origin == f"http://{host}" and host != self._public_host)
 
 
 class Guard:
     """`secret` is None for an app that asks for its own."""
 
-    def __init__(self, app: ASGIApp, secret: str | None, on_request: Callable[[], None]) -> None:
+    def __init__(
+        self, app: ASGIApp, secret: str | None, on_request: Callable[[], None], names: Names | None = None
+    ) -> None:
+        self._names = names or Names()
         self._app = app
         self._secret = secret
         self._on_request = on_request
@@ -31,10 +63,10 @@ class Guard:
     def _refusal(self, visit: HTTPConnection) -> Response | None:
         headers = visit.headers
         host = headers.get("host", "")
-        # A page can point its own name at 127.0.0.1, but its requests then carry that name.
-        if not _is_loopback(host):
-            return PlainTextResponse("This server answers only as 127.0.0.1 or localhost.", 403)
-        if headers.get("origin", f"http://{host}") != f"http://{host}":
+        if not self._names.has(host):
+            names = "127.0.0.1, localhost, or what its REDRAFT_LISTEN and REDRAFT_PUBLIC_URL name"
+            return PlainTextResponse(f"This server answers only as {names}.", 403)
+        if "origin" in headers and not self._names.is_own_origin(headers["origin"], host):
             return PlainTextResponse("Requests from other web origins are refused.", 403)
         offered = headers.get("authorization", "").encode()
         if self._secret is None or hmac.compare_digest(offered, f"Bearer {self._secret}".encode()):

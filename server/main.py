@@ -1,7 +1,9 @@
 """The home server's process."""
 
 import asyncio
+import math
 import signal
+import socket
 import sys
 import time
 from pathlib import Path
@@ -15,22 +17,25 @@ from redraft.ledger.store import Ledger
 from redraft.server.app import create_app, reap
 from redraft.server.embedded import EmbeddedPrefect
 from redraft.server.errands import Errands
-from redraft.server.guard import Guard
-from redraft.server.listening import listen
+from redraft.server.guard import Guard, Names
+from redraft.server.listening import listen, listen_for_others
 from redraft.server.writer import Writer
 
 
 class HomeServer:
-    def __init__(self, home: Home, ledger: Ledger) -> None:
+    def __init__(self, home: Home, ledger: Ledger, settings: Settings, for_others: list[socket.socket]) -> None:
         self._home = home
         self._writer = Writer(ledger)
         self._prefect = EmbeddedPrefect(home)
-        self._idle_seconds = Settings.load().idle_minutes * 60
+        # Other machines cannot start it again, so one that they use stays unless it is given a limit.
+        stays = settings.listen and "idle_minutes" not in settings.model_fields_set
+        self._idle_seconds = math.inf if stays else settings.idle_minutes * 60
         self._busy_at = time.time()
         self._has_successor = False
-        self._listener, address = listen(home.server_file)
+        loopback, address = listen(home.server_file, settings)
+        self._listeners = [loopback, *for_others]
         api = create_app(self._writer, self._prefect, Errands(home), self._retire_if_idle)
-        app = Guard(api, address.secret, self._note_busy)
+        app = Guard(api, address.secret, self._note_busy, Names(settings.listen, settings.public_url))
         config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=60, timeout_graceful_shutdown=5)
         self._server = uvicorn.Server(config)
 
@@ -55,7 +60,7 @@ class HomeServer:
     async def serve(self) -> None:
         watcher = asyncio.create_task(self._watch())
         try:
-            await self._server.serve([self._listener])
+            await self._server.serve(self._listeners)
         finally:
             watcher.cancel()
             if not self._has_successor:
@@ -65,6 +70,8 @@ class HomeServer:
 
 def main(home: Home) -> int:
     try:
+        settings = Settings.load()
+        for_others = listen_for_others(settings)
         ledger = Ledger(home.database)
     except BadInput as error:
         print(error, file=sys.stderr)
@@ -74,7 +81,7 @@ def main(home: Home) -> int:
         return 1
     # uvicorn raises the signal again when it has stopped, which by default would skip closing the file.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    asyncio.run(HomeServer(home, ledger).serve())
+    asyncio.run(HomeServer(home, ledger, settings, for_others).serve())
     return 0
 
 

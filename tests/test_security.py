@@ -1,6 +1,7 @@
 """Who can reach the servers, and where keys may not go."""
 
 import json
+import socket
 
 import httpx
 import psutil
@@ -8,6 +9,7 @@ import pytest
 
 from redraft.ledger.client import HomeClient
 from redraft.ledger.home import Address
+from redraft.server.guard import Names
 from tests.project import wait_until
 from tests.stand_in import fault, in_turn
 
@@ -137,3 +139,27 @@ def test_sql_changes_nothing_and_reads_no_other_file(project, server, query):
     typed = project.type("sql", query.replace("FOLDER", str(project.folder)))
     assert (typed.status, typed.out, "hidden" in typed.err) == (2, "", False)
     assert [path.name for path in project.folder.iterdir()] == ["private.csv"]
+
+
+def test_the_home_server_listens_elsewhere_only_when_asked_and_still_checks_names(project, own_home, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        listen = f"127.0.0.1:{taken.getsockname()[1]}"
+        for value, cause in ((listen, "cannot listen"), ("8470", "HOST:PORT")):
+            monkeypatch.setenv("REDRAFT_LISTEN", value)
+            refused = project.type("up")
+            assert (refused.status, cause in refused.err) == (2, True)
+    monkeypatch.setenv("REDRAFT_LISTEN", listen)
+    monkeypatch.setenv("REDRAFT_PUBLIC_URL", "https://Redraft.example.test:443/")
+    token = {"authorization": f"Bearer {project.type('up', '--json').json['server']['token']}"}
+    url, public = f"http://{listen}/api/query", "redraft.example.test"
+    assert (status_of(url, **token), status_of(url)) == (200, 401)
+    for host in (public, listen):
+        assert status_of(url, **token, host=host, origin=f"https://{public}") == 200
+        assert status_of(url, **token, host=host, origin=f"http://{public}") == 403
+    assert status_of(url, **token, host="example.test") == status_of(url, **token, host="192.0.2.1") == 403
+
+
+def test_a_server_on_every_interface_answers_to_addresses_but_to_no_strange_name():
+    names = Names("0.0.0.0:8470")
+    hosts = ("192.0.2.1:8470", "[2001:db8::1]:8470", "example.test:8470", "192.0.2.1.example.test", "")
+    assert [names.has(host) for host in hosts] == [True, True, False, False, False]
