@@ -12,11 +12,11 @@ from redraft.analysis.counting import WORKING_KINDS
 from redraft.analysis.summary import RunSummary, summary
 from redraft.analysis.trials import TrialResult, trial_results
 from redraft.contracts.errors import BadInput
-from redraft.contracts.records import RunOptions
+from redraft.contracts.records import Pool, RunOptions
 from redraft.contracts.suite import Suite
 from redraft.flows.choosing import suite_cases
 from redraft.flows.interrupts import run_interruptibly
-from redraft.flows.job import Job, Seed, prepare, prepare_again, with_changes
+from redraft.flows.job import Job, Seed, bound_for, prepare, prepare_again, with_changes
 from redraft.flows.launch import launch
 from redraft.flows.reviewed import review_job, unfinished_review_runs
 from redraft.flows.seeds import held_out_job, recheck_job, repair_job
@@ -61,6 +61,17 @@ def checking_arguments() -> Iterator[None]:
         raise BadInput(f"{'budget' if error.title == 'Budget' else problem['loc'][0]}: {problem['msg']}.") from None
 
 
+def _pool(name: str | None, workers: int | None) -> Pool | None:
+    if name is None:
+        if workers is not None:
+            raise BadInput("workers: they run on a Prefect work pool, so give `pool` too.")
+        return None
+    if not name.strip():
+        raise BadInput("pool: give the name of a Prefect work pool.")
+    with checking_arguments():
+        return Pool(name=name) if workers is None else Pool(name=name, workers=workers)
+
+
 def plan(suite: SuiteSource, **options: Unpack[Options]) -> Job:
     """Checks all that can be checked without spending. Raises BadInput."""
     given, limit, earlier = options.pop("cases", None), options.pop("limit", None), options.pop("from_run", None)
@@ -90,14 +101,30 @@ async def execute(job: Job, watcher: Watcher | None = None, run: str | None = No
         return summary(client, await launch(job, client, watcher or Watcher(), run))
 
 
-async def arun(suite: SuiteSource, *, watcher: Watcher | None = None, **options: Unpack[Options]) -> RunSummary:
-    """Runs a suite. A run that is cut short returns too: see its `status`."""
-    return await execute(plan(suite, **options), watcher)
+async def arun(
+    suite: SuiteSource,
+    *,
+    watcher: Watcher | None = None,
+    pool: str | None = None,
+    workers: int | None = None,
+    **options: Unpack[Options],
+) -> RunSummary:
+    """Runs a suite, here or on `workers` of a Prefect work pool. A run cut short returns too: see its `status`."""
+    with bound_for(_pool(pool, workers)):
+        job = plan(suite, **options)
+    return await execute(job, watcher)
 
 
-def run(suite: SuiteSource, *, watcher: Watcher | None = None, **options: Unpack[Options]) -> RunSummary:
+def run(
+    suite: SuiteSource,
+    *,
+    watcher: Watcher | None = None,
+    pool: str | None = None,
+    workers: int | None = None,
+    **options: Unpack[Options],
+) -> RunSummary:
     """`arun`, for code that is not async."""
-    return run_interruptibly(arun(suite, watcher=watcher, **options))
+    return run_interruptibly(arun(suite, watcher=watcher, pool=pool, workers=workers, **options))
 
 
 async def arun_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None) -> TrialResult:
@@ -117,13 +144,20 @@ def run_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None)
 
 
 def resume(
-    run: str, *, budget: float | None = None, watcher: Watcher | None = None, reviewed: bool = False
+    run: str,
+    *,
+    budget: float | None = None,
+    watcher: Watcher | None = None,
+    reviewed: bool = False,
+    pool: str | None = None,
+    workers: int | None = None,
 ) -> RunSummary:
     """Goes on with a run as it was stored, and tries its errors again. `budget` replaces the run's cap.
 
     Then it carries out the edits and repairs that reviewers asked for; with `reviewed`, only those.
+    It goes on in this process unless `pool` is given, wherever it ran before.
     """
-    with HomeClient() as client:
+    with bound_for(_pool(pool, workers)), HomeClient() as client:
         run = find_run(client, run)
         ended = summary(client, run)
         if not reviewed and ended.status != "finished":

@@ -48,6 +48,8 @@ def run(
     seed: int = 0,
     cache: bool = False,
     from_run: Annotated[str | None, Parameter(name="--from")] = None,
+    pool: str | None = None,
+    workers: int | None = None,
     ending: Ending = _PLAIN,
 ) -> int:
     """Run a suite: evaluate each case, and repair what fails.
@@ -76,6 +78,10 @@ def run(
         Reuse the replies of earlier runs, at no cost.
     from_run
         Start from this run's stored candidates, and generate nothing that it has.
+    pool
+        Spread the cohorts over the workers of this Prefect work pool.
+    workers
+        How many flow runs share the work on the pool, each with its own calls in flight. By default 2.
     """
     from redraft import front
     from redraft.flows.choosing import NothingNew
@@ -96,13 +102,24 @@ def run(
                 seed=seed,
                 cache=cache,
                 from_run=from_run,
+                pool=pool,
+                workers=workers,
             )
     except NothingNew as nothing:
         return _nothing_to_do(str(nothing), ending)
     return conclude(summary, ending)
 
 
-def resume(run: RunName, /, *, budget: float | None = None, reviewed: bool = False, ending: Ending = _PLAIN) -> int:
+def resume(
+    run: RunName,
+    /,
+    *,
+    budget: float | None = None,
+    reviewed: bool = False,
+    pool: str | None = None,
+    workers: int | None = None,
+    ending: Ending = _PLAIN,
+) -> int:
     """Go on where a run stopped, and try its errors again. No stored reply is bought twice.
 
     Parameters
@@ -111,12 +128,16 @@ def resume(run: RunName, /, *, budget: float | None = None, reviewed: bool = Fal
         A new cap in USD for the whole run, with what it has spent so far.
     reviewed
         Only carry out the edits and repairs that reviewers asked for.
+    pool
+        Spread the cohorts over the workers of this Prefect work pool.
+    workers
+        How many flow runs share the work on the pool, each with its own calls in flight. By default 2.
     """
     from redraft import front
 
     ending.check()
     with watched() as watcher:
-        summary = front.resume(run, budget=budget, watcher=watcher, reviewed=reviewed)
+        summary = front.resume(run, budget=budget, watcher=watcher, reviewed=reviewed, pool=pool, workers=workers)
     return conclude(summary, ending)
 
 

@@ -29,6 +29,15 @@ class RunOptions(Contract):
     strategy: Strategy = "targeted"
 
 
+class Pool(Contract):
+    """Where a run's cohorts are worked on. It is not stored, so a resume may go on elsewhere."""
+
+    name: str
+    """Of a Prefect work pool."""
+    workers: int = Field(default=2, ge=1, le=256)
+    """Flow runs at once."""
+
+
 class RunSpec(Contract):
     """All that a resume needs besides the cases."""
 

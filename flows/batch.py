@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from contextlib import suppress
 from contextvars import ContextVar
 
 from prefect import State, flow
@@ -22,17 +23,27 @@ from redraft.tasks.workshop import Workshop
 
 _LARGEST_COHORT = 250
 _MOST_COHORTS = 64
+_LOOK_AGAIN_SECONDS = 1
 
 
 class Batch:
-    def __init__(self, shop: Workshop, client: HomeClient, lease: Lease, waiting: int, trial_guess: Amount) -> None:
+    def __init__(
+        self, shop: Workshop, client: HomeClient, lease: Lease, waiting: int, trial_guess: Amount, workers: int = 1
+    ) -> None:
         spec, options = shop.spec, shop.spec.options
         self._prepaid = first_round_costs(client, spec.parent) if spec.kind == "study" and spec.parent else {}
         self.shop = shop
         self.waiting = waiting
-        """Trials that this process has not taken up."""
-        self._client, self._lease, self._options = client, lease, options
-        self._size = options.cohort or min(_LARGEST_COHORT, max(options.concurrency, math.ceil(waiting / 6)))
+        """Trials that no process has taken up."""
+        self._client, self._lease = client, lease
+        self._size = options.cohort or min(_LARGEST_COHORT, max(options.concurrency, math.ceil(waiting / 6 / workers)))
+        self._enough = max(3 * options.concurrency, 2 * self._size + 1)
+        if workers > 1:  # the first to start must leave work for the others
+            part = max(1, math.ceil(waiting / workers))
+            self._size, self._enough = options.cohort or min(self._size, part), min(self._enough, part)
+        self._pooled = False
+        self._elsewhere = 0
+        """Trials in other workers' hands. They come free if their worker dies."""
         self._admission = Admission(trial_guess)
         self._running: dict[asyncio.Task[None], Cohort] = {}
         self._taken = 0
@@ -44,7 +55,7 @@ class Batch:
         artifacts.show_progress()
         artifacts.link_back(client.page_url(f"/runs/{run}", with_key=False))
         try:
-            await asyncio.to_thread(client.perform, Renew(lease=self._lease, prefect_url=artifacts.url))
+            await self._look(artifacts.url)
             await self._work(artifacts)
             artifacts.summarise(await asyncio.to_thread(summary, client, run))
         finally:
@@ -54,7 +65,8 @@ class Batch:
         total, finished = self.waiting, 0
         try:
             while await self._admit():
-                await self._changed.wait()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), _LOOK_AGAIN_SECONDS if self._pooled else None)
                 self._changed.clear()
                 for ended in [task for task in self._running if task.done()]:
                     cohort = self._running.pop(ended)
@@ -62,7 +74,7 @@ class Batch:
                     costs = [trial.purse.spent for trial in cohort.trials if trial.finish]
                     self._admission.learn(costs)
                     finished += len(costs)
-                artifacts.note_progress(finished, total)
+                artifacts.note_progress(total - self._unfinished if self._pooled else finished, total)
         except BaseException as error:
             # The other cohorts' calls are paid for, so they get a moment to be stored.
             self.shop.gateway.stop("interrupted", self.shop.redact(str(error) or type(error).__name__))
@@ -70,29 +82,41 @@ class Batch:
             await asyncio.gather(*self._running, return_exceptions=True)
             raise
 
+    @property
+    def _unfinished(self) -> int:
+        return self.waiting + self._elsewhere + sum(len(cohort.trials) for cohort in self._running.values())
+
     async def _admit(self) -> bool:
         """Begins cohorts until there is work for every slot while each waits for its slowest call."""
-        enough = max(3 * self._options.concurrency, 2 * self._size + 1)
-        while self.waiting and not (self.shop.gateway.halt or self.shop.exhausted):
+        while (self.waiting or self._pooled) and not (self.shop.gateway.halt or self.shop.exhausted):
             begun = [t.purse.spent for cohort in self._running.values() for t in cohort.trials if t.is_active]
-            if len(begun) >= enough or len(self._running) >= _MOST_COHORTS:
+            if len(begun) >= self._enough or len(self._running) >= _MOST_COHORTS:
                 break
-            room = Room.model_validate(await asyncio.to_thread(self._client.perform, Renew(lease=self._lease)))
-            allowed = self._admission.allows(room, begun, self.shop.gateway.largest_hold)
+            affordable = self._admission.allows(await self._look(), begun, self.shop.gateway.largest_hold)
+            allowed = min(affordable - self._elsewhere, self.waiting)
             # A trickle of tiny cohorts would cost more in Prefect than it gains.
-            if not allowed or (begun and allowed < min(self._size, self.waiting, len(begun))):
-                break
-            cohort = await asyncio.to_thread(self._take, int(min(allowed, self._size)))
+            if allowed <= 0 or allowed < min(self._size, self.waiting, len(begun)):
+                return bool(self._running or self._elsewhere)
+            cohort = await asyncio.to_thread(self._take, int(min(allowed, self._size)), affordable)
             self.waiting = self.waiting - len(cohort.trials) if cohort.trials else 0
-            task = asyncio.create_task(run_cohort(cohort, self._changed.set))
-            task.add_done_callback(lambda _: self._changed.set())
-            self._running[task] = cohort
+            if cohort.trials:  # or another worker was quicker
+                task = asyncio.create_task(run_cohort(cohort, self._changed.set))
+                task.add_done_callback(lambda _: self._changed.set())
+                self._running[task] = cohort
         return bool(self._running)
 
-    def _take(self, size: int) -> Cohort:
+    async def _look(self, prefect_url: str | None = None) -> Room:
+        renew = Renew(lease=self._lease, prefect_url=prefect_url)
+        room = Room.model_validate(await asyncio.to_thread(self._client.perform, renew))
+        if room.backlog:
+            self._pooled, self.waiting, self._elsewhere = True, room.backlog.free, room.backlog.elsewhere
+        return room
+
+    def _take(self, size: int, affordable: float) -> Cohort:
         client, lease = self._client, self._lease
         self._taken += 1
-        seqs = client.perform(TakeCohort(lease=lease, cohort=self._taken, size=size))
+        shared = int(affordable) if self._pooled and affordable < math.inf else None
+        seqs = client.perform(TakeCohort(lease=lease, cohort=self._taken, size=size, affordable=shared))
         calls = stored_calls(client, lease.run, seqs) if lease.epoch > 1 else {}
         spec = self.shop.spec
         # The verdicts that picked these trials for repair or for a study are not bought, or risked, a second time.

@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from redraft.tasks.gateway import Gateway
@@ -15,29 +15,34 @@ from redraft.tasks.watching import Watcher
 T = TypeVar("T")
 
 GRACE_SECONDS = 5
+STOPPING = f"Stopping: calls in flight have {GRACE_SECONDS} s to end. Ctrl-C again gives them up."
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LISTENERS: contextvars.ContextVar[list[Callable[[], object]]] = contextvars.ContextVar("interrupt listeners")
 _ABANDONED: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("abandoned")
 
 
 @contextmanager
-def on_interrupt(gateway: Gateway, watcher: Watcher) -> Iterator[None]:
+def hearing_interrupts(interrupt: Callable[[], None]) -> Iterator[None]:
+    """It is called on the running loop."""
     loop, listeners = asyncio.get_running_loop(), _LISTENERS.get([])
-
-    def interrupt() -> None:
-        if not gateway.halt:
-            watcher.warning(f"Stopping: calls in flight have {GRACE_SECONDS} s to end. Ctrl-C again gives them up.")
-        gateway.abandon_calls(0 if gateway.halt else GRACE_SECONDS)
-        gateway.stop("interrupted", "it was interrupted")
-
     # The caller was interrupted while this was still starting, and has gone.
     if _ABANDONED.get(threading.Event()).is_set():
-        gateway.stop("interrupted", "it was interrupted")
+        interrupt()
     listeners.append(lambda: loop.call_soon_threadsafe(interrupt))
     try:
         yield
     finally:
         listeners.pop()
+
+
+def on_interrupt(gateway: Gateway, watcher: Watcher) -> AbstractContextManager[None]:
+    def interrupt() -> None:
+        if not gateway.halt:
+            watcher.warning(STOPPING)
+        gateway.abandon_calls(0 if gateway.halt else GRACE_SECONDS)
+        gateway.stop("interrupted", "it was interrupted")
+
+    return hearing_interrupts(interrupt)
 
 
 def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:

@@ -3,6 +3,8 @@
 import os
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +14,7 @@ from redraft.contracts.consistency import case_problems
 from redraft.contracts.errors import BadInput, KeyPath, Problem, suggest
 from redraft.contracts.judges import Judge
 from redraft.contracts.money import NANO, Price, dollars
-from redraft.contracts.records import Checkpoint, RunOptions, RunSpec
+from redraft.contracts.records import Checkpoint, Pool, RunOptions, RunSpec
 from redraft.contracts.secrets import REDACTED, Redactor, public_url, url_secrets
 from redraft.contracts.steps import HttpStep, SearchStep
 from redraft.contracts.suite import Mode, Suite
@@ -24,6 +26,8 @@ from redraft.readers.files import content_hash
 from redraft.readers.prices import price_of
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
 from redraft.tasks.materials import Materials
+
+_POOL: ContextVar[Pool | None] = ContextVar("pool", default=None)
 
 
 class Seed(NamedTuple):
@@ -51,6 +55,7 @@ class Job:
     """Where given, these are the run's trials."""
     decisions: tuple[str, ...] = ()
     """The reviewers' decisions that the seeds came from."""
+    pool: Pool | None = None
 
     @property
     def suite(self) -> Suite:
@@ -82,6 +87,16 @@ def with_changes(loaded: LoadedSuite, *, budget: float | None = None, mode: Mode
     if budget is not None:
         changes["budget"] = suite.budget.model_validate({**suite.budget.model_dump(), "run": budget})
     return replace(loaded, suite=suite.changed(**changes))
+
+
+@contextmanager
+def bound_for(pool: Pool | None) -> Iterator[None]:
+    """Jobs that are prepared inside, by whatever way, go to this pool. Its workers need the keys, and this does not."""
+    token = _POOL.set(pool)
+    try:
+        yield
+    finally:
+        _POOL.reset(token)
 
 
 def _missing_keys(suite: Suite) -> Iterator[Problem]:
@@ -156,10 +171,10 @@ def prepare(
     check_holds: bool = True,
 ) -> Job:
     """Raises BadInput, with the place of each mistake. Without `check_holds`, some calls may never be made."""
-    suite = loaded.suite
+    suite, pool = loaded.suite, _POOL.get()
     if prices is None:
         prices = {name: price_of(suite.models[name]) for name in sorted(suite.step_models() | suite.judge_models())}
-    loaded.refuse([*case_problems(suite, cases), *_missing_keys(suite), *_unpriced(suite, prices)])
+    loaded.refuse([*case_problems(suite, cases), *(() if pool else _missing_keys(suite)), *_unpriced(suite, prices)])
     hashes, materials = _file_hashes(loaded), Materials(loaded)
     corpora = {
         step.corpus: read_corpus(loaded.path(step.corpus)) for step in suite.steps if isinstance(step, SearchStep)
@@ -181,7 +196,7 @@ def prepare(
         oracle_assisted=suite.oracle_assisted,
         options=options,
     )
-    return Job(loaded, spec, cases, corpora, materials, estimate)
+    return Job(loaded, spec, cases, corpora, materials, estimate, pool=pool)
 
 
 def stored_suite(spec: RunSpec) -> LoadedSuite:

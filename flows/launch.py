@@ -1,25 +1,20 @@
 """From a checked job to a run that has ended: open what it needs, hold its lease, and say how it ended."""
 
 import asyncio
-import json
-import secrets
-import threading
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from datetime import UTC, datetime
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 
-from redraft.contracts.base import counted
 from redraft.contracts.controller import Policy
-from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost
+from redraft.contracts.errors import BadInput
 from redraft.contracts.steps import HttpStep
 from redraft.flows.authority import with_standings
+from redraft.flows.holding import claim, ending_of, heartbeat, release
 from redraft.flows.interrupts import GRACE_SECONDS, on_interrupt
 from redraft.flows.job import Job
 from redraft.flows.orchestrator import import_flows, prefect_server, uses_embedded
 from redraft.ledger.batching import Postbox
 from redraft.ledger.client import HomeClient
-from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease, Renew, Room
-from redraft.ledger.processes import Holder
+from redraft.ledger.operations import Lease, Renew, Room
 from redraft.tasks.gateway import Gateway, Halt
 from redraft.tasks.models import ModelClient
 from redraft.tasks.providers.web import Web
@@ -27,56 +22,29 @@ from redraft.tasks.steps.index import SearchIndex
 from redraft.tasks.watching import Watcher
 from redraft.tasks.workshop import Workshop
 
-_HEARTBEAT_SECONDS = 2
-
-
-def _claim(client: HomeClient, job: Job, run: str | None) -> Lease:
-    if run:
-        return Lease.model_validate(client.perform(ClaimRun(run=run, holder=Holder.here(), budget=job.spec.budget)))
-    run = f"{datetime.now(UTC):%y%m%d}-{secrets.token_hex(3)}"
-    cases = [(case.id, json.dumps(case.fields, ensure_ascii=False)) for case in job.cases]
-    begin = BeginRun(
-        run=run, spec=job.spec, holder=Holder.here(), cases=cases, order=job.order(), decisions=job.decisions
-    )
-    return Lease.model_validate(client.perform(begin))
-
-
-@asynccontextmanager
-async def _heartbeat(beat: Callable[[], None]) -> AsyncIterator[None]:
-    """In a thread, so that a busy event loop does not cost the lease."""
-    ended = threading.Event()
-
-    def keep_beating() -> None:
-        while not ended.wait(_HEARTBEAT_SECONDS):
-            with suppress(HomeUnavailable, LeaseLost):  # the next write meets the same, and stops the run
-                beat()
-
-    thread = threading.Thread(target=keep_beating, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        await asyncio.to_thread(thread.join)
-
-
-def _ending(client: HomeClient, run: str, halt: Halt | None) -> Halt | None:
-    (left,) = client.rows(
-        "SELECT count(*) FILTER (outcome = 'error') AS errors, "
-        "count(*) FILTER (outcome IS NULL OR (resumable AND outcome != 'error')) AS unfinished "
-        "FROM trials WHERE run = $run",
-        {"run": run},
-    )
-    if left["unfinished"]:
-        return halt or Halt("incomplete", f"the budget ran out with {counted(left['unfinished'], 'trial')} to go")
-    return (
-        halt or Halt("incomplete", f"{counted(left['errors'], 'trial')} ended in an error") if left["errors"] else None
-    )
-
 
 async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None = None) -> str:
     """Begins a run, or goes on with `run`. Returns its id."""
     job = job if run else with_standings(job, client)
+    if job.pool:
+        return await _hand_to_pool(job, client, watcher, run)
+    lease, _ = await work(job, client, watcher, lambda: claim(client, job, run))
+    return lease.run
+
+
+async def _hand_to_pool(job: Job, client: HomeClient, watcher: Watcher, run: str | None) -> str:
+    watcher.preparing("Starting Prefect")
+    import_flows()
+    from redraft.flows.pool.leader import lead
+
+    with prefect_server(client):
+        return await lead(job, client, watcher, run)
+
+
+async def work(
+    job: Job, client: HomeClient, watcher: Watcher, get_lease: Callable[[], Lease], workers: int | None = None
+) -> tuple[Lease, Halt | None]:
+    """Takes cohorts in this process, alone or as one of a pool's `workers`. Returns what cut it short, if anything."""
     suite, options, redact, embedded = job.suite, job.spec.options, job.redactor(), uses_embedded()
     async with AsyncExitStack() as stack:
         if embedded:
@@ -96,7 +64,7 @@ async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None
         watcher.preparing("Starting Prefect")
         import_flows()
         stack.enter_context(prefect_server(client))
-        lease = _claim(client, job, run)
+        lease = get_lease()
         postbox = Postbox(client)
         gateway = Gateway(postbox, lease, options.concurrency, watcher, redact)
         stack.enter_context(on_interrupt(gateway, watcher))
@@ -118,26 +86,24 @@ async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None
                 client.start_prefect(wait=False)  # brings back one that was killed
 
         try:
-            async with _heartbeat(beat):
-                await _run_flow(job, client, lease, shop)
+            async with heartbeat(beat):
+                await _run_flow(job, client, lease, shop, workers)
         except BaseException as error:
             gateway.stop("interrupted", redact(str(error) or type(error).__name__))
             if not isinstance(error, Exception) or isinstance(error, BadInput):
                 raise
         finally:
             await postbox.close()
-            ending = _ending(client, lease.run, gateway.halt)
-            status, reason = (ending.status, ending.reason) if ending else ("finished", None)
-            client.perform(EndLease(lease=lease, status=status, reason=reason))
-    return lease.run
+            release(client, lease, gateway.halt if workers else ending_of(client, lease.run, gateway.halt))
+    return lease, gateway.halt
 
 
-async def _run_flow(job: Job, client: HomeClient, lease: Lease, shop: Workshop) -> None:
+async def _run_flow(job: Job, client: HomeClient, lease: Lease, shop: Workshop, workers: int | None) -> None:
     from redraft.flows.batch import BATCH, Batch, run_flow
 
     (row,) = client.rows("SELECT count(*) AS n FROM trials WHERE run = $run AND outcome IS NULL", {"run": lease.run})
     shop.watcher.began(lease.run, row["n"])
-    token = BATCH.set(Batch(shop, client, lease, row["n"], job.estimate.first_round))
+    token = BATCH.set(Batch(shop, client, lease, row["n"], job.estimate.first_round, workers or 1))
     try:
         state = await run_flow(job.suite.name, lease.run, return_state=True)
     finally:

@@ -1,0 +1,68 @@
+"""Holding a run: claiming it, keeping the lease, and saying how it ended."""
+
+import asyncio
+import json
+import secrets
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+
+from redraft.contracts.base import counted
+from redraft.contracts.errors import HomeUnavailable, LeaseLost
+from redraft.flows.job import Job
+from redraft.ledger.client import HomeClient
+from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease
+from redraft.ledger.processes import Holder
+from redraft.tasks.gateway import Halt
+
+_HEARTBEAT_SECONDS = 2
+
+
+def claim(client: HomeClient, job: Job, run: str | None) -> Lease:
+    if run:
+        return Lease.model_validate(client.perform(ClaimRun(run=run, holder=Holder.here(), budget=job.spec.budget)))
+    run = f"{datetime.now(UTC):%y%m%d}-{secrets.token_hex(3)}"
+    cases = [(case.id, json.dumps(case.fields, ensure_ascii=False)) for case in job.cases]
+    begin = BeginRun(
+        run=run, spec=job.spec, holder=Holder.here(), cases=cases, order=job.order(), decisions=job.decisions
+    )
+    return Lease.model_validate(client.perform(begin))
+
+
+@asynccontextmanager
+async def heartbeat(beat: Callable[[], None]) -> AsyncIterator[None]:
+    """In a thread, so that a busy event loop does not cost the lease."""
+    ended = threading.Event()
+
+    def keep_beating() -> None:
+        while not ended.wait(_HEARTBEAT_SECONDS):
+            with suppress(HomeUnavailable, LeaseLost):  # the next write meets the same, and stops the run
+                beat()
+
+    thread = threading.Thread(target=keep_beating, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        await asyncio.to_thread(thread.join)
+
+
+def ending_of(client: HomeClient, run: str, halt: Halt | None) -> Halt | None:
+    (left,) = client.rows(
+        "SELECT count(*) FILTER (outcome = 'error') AS errors, "
+        "count(*) FILTER (outcome IS NULL OR (resumable AND outcome != 'error')) AS unfinished "
+        "FROM trials WHERE run = $run",
+        {"run": run},
+    )
+    if left["unfinished"]:
+        return halt or Halt("incomplete", f"the budget ran out with {counted(left['unfinished'], 'trial')} to go")
+    return (
+        halt or Halt("incomplete", f"{counted(left['errors'], 'trial')} ended in an error") if left["errors"] else None
+    )
+
+
+def release(client: HomeClient, lease: Lease, ending: Halt | None) -> None:
+    status, reason = (ending.status, ending.reason) if ending else ("finished", None)
+    client.perform(EndLease(lease=lease, status=status, reason=reason))

@@ -1,0 +1,124 @@
+"""The process that starts a run on a pool. It holds the run, calls no provider, and says how the run ended."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from prefect import get_client
+
+from redraft.contracts.base import counted
+from redraft.contracts.errors import RedraftError
+from redraft.flows.holding import claim, ending_of, heartbeat, release
+from redraft.flows.interrupts import GRACE_SECONDS, STOPPING, hearing_interrupts
+from redraft.flows.job import Job
+from redraft.flows.orchestrator import uses_embedded
+from redraft.flows.pool.crew import Crew
+from redraft.flows.pool.dispatch import Dispatch
+from redraft.flows.pool.progress import Progress
+from redraft.ledger.client import HomeClient
+from redraft.ledger.operations import Lease, Renew, Room, StopRun
+from redraft.tasks.gateway import Halt
+from redraft.tasks.watching import Watcher
+
+_POLL_SECONDS = 1
+# For workers to hear of the end, let their calls end, and store what they have.
+_PARTING_SECONDS = GRACE_SECONDS + 10
+
+
+class _Leader:
+    def __init__(self, client: HomeClient, lease: Lease, crew: Crew, watcher: Watcher) -> None:
+        self.halt: Halt | None = None
+        self._client, self._lease, self._crew, self._watcher = client, lease, crew, watcher
+        self._progress = Progress(client, lease, watcher)
+        self._waits_for_workers = True
+        self._interrupted = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+
+    def interrupt(self) -> None:
+        if self.halt:
+            self._waits_for_workers = False
+        else:
+            self._watcher.warning(STOPPING)
+            self.halt = Halt("interrupted", "it was interrupted")
+            # Not left to the loop, which may be waiting for Prefect while the workers spend.
+            self._loop.run_in_executor(None, self._stop_workers)
+        self._interrupted.set()
+
+    def _stop_workers(self) -> None:
+        with suppress(RedraftError):  # it is asked for again while they are waited for
+            self._client.perform(StopRun(run=self._lease.run))
+
+    def beat(self) -> None:
+        if Room.model_validate(self._client.perform(Renew(lease=self._lease))).stop:
+            self._loop.call_soon_threadsafe(self._asked_to_stop)
+
+    def _asked_to_stop(self) -> None:
+        if not self.halt:
+            self._watcher.warning(f"Asked to stop: calls in flight have {GRACE_SECONDS} s to end.")
+            self.halt = Halt("interrupted", "it was stopped on request")
+
+    async def _pause(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._interrupted.wait(), seconds)
+        self._interrupted.clear()
+
+    async def see_through(self) -> None:
+        crew = self._crew
+        self._watcher.began(self._lease.run, await self._progress.unfinished())
+        while await self._progress.unfinished():
+            # Before the roll call, so that workers who were told to stop are not taken for lost.
+            await asyncio.to_thread(self.beat)
+            await crew.call_roll(stopping=bool(self.halt))
+            if self.halt or crew.is_done:
+                break
+            await crew.keep_up()
+            await self._progress.tell()
+            self._watcher.working(counted(crew.working, "worker") if crew.working else "waiting for a worker")
+            self.halt = self.halt or crew.failure
+            await self._pause(0 if self.halt else _POLL_SECONDS)
+        await self._part()
+
+    async def _part(self) -> None:
+        deadline = time.monotonic() + _PARTING_SECONDS
+        while self._waits_for_workers and time.monotonic() < deadline:
+            if self.halt:
+                await asyncio.to_thread(self._stop_workers)
+            await self._crew.call_roll(stopping=True)
+            if not self._crew.working:
+                break
+            await self._pause(_POLL_SECONDS / 4)
+        await self._progress.tell()
+
+
+async def lead(job: Job, client: HomeClient, watcher: Watcher, run: str | None) -> str:
+    """Begins a run on the job's pool, or goes on with `run` there. Returns its id."""
+    assert job.pool
+    embedded = uses_embedded()
+    async with get_client() as prefect:
+        dispatch = Dispatch(prefect, job.pool)
+        if warning := await dispatch.open():
+            watcher.warning(warning)
+        for name, price in job.spec.prices.items():
+            if price is None:
+                watcher.warning(f"The price of {job.suite.models[name].model} is not known, so spend leaves it out.")
+        lease = claim(client, job, run)
+        crew = Crew(client, lease, dispatch, job.suite.name, watcher)
+        leader = _Leader(client, lease, crew, watcher)
+
+        def beat() -> None:
+            leader.beat()
+            if embedded:
+                client.start_prefect(wait=False)  # brings back one that was killed
+
+        try:
+            with hearing_interrupts(leader.interrupt):
+                async with heartbeat(beat):
+                    await leader.see_through()
+        except BaseException as error:
+            leader.halt = Halt("interrupted", str(error) or type(error).__name__)
+            if not isinstance(error, RedraftError):
+                raise
+        finally:
+            release(client, lease, ending_of(client, lease.run, leader.halt))
+            await crew.dismiss()
+    return lease.run

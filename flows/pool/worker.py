@@ -1,0 +1,47 @@
+"""The flow that a pool's worker runs. It is given ids only: all else comes from the home and its own environment."""
+
+import socket
+from importlib.metadata import version
+
+from prefect import State, flow
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed
+
+from redraft.contracts.errors import BadInput, LeaseLost, RedraftError
+from redraft.flows.interrupts import run_interruptibly
+from redraft.flows.job import Job, prepare_again
+from redraft.flows.launch import work
+from redraft.flows.pool.folders import on_this_machine
+from redraft.ledger.client import HomeClient
+from redraft.ledger.operations import JoinRun, Lease
+from redraft.ledger.processes import Holder
+from redraft.ledger.recall import stored_cases, stored_spec
+from redraft.tasks.watching import Watcher
+
+
+def _job(client: HomeClient, run: str, release: str) -> Job:
+    if release != version("redraft"):
+        raise BadInput(f"It has Redraft {version('redraft')}, and the run was started with {release}.")
+    if not client.exists:
+        raise BadInput("It does not know where the home is. Set REDRAFT_URL and REDRAFT_TOKEN in its environment.")
+    if not client.rows("SELECT id FROM runs WHERE id = $run", {"run": run}):
+        raise BadInput(f"The home that it uses has no run {run}. Check its REDRAFT_URL.")
+    return prepare_again(on_this_machine(stored_spec(client, run)), stored_cases(client, run), None)
+
+
+@flow(name="redraft worker", retries=0, persist_result=False)
+def worker_flow(run: str, lead: int, workers: int, release: str) -> State[None]:
+    """Joins a run with a lease of its own, and takes cohorts until none is left."""
+    try:
+        with HomeClient() as client:
+            job = _job(client, run, release)
+            join = JoinRun(lead=Lease(run=run, epoch=lead), holder=Holder.here(), worker=str(flow_run.id))
+            client.be_patient()
+            working = work(job, client, Watcher(), lambda: Lease.model_validate(client.perform(join)), workers)
+            _, halt = run_interruptibly(working)
+    except LeaseLost as late:
+        return Completed(name="Unneeded", message=str(late))
+    except RedraftError as error:
+        # The leader reads it from here, since the home may be what is out of reach.
+        return Failed(message=f"on {socket.gethostname()}: {error}")
+    return Failed(name=halt.status.capitalize(), message=halt.reason) if halt else Completed()
