@@ -1,6 +1,7 @@
 """Commands for the money and the servers."""
 
 from redraft.cli.terminal import AsJson, console, plain, print_json, say, table
+from redraft.cli.upkeep import backup, prune
 from redraft.contracts.errors import BadInput
 
 _CALLS_SHOWN = 50
@@ -107,4 +108,4 @@ def down() -> None:
 
 
 TITLE = "Operate"
-COMMANDS = (spend, status, up, down)
+COMMANDS = (spend, status, up, down, backup, prune)

@@ -111,6 +111,9 @@ class Books:
         self._database.insert("settlements", self._settlements)
         self._holds, self._settlements = [], []
 
+    def knows(self, run: str) -> bool:
+        return run in self._runs or bool(self._database.execute("SELECT id FROM runs WHERE id = $run", {"run": run}))
+
     def forget(self, run: str) -> None:
         self._runs.pop(run, None)
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import httpx
 from pydantic import TypeAdapter
@@ -68,6 +68,19 @@ class HomeClient:
 
     def post(self, entries: Sequence[Reserve | Settle]) -> list[Answer]:
         return _ANSWERS.validate_python(self._call("post", Post.model_construct(entries=list(entries))))
+
+    def download_snapshot(self, file: BinaryIO) -> None:
+        self.rows("SELECT 1")  # finds the server, or says why not
+        assert self._url
+        url, headers = f"{self._url.rstrip('/')}/api/snapshot", {"authorization": f"Bearer {self._token}"}
+        try:
+            with self._http.stream("POST", url, headers=headers, timeout=httpx.Timeout(3600, connect=5)) as response:
+                if response.status_code != 200:
+                    response.read()
+                    self._result(response)
+                file.writelines(response.iter_bytes())
+        except httpx.TransportError as error:
+            raise HomeUnavailable(f"The home server broke off the backup: {error}") from None
 
     def start_prefect(self, wait: bool) -> Address:
         if self._remote:

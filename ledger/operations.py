@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from redraft.contracts.base import Contract
 from redraft.contracts.money import Amount, Budget, BudgetName, Cap
@@ -165,6 +165,24 @@ class KeepDocument(Contract):
     """JSON."""
 
 
+class Prune(Contract):
+    days: NonNegativeFloat
+    """Since a run ended."""
+    forget_seen: bool = False
+    confirmed: bool = False
+    """Otherwise it only says what would go."""
+
+
 Operation = (
-    KeepDocument | BeginRun | ClaimRun | JoinRun | TakeCohort | SaveTrials | Renew | EndLease | StopRun | RecordDecision
+    KeepDocument
+    | BeginRun
+    | ClaimRun
+    | JoinRun
+    | TakeCohort
+    | SaveTrials
+    | Renew
+    | EndLease
+    | StopRun
+    | RecordDecision
+    | Prune
 )

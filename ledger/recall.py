@@ -31,8 +31,9 @@ def find_run(reader: Reader, name: str) -> str:
 
 
 def stored_spec(reader: Reader, run: str) -> RunSpec:
-    (row,) = reader.rows("SELECT spec FROM runs WHERE id = $run", {"run": run})
-    return RunSpec.model_validate_json(row["spec"])
+    if not (rows := reader.rows("SELECT spec FROM runs WHERE id = $run", {"run": run})):
+        raise BadInput(f"There is no run '{run}'. It may have been pruned.")
+    return RunSpec.model_validate_json(rows[0]["spec"])
 
 
 def stored_cases(reader: Reader, run: str) -> list[Case]:

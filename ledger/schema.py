@@ -30,6 +30,16 @@ def _version(connection: duckdb.DuckDBPyConnection) -> int:
     return int(connection.execute("SELECT max(version) FROM schema_version").fetchall()[0][0])
 
 
+def snapshot_files(path: Path) -> list[Path]:
+    """The only other files that the database may touch: a backup in the making, and its logs."""
+    return [path.with_suffix(f".snapshot{log}") for log in ("", ".wal", ".wal.checkpoint", ".wal.recovery")]
+
+
+def another_connection(path: Path) -> duckdb.DuckDBPyConnection:
+    """To a database that this process has open."""
+    return duckdb.connect(path, config=_CONFIG)
+
+
 def open_database(path: Path, scripts: Sequence[str]) -> duckdb.DuckDBPyConnection:
     version = 0
     if path.exists():
@@ -55,6 +65,7 @@ def open_database(path: Path, scripts: Sequence[str]) -> duckdb.DuckDBPyConnecti
     except BaseException:
         connection.close()
         raise
+    connection.execute("SET allowed_paths = ?", [list(map(str, snapshot_files(path)))])
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -23,6 +23,7 @@ from redraft.ledger.operations import (
     KeepDocument,
     Lease,
     Operation,
+    Prune,
     RecordDecision,
     Renew,
     Reserve,
@@ -32,6 +33,7 @@ from redraft.ledger.operations import (
     StopRun,
     TakeCohort,
 )
+from redraft.ledger.pruning import OldRun, old_runs, remove_runs
 from redraft.ledger.recall import stored_spec
 from redraft.ledger.trials import backlog, save_trials, take_cohort
 
@@ -82,12 +84,15 @@ class Ledger:
 
     def _enter(self, entry: Reserve | Settle, has_room: bool) -> Answer:
         if isinstance(entry, Settle):
-            return self._books.settle(entry)
+            # A process that slept until its run was pruned must not fail the others' commit.
+            return self._books.settle(entry) if self._books.knows(entry.run) else Answer(status="ignored")
         if entry.lease not in self.leases:
             return Answer(status="lease_lost")
         return self._books.reserve(entry) if has_room else Answer(status="disk_full")
 
-    def perform(self, operation: Operation) -> Lease | Room | list[int] | None:
+    def perform(self, operation: Operation) -> Lease | Room | list[int] | list[OldRun] | None:
+        if isinstance(operation, Prune):
+            return self._prune(operation)
         if isinstance(operation, ClaimRun):
             self.reap()
         with self._transaction():
@@ -123,6 +128,18 @@ class Ledger:
         for lease in self.leases.dead():
             with self._transaction():
                 self._end(lease, "interrupted", FELL_SILENT if self.leases.is_worker(lease) else _DIED)
+
+    def _prune(self, ask: Prune) -> list[OldRun]:
+        """Decided on the writer's thread, so that no resume or decision comes between the choice and the removal."""
+        old = old_runs(self.database, ask, self._clock())
+        if ask.confirmed and (runs := [each.run for each in old if not each.kept_because]):
+            with self._transaction():
+                remove_runs(self.database, runs)
+            for run in runs:
+                self._books.forget(run)
+            with self._undone_on_failure(), suppress(duckdb.TransactionException):  # a later one frees the space too
+                self.database.execute("CHECKPOINT")
+        return old
 
     def _begin(self, ask: BeginRun) -> Lease:
         spec, run = ask.spec, ask.run

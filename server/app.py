@@ -1,12 +1,12 @@
 """The home server's HTTP API."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any, BinaryIO, get_args
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
@@ -14,6 +14,7 @@ from redraft.contracts.errors import BadInput, HomeUnavailable
 from redraft.ledger.client import STATUS_OF
 from redraft.ledger.errands import Attendance
 from redraft.ledger.operations import Operation, Post
+from redraft.ledger.snapshot import take_snapshot
 from redraft.server.embedded import EmbeddedPrefect
 from redraft.server.errands import Errands
 from redraft.server.lazy_pages import LazyPages
@@ -33,6 +34,12 @@ class StartPrefect(BaseModel):
 
 def _json(value: object) -> Response:
     return Response(to_json(value), media_type="application/json")
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(2**20):
+            yield chunk
 
 
 async def reap(writer: Writer) -> None:
@@ -68,6 +75,11 @@ def create_app(
     async def query(ask: Query) -> Response:
         await reap(writer)
         return _json(await asyncio.to_thread(writer.ledger.database.rows, ask.sql, ask.parameters))
+
+    @app.post("/api/snapshot")
+    async def snapshot() -> Response:
+        file = await asyncio.to_thread(take_snapshot, writer.ledger.database.path)
+        return StreamingResponse(_chunks(file), media_type="application/octet-stream")
 
     @app.post("/api/prefect")
     async def start_prefect(ask: StartPrefect) -> Response:

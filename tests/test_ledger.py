@@ -34,7 +34,7 @@ class Desk:
         self.ledger.database.close()
         self.ledger = Ledger(self.path, lambda: self.now)
 
-    def begin(self, run="r", machine=None, trials=1, **budget):
+    def begin(self, run="r", machine=None, trials=1, spec=None, **budget):
         spec = RunSpec(
             suite={"name": "s"},
             suite_file=None,
@@ -44,7 +44,7 @@ class Desk:
             steps_version="s",
             prices={},
             budget=Budget(**budget),
-        )
+        ).model_copy(update=spec)
         holder = Holder.here().model_copy(update={"machine": machine} if machine else {})
         self.lease = self.ledger.perform(
             BeginRun(

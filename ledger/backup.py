@@ -1,0 +1,41 @@
+"""Saving the home's ledger to a file, from this machine or another."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import duckdb
+
+from redraft.contracts.errors import BadInput, HomeUnavailable
+from redraft.ledger.client import HomeClient
+
+
+def _count_runs(path: Path) -> int:
+    try:
+        with duckdb.connect(path, read_only=True) as connection:
+            return int(connection.execute("SELECT count(*) FROM runs").fetchall()[0][0])
+    except duckdb.Error as error:
+        raise HomeUnavailable(f"The copy cannot be read, so it was not kept: {error}") from None
+
+
+def back_up(client: HomeClient, target: Path, replace: bool = False) -> int:
+    """Returns how many runs it holds. The file appears whole or not at all, and only its owner can read it."""
+    if target.is_dir():
+        raise BadInput(f"{target} is a folder. Name a file, such as {target / 'redraft.duckdb'}.")
+    if target.resolve().parent == client.home.folder:
+        raise BadInput(f"{target} is in the home, and would be lost with it. Name a file elsewhere.")
+    if target.exists() and not (replace and target.is_file()):
+        raise BadInput(f"{target} exists already. Name another file{', or give --replace' * (not replace)}.")
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
+            partial = Path(folder) / "ledger.duckdb"
+            partial.touch(mode=0o600)
+            with partial.open("wb") as file:
+                client.download_snapshot(file)
+                file.flush()
+                os.fsync(file.fileno())
+            runs = _count_runs(partial)
+            partial.replace(target)
+    except OSError as error:
+        raise BadInput(f"{target} cannot be written: {error.strerror}.") from None
+    return runs
