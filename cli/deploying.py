@@ -1,4 +1,57 @@
 """Commands that run suites unattended."""
 
+from pathlib import Path
+
+from redraft.cli.terminal import AsJson, plain, print_json, say
+from redraft.contracts.errors import BadInput
+
+
+def serve(*suites: Path) -> None:
+    """Run the home server, Prefect and the suites' schedules in the foreground, until Ctrl-C or SIGTERM.
+
+    Parameters
+    ----------
+    suites
+        Suite files with a `schedule`. With none, it only keeps the servers up.
+    """
+    from redraft.deployments import serving
+
+    serving.serve(suites)
+
+
+def deploy(*suites: Path, pool: str = "redraft", as_json: AsJson = False) -> None:
+    """Register each suite's batch run, repair and calibration on your own Prefect server or Prefect Cloud.
+
+    Parameters
+    ----------
+    suites
+        Suite files. The worker reads them at these paths.
+    pool
+        The process work pool that runs them. It is created if it is missing.
+    """
+    import shlex
+
+    from redraft.deployments.suites import read_suites
+    from redraft.flows.orchestrator import import_flows
+
+    if not suites:
+        raise BadInput("Name a suite to deploy, as in `redraft deploy suite.yaml --pool NAME`.")
+    loaded = read_suites(suites)
+    import_flows()
+    from redraft.deployments import deploying
+
+    deployed = deploying.deploy(loaded, pool)
+    if as_json:
+        print_json(deployed)
+        return
+    for each in deployed.deployments:
+        say(plain(each.name, "bold"), f"  runs {each.schedule}" if each.schedule else "")
+        if each.url:
+            say(plain(f"  {each.url}", "dim"))
+    say(f"\nResults go to {deployed.home}." + f" The pool '{pool}' is new." * deployed.pool_created)
+    needs = f", with {', '.join(deployed.variables)} set" * bool(deployed.variables)
+    say(f"Start a worker where Redraft is installed{needs}:\n  prefect worker start --pool {shlex.quote(pool)}")
+
+
 TITLE = "Schedule"
-COMMANDS = ()
+COMMANDS = (serve, deploy)

@@ -72,6 +72,8 @@ def describe(job: Job) -> dict[str, Any]:
         "judges": [_judge(suite, judge) for judge in (*suite.judges, *suite.holdout.judges)],
         "holdout": [evaluator.id for evaluator in (*suite.holdout.checks, *suite.holdout.judges)],
         "routes": {rule["failure"]: str(suite.ladders[rule["failure"]]) for rule in rules},
+        "schedule": suite.schedule and {**suite.schedule.model_dump(), "text": str(suite.schedule)},
+        "alerts": suite.alerts and suite.alerts.model_dump(),
         "cost": {
             "least_usd": estimate.least.nanousd * trials / NANO,
             "most_usd": min([uncapped, *(cap for cap in caps if cap is not None)]),
@@ -103,6 +105,10 @@ def print_plan(plan: dict[str, Any]) -> None:
         out.print(table(("judge", "on", "also sees", "authority", "asks"), map(_judge_row, plan["judges"])))
     if plan["holdout"]:
         say(f"\nHeld out: {', '.join(plan['holdout'])}")
+    if plan["schedule"]:
+        say(f"\nSchedule: {plan['schedule']['text']}")
+    if alerts := plan["alerts"]:
+        say(f"\nAlerts: {', '.join(alerts['only'])}, to the webhook in {alerts['webhook_env']}")
     capped = cost["most_usd"] < cost["most_without_budget_usd"]
     worst = "every round and re-ask at its hold"
     most = f"the budget; {worst} would be {dollars(cost['most_without_budget_usd'])}" if capped else worst

@@ -16,6 +16,7 @@ from redraft.contracts.judges import Judge
 from redraft.contracts.models import Model
 from redraft.contracts.money import Budget
 from redraft.contracts.routes import Ladder, Route, ladders
+from redraft.contracts.schedule import Alerts, Schedule
 from redraft.contracts.sources import CasesSource
 from redraft.contracts.standing import Certify
 from redraft.contracts.steps import AnyStep, HttpStep, ModelStep, PythonStep
@@ -69,6 +70,8 @@ class Suite(Contract):
     budget: Budget = Field(default_factory=Budget)
     certify: Certify = Field(default_factory=Certify)
     """What a judge with `authority: certified` must have shown."""
+    schedule: Schedule | None = None
+    alerts: Alerts | None = None
 
     @field_validator("judges")
     @classmethod

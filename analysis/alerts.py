@@ -1,0 +1,142 @@
+"""What is worth telling someone about a run that nobody watched."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from redraft.analysis.comparison import Comparison, compare
+from redraft.analysis.counting import begun
+from redraft.analysis.drift import Drift, drift
+from redraft.analysis.history import AMONG, suite_runs
+from redraft.analysis.sides import stored_side
+from redraft.analysis.summary import RunSummary
+from redraft.contracts.base import Contract, counted, shorten
+from redraft.contracts.money import dollars
+from redraft.contracts.schedule import AlertKind
+from redraft.ledger.reader import Reader
+
+_RUNS_SEARCHED = 20
+_CASES_IN_TEXT = 5
+_CASES_IN_DETAILS = 50
+_STOPPED_BY_A_PERSON = ("it was interrupted", "it was stopped on request")
+
+
+class Alert(Contract):
+    kind: AlertKind
+    message: str
+    details: dict[str, Any]
+
+
+class Appraisal(Contract):
+    comparison: Comparison | None
+    """None where this run, or every earlier one, has no result."""
+    drift: Drift | None
+    alerts: tuple[Alert, ...]
+
+
+def _previous_run(reader: Reader, run: RunSummary) -> str | None:
+    """The newest with results for half of these cases, so that a stub of a run cannot hide a regression."""
+    runs = [row["id"] for row in suite_runs(reader, run.suite, until=run.run) if row["status"] != "running"]
+    rows = reader.rows(
+        f"WITH result AS (SELECT DISTINCT run, case_id FROM ({begun(AMONG)}) WHERE decided) "
+        "SELECT run, count(*) FILTER (case_id IN (SELECT case_id FROM result WHERE run = $run)) AS shared "
+        "FROM result GROUP BY run",
+        {"runs": runs[: _RUNS_SEARCHED + 1], "run": run.run},
+    )
+    shared = {row["run"]: row["shared"] for row in rows}
+    if not (own := shared.pop(run.run, 0)):
+        return None
+    earlier = [each for each in runs if each in shared]
+    return next((str(each) for each in earlier if 2 * shared[each] >= own), earlier[0] if earlier else None)
+
+
+def _newly_escalated(reader: Reader, run: RunSummary) -> list[str]:
+    """A run in which a case had no result says nothing of it, so the one before that counts."""
+    rows = reader.rows(
+        """
+        WITH earlier AS (
+            SELECT case_id, created_at, bool_or(outcome = 'escalated') AS escalated
+            FROM trials JOIN runs ON runs.id = run
+            WHERE suite = $suite AND kind = 'run' AND created_at < (SELECT created_at FROM runs WHERE id = $run)
+                AND outcome NOT IN ('error', 'not_run') AND resumable IS NOT true
+            GROUP BY case_id, created_at
+        )
+        SELECT id FROM cases
+        WHERE run = $run AND id IN (SELECT case_id FROM trials WHERE run = $run AND outcome = 'escalated')
+            AND id NOT IN (SELECT case_id FROM earlier GROUP BY case_id HAVING arg_max(escalated, created_at))
+        ORDER BY position
+        """,
+        {"suite": run.suite, "run": run.run},
+    )
+    return [row["id"] for row in rows]
+
+
+def _regression(comparison: Comparison) -> Alert:
+    before, after = (side.pass_rate.value or 0 for side in (comparison.before, comparison.after))
+    changed = " The contract changed between them." * bool(comparison.contracts_differ)
+    return Alert(
+        kind="regression",
+        message=f"The pass rate is {after:.1%}, and was {before:.1%} in run {comparison.before.run}.{changed}",
+        details={
+            "previous_run": comparison.before.run,
+            "before": before,
+            "after": after,
+            "difference": comparison.difference.model_dump(mode="json"),
+            "cases": [shorten(flip.case) for flip in comparison.worse[:_CASES_IN_DETAILS]],
+        },
+    )
+
+
+def _drifted(found: Drift) -> Alert:
+    shares = [
+        (each.failure, each.baseline.value or 0, each.latest.value or 0) for each in found.failures if each.flagged
+    ]
+    return Alert(
+        kind="drift",
+        message=" ".join(f"{name} is in {now:.1%} of trials, up from {was:.1%}." for name, was, now in shares),
+        details={"failures": [{"failure": name, "before": was, "after": now} for name, was, now in shares]},
+    )
+
+
+def _escalation(cases: list[str]) -> Alert:
+    named = ", ".join(shorten(case, 60) for case in cases[:_CASES_IN_TEXT]) + ", …" * (len(cases) > _CASES_IN_TEXT)
+    return Alert(
+        kind="escalation",
+        message=f"{counted(len(cases), 'case')} newly escalated: {named}",
+        details={"count": len(cases), "cases": [shorten(case) for case in cases[:_CASES_IN_DETAILS]]},
+    )
+
+
+def failure_alert(cause: str) -> Alert:
+    """For a run that could not begin, or that crashed."""
+    return Alert(kind="failure", message=f"The run failed: {shorten(cause, 1000)}", details={})
+
+
+def _cut_short(reader: Reader, run: RunSummary) -> Iterator[Alert]:
+    reason = run.reason or ""
+    if run.status == "incomplete" and reason.startswith("the budget ran out"):
+        details = {"usd": run.spend.usd, "budget": run.budget.model_dump(exclude_none=True)}
+        yield Alert(kind="budget", message=f"After {dollars(run.spend.usd)}, {reason}.", details=details)
+    elif run.status != "finished" and reason not in _STOPPED_BY_A_PERSON:
+        rows = reader.rows(
+            "SELECT mode(detail) AS commonest FROM trials WHERE run = $run AND outcome = 'error'", {"run": run.run}
+        )
+        causes = ": ".join(dict.fromkeys(filter(None, (reason, rows[0]["commonest"]))))
+        message = shorten(f"The run is {run.status}: {causes}", 500)
+        yield Alert(kind="failure", message=message, details={"errors": run.outcomes["error"]})
+
+
+def appraise(reader: Reader, run: RunSummary) -> Appraisal:
+    """Of a suite's newest run, which has ended."""
+    comparison = drifting = None
+    if previous := _previous_run(reader, run):
+        comparison = compare(stored_side(reader, previous), stored_side(reader, run.run))
+        drifting = drift(reader, run.suite)
+        drifting = drifting if drifting.run == run.run else None
+    alerts = []
+    if comparison and comparison.verdict == "regression":
+        alerts.append(_regression(comparison))
+    if drifting and drifting.drifted:
+        alerts.append(_drifted(drifting))
+    if cases := _newly_escalated(reader, run):
+        alerts.append(_escalation(cases))
+    return Appraisal(comparison=comparison, drift=drifting, alerts=(*alerts, *_cut_short(reader, run)))

@@ -1,0 +1,70 @@
+"""Sending alerts: a Prefect event for each, and one call of the webhook for all."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from prefect.events import emit_event
+
+from redraft.analysis.alerts import Alert
+from redraft.contracts.errors import RedraftError
+from redraft.contracts.schedule import Alerts
+from redraft.deployments.webhook import WebhookFailed, call_webhook, inert
+from redraft.ledger.client import HomeClient
+from redraft.ledger.operations import KeepDocument
+
+# These last until someone acts, and would otherwise call the webhook at every tick.
+_ONCE_A_DAY = ("budget", "failure")
+
+
+@dataclass(frozen=True)
+class Messenger:
+    client: HomeClient
+    suite: str
+    run: str | None
+    """None where the alerts are of no run in the ledger."""
+    warn: Callable[[str], None]
+
+    @property
+    def _about(self) -> dict[str, str | None]:
+        url = self.client.page_url(f"/runs/{self.run}", with_key=False) if self.run else None
+        return {"suite": self.suite, "run": self.run, "url": url}
+
+    def _todays(self, alert: Alert) -> str:
+        return f"alert {datetime.now(UTC):%Y-%m-%d} {alert.kind} {self.suite}"
+
+    def _already_posted(self, alert: Alert) -> bool:
+        with suppress(RedraftError):  # the home's failure may be what the alert is about
+            return bool(self.client.rows("SELECT id FROM documents WHERE id = $id", {"id": self._todays(alert)}))
+        return False
+
+    def _remember(self, alert: Alert) -> None:
+        body = alert.model_dump_json()
+        with suppress(RedraftError):
+            self.client.perform(KeepDocument(id=self._todays(alert), kind="alert", key=self.suite, body=body))
+
+    def send(self, alerts: Sequence[Alert], settings: Alerts | None) -> None:
+        resource = {"prefect.resource.id": f"redraft.suite.{self.suite}", "prefect.resource.name": self.suite}
+        for alert in alerts:
+            self.warn(f"{alert.kind}: {alert.message}")
+            emit_event(f"redraft.{alert.kind}", resource, payload={**self._about, **alert.model_dump(mode="json")})
+        self.post(alerts, settings)
+
+    def post(self, alerts: Sequence[Alert], settings: Alerts | None) -> None:
+        """To the webhook alone. One that fails is only warned of."""
+        due = [each for each in alerts if settings and each.kind in settings.only and not self._already_posted(each)]
+        if not (settings and due):
+            return
+        about, title = self._about, f"Redraft: {self.suite}" + f", run {self.run}" * bool(self.run)
+        lines = [inert(" ".join(line.split())) for line in (title, *(f"{each.kind}: {each.message}" for each in due))]
+        text = "\n".join(filter(None, [*lines, about["url"]]))
+        payload = {"text": text, "mrkdwn": False, **about, "alerts": [each.model_dump(mode="json") for each in due]}
+        try:
+            call_webhook(settings.webhook_env, payload)
+        except WebhookFailed as error:
+            self.warn(f"The webhook in {settings.webhook_env} was not delivered: {error}.")
+            return
+        for alert in due:
+            if alert.kind in _ONCE_A_DAY:
+                self._remember(alert)

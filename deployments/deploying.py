@@ -1,0 +1,112 @@
+"""`redraft deploy`: the batch run, the repair and the calibration, for a worker of the user's own Prefect."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
+from prefect.utilities.urls import url_for
+from prefect.workers.process import ProcessWorker
+
+from redraft.contracts.base import Contract
+from redraft.contracts.errors import BadInput
+from redraft.deployments import entrypoints
+from redraft.deployments.registering import deployment_name, prefect_client, register
+from redraft.deployments.suites import file_of
+from redraft.ledger.home import Home, Settings
+from redraft.readers.suite import LoadedSuite
+
+
+class Deployment(Contract):
+    name: str
+    """As `prefect deployment run` takes it."""
+    id: str
+    suite: str
+    schedule: str | None
+    url: str | None
+
+
+class Deployed(Contract):
+    pool: str
+    pool_created: bool
+    home: Path
+    variables: tuple[str, ...]
+    """What the worker's environment must hold."""
+    deployments: tuple[Deployment, ...]
+
+
+def _create_missing_pool(client: SyncPrefectClient, pool: str) -> bool:
+    try:
+        kind = client.read_work_pool(pool).type
+    except ObjectNotFound:
+        template = ProcessWorker.get_default_base_job_template()
+        client.create_work_pool(WorkPoolCreate(name=pool, type=ProcessWorker.type, base_job_template=template))
+        return True
+    if kind != ProcessWorker.type:
+        raise BadInput(f"--pool: '{pool}' is a {kind} pool. Runs need the suite's files, so name a process pool.")
+    return False
+
+
+def _deployments(client: SyncPrefectClient, loaded: LoadedSuite, pool: str, home: Path) -> Iterator[Deployment]:
+    suite, name = loaded.suite, deployment_name(loaded.suite.name)
+    judges = [judge.id for judge in (*suite.judges, *suite.holdout.judges)]
+    settings: dict[str, Any] = {
+        "work_pool_name": pool,
+        "paused": False,
+        "job_variables": {"env": {"REDRAFT_HOME": str(home)}},
+        # Without a step, a worker copies its whole folder for each run.
+        "pull_steps": [{"prefect.deployments.steps.set_working_directory": {"directory": str(Path.cwd())}}],
+    }
+    # A worker that was down finds every missed tick due at once. Prefect lets one through, and cancels the others.
+    one_at_a_time = {
+        "concurrency_limit": 1,
+        "concurrency_options": ConcurrencyOptions(collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
+    }
+    flows: tuple[tuple[Any, dict[str, str], Any, dict[str, Any]], ...] = (
+        (entrypoints.batch, {}, suite.schedule, one_at_a_time),
+        (entrypoints.repair, {}, None, {}),
+        (entrypoints.calibration, {"judge": judges[0]} if judges else {}, None, {}),
+    )
+    for flow, parameters, schedule, more in flows:
+        made = register(client, flow, name, {"suite": str(file_of(loaded)), **parameters}, schedule, **settings, **more)
+        yield Deployment(
+            name=f"{flow.name}/{name}",
+            id=str(made),
+            suite=suite.name,
+            schedule=str(schedule) if schedule else None,
+            url=url_for("deployment", obj_id=made),
+        )
+
+
+def _variables(suites: Sequence[LoadedSuite], settings: Settings) -> Iterator[str]:
+    for suite in (loaded.suite for loaded in suites):
+        yield from (variable for _, variable in suite.key_variables())
+        if suite.alerts:
+            yield suite.alerts.webhook_env
+    if settings.url:
+        yield from ("REDRAFT_URL", "REDRAFT_TOKEN")
+
+
+def deploy(suites: Sequence[LoadedSuite], pool: str) -> Deployed:
+    """Prefect is given paths, and never a key."""
+    if not get_current_settings().api.url:
+        raise BadInput(
+            "`deploy` needs your own Prefect: set PREFECT_API_URL, or run `prefect cloud login`. "
+            "Without one, `redraft serve` runs schedules on the embedded server."
+        )
+    if not pool.strip() or deployment_name(pool) != pool or pool.lower().startswith("prefect"):
+        raise BadInput(f"--pool: '{pool}' cannot name a pool. It may not start with 'prefect' or hold / % & > <.")
+    settings = Settings.load()
+    home = Home(settings.home).folder
+    with prefect_client() as client:
+        return Deployed(
+            pool=pool,
+            pool_created=_create_missing_pool(client, pool),
+            home=home,
+            variables=tuple(dict.fromkeys(_variables(suites, settings))),
+            deployments=tuple(each for loaded in suites for each in _deployments(client, loaded, pool, home)),
+        )

@@ -1,0 +1,245 @@
+"""The flows that deployments start. Each ends Completed only where the same command would exit 0."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from prefect import State, flow, get_run_logger
+from prefect.states import Cancelled, Completed, Failed
+
+from redraft import front, judging
+from redraft.analysis.alerts import Appraisal, appraise, failure_alert
+from redraft.analysis.history import suite_runs
+from redraft.analysis.summary import RunSummary, summary
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.errors import BadInput, RedraftError
+from redraft.contracts.labels import Part
+from redraft.contracts.money import dollars
+from redraft.contracts.secrets import Redactor
+from redraft.contracts.suite import Suite
+from redraft.deployments.alerting import Messenger
+from redraft.deployments.journal import note
+from redraft.deployments.overlap import SuiteBusy, only_run, require_idle
+from redraft.flows.choosing import NothingNew
+from redraft.flows.interrupts import run_interruptibly
+from redraft.ledger.client import HomeClient
+from redraft.ledger.recall import find_run
+from redraft.readers.suite import LoadedSuite
+from redraft.tasks.watching import Watcher
+
+UNREADABLE = "Unreadable"
+
+
+class _Unattended(Watcher):
+    """Writes to the journal, and warnings to the flow run's log too."""
+
+    def __init__(self, suite: str) -> None:
+        self._suite = suite
+        self._logger = get_run_logger()
+        self._warned: set[str] = set()
+
+    def began(self, run: str, trials: int) -> None:
+        note(f"Run {run} began, with {counted(trials, 'trial')}.", self._suite)
+
+    def warning(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            note(message, self._suite)
+            self._logger.warning("%s", message)
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """The run is paid for, and its alerts would not come again. They take seconds."""
+    on_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, signal.SIG_IGN) if on_main else None
+    try:
+        yield
+    finally:
+        if on_main:
+            signal.signal(signal.SIGTERM, before)
+
+
+def _messenger(client: HomeClient, suite: str, run: str | None) -> Messenger:
+    return Messenger(client, suite, run, _Unattended(suite).warning)
+
+
+def _refusal(client: HomeClient, file: str, suite: Suite | None, error: Exception, alert: bool) -> State[None]:
+    keys = [os.environ.get(variable, "").strip() for _, variable in suite.key_variables()] if suite else []
+    message = shorten(Redactor(keys)(str(error)), 2000)
+    if alert:
+        _messenger(client, suite.name if suite else file, None).send(
+            [failure_alert(message)], suite.alerts if suite else None
+        )
+    name = UNREADABLE if not suite else "Refused" if isinstance(error, BadInput) else "Unavailable"
+    return Failed(name=name, message=message)
+
+
+def _attempt(file: str, work: Callable[[HomeClient, LoadedSuite], State[None]], alert: bool = False) -> State[None]:
+    """Reads the suite as it is now. What a command would print as an error becomes the flow run's state."""
+    loaded = None
+    with HomeClient() as client:
+        try:
+            loaded = front.load_suite(file)
+            return work(client, loaded)
+        except SuiteBusy as busy:
+            return Cancelled(name="Skipped", message=str(busy))
+        except NothingNew as nothing:
+            return Completed(name="NothingNew", message=str(nothing))
+        except RedraftError as error:
+            return _refusal(client, file, loaded.suite if loaded else None, error, alert)
+        except KeyboardInterrupt:
+            return Failed(name="Interrupted", message="It was interrupted before the run began.")
+
+
+def _findings(appraisal: Appraisal) -> str:
+    if not (comparison := appraisal.comparison):
+        return " There is nothing to compare."
+    drift = "" if not appraisal.drift else " Drift." if appraisal.drift.drifted else " No drift."
+    return f" Against run {comparison.before.run}: {comparison.verdict.replace('_', ' ')}.{drift}"
+
+
+def _ending(ended: RunSummary, appraisal: Appraisal | None = None) -> State[None]:
+    accepted = f"{ended.outcomes['accepted']:,} of {ended.trials:,} accepted"
+    message = f"Run {ended.run}: {accepted}, {dollars(ended.spend.usd)}.{_findings(appraisal) if appraisal else ''}"
+    if ended.status != "finished":
+        hint = f"Why it stopped: {(ended.reason or '').rstrip('.')}. To go on: redraft resume {ended.run}"
+        return Failed(name=ended.status.capitalize(), message=f"{message} {hint}")
+    worse = [alert.kind for alert in (appraisal.alerts if appraisal else ()) if alert.kind in ("regression", "drift")]
+    return Failed(name=worse[0].capitalize(), message=message) if worse else Completed(message=message)
+
+
+@flow(name="redraft batch", retries=0, persist_result=False)
+def batch(
+    suite: str,
+    cases: str | None = None,
+    limit: int | None = None,
+    trials: int = 1,
+    concurrency: int = 16,
+    budget: float | None = None,
+    repair: bool = True,
+    seed: int = 0,
+    cache: bool = False,
+) -> State[None]:
+    """Runs a suite, compares the run with the previous one, checks drift, and sends alerts.
+
+    Args:
+        suite: The suite file.
+        cases: A file of cases in place of the suite's, relative to the suite file.
+        limit: Use only this many cases, from the top.
+        trials: Trials of each case.
+        concurrency: Calls in flight.
+        budget: The run's cap in USD, in place of the suite's.
+        repair: Repair what fails.
+        seed: Fixes the order in which trials begin.
+        cache: Reuse the replies of earlier runs, at no cost.
+    """
+
+    def work(client: HomeClient, loaded: LoadedSuite) -> State[None]:
+        name = loaded.suite.name
+        with only_run(client, name):
+            job = front.plan(
+                loaded,
+                cases=loaded.path(cases) if cases else None,
+                limit=limit,
+                trials=trials,
+                concurrency=concurrency,
+                budget=budget,
+                repair=repair,
+                seed=seed,
+                cache=cache,
+            )
+            require_idle(client, name)  # again, since reading many cases takes a while
+            ended = run_interruptibly(front.execute(job, _Unattended(name)))
+            with _undisturbed():
+                appraisal = appraise(client, ended)
+                _messenger(client, name, ended.run).send(appraisal.alerts, loaded.suite.alerts)
+        return _ending(ended, appraisal)
+
+    return _attempt(suite, work, alert=True)
+
+
+def _run_of(client: HomeClient, suite: str, run: str) -> str:
+    if run == "last":
+        if not (runs := suite_runs(client, suite)):
+            raise BadInput(f"The suite '{suite}' has no run yet.")
+        return str(runs[0]["id"])
+    if (found := summary(client, find_run(client, run))).suite != suite:
+        raise BadInput(f"Run {found.run} is of the suite '{found.suite}', and this deployment is for '{suite}'.")
+    return found.run
+
+
+@flow(name="redraft repair", retries=0, persist_result=False)
+def repair(suite: str, run: str = "last", failure: str | None = None, budget: float | None = None) -> State[None]:
+    """Repairs a run's failures from their stored steps, in a new run.
+
+    Args:
+        suite: The suite file.
+        run: A run's id, the start of one, or `last` for this suite's newest.
+        failure: Only the trials with a finding of this class.
+        budget: The new run's cap in USD, in place of the suite's.
+    """
+
+    def work(client: HomeClient, loaded: LoadedSuite) -> State[None]:
+        name = loaded.suite.name
+        with only_run(client, name):
+            earlier = _run_of(client, name, run)
+            ended = front.repair(earlier, failure=failure or None, budget=budget, watcher=_Unattended(name))
+        if not ended:
+            return Completed(name="NothingToRepair", message=f"Run {earlier} has no such failure in its loop.")
+        return _ending(ended)
+
+    return _attempt(suite, work)
+
+
+@flow(name="redraft calibration", retries=0, persist_result=False)
+def calibration(
+    suite: str,
+    judge: str,
+    labels: str,
+    part: Part | None = None,
+    group: str | None = None,
+    verdicts: str | None = None,
+    concurrency: int = 16,
+    budget: float | None = None,
+) -> State[None]:
+    """Measures a judge against labelled outputs. Later runs trust it as far as this shows.
+
+    Args:
+        suite: The suite file.
+        judge: The judge's id.
+        labels: The file of labelled rows, relative to the suite file.
+        part: Grade only this part of the labels.
+        group: A field that rows of one source share, so that they stay in one part.
+        verdicts: Score the verdicts in this field of the rows, and call no model.
+        concurrency: Calls in flight.
+        budget: The cap in USD, in place of the suite's cap on a run.
+    """
+
+    def work(_: HomeClient, loaded: LoadedSuite) -> State[None]:
+        result = judging.calibrate(
+            loaded,
+            judge,
+            loaded.path(labels),
+            part=part,
+            group=group or None,
+            verdicts=verdicts or None,
+            concurrency=concurrency,
+            budget=budget,
+            watcher=_Unattended(loaded.suite.name),
+        )
+        if result.effort and not result.effort.is_complete:
+            return Failed(name="Incomplete", message=f"Run {result.effort.run}: {result.effort.reason}")
+        lacking = [failure for failure, each in result.certification.items() if not each.certified]
+        seen, standing = result.all.judge, f"not certified for {', '.join(lacking)}" if lacking else "certified"
+        message = (
+            f"'{judge}' agreed with {counted(seen.tp + seen.tn, 'label')}, passed {counted(seen.fp, 'bad output')} "
+            f"and failed {counted(seen.fn, 'good one')}. It is {standing}."
+        )
+        if lacking and result.authority == "certified":
+            return Failed(name="Uncertified", message=message)
+        return Completed(message=message)
+
+    return _attempt(suite, work)

@@ -1,0 +1,55 @@
+"""One run of a suite at a time, and one `serve` of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from redraft.analysis.counting import WORKING_KINDS
+from redraft.contracts.base import digest
+from redraft.contracts.errors import BadInput, RedraftError
+from redraft.ledger.client import HomeClient
+from redraft.ledger.home import Home
+
+
+class SuiteBusy(RedraftError):
+    """Another run of the suite is going, so this one is skipped."""
+
+
+@contextmanager
+def _locked(home: Home, purpose: str, suite: str, refusal: RedraftError) -> Iterator[None]:
+    """The system lets the lock go when its process dies."""
+    lock = FileLock(home.lock().lock_file + f".{purpose}-{digest(suite)[:12]}")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise refusal from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def require_idle(client: HomeClient, suite: str) -> None:
+    """The ledger knows of runs that were typed by hand too."""
+    running = client.exists and client.rows(
+        "SELECT id FROM runs WHERE suite = $suite AND status = 'running' "
+        "AND kind IN (SELECT unnest($kinds::VARCHAR[]))",
+        {"suite": suite, "kinds": WORKING_KINDS},
+    )
+    if running:
+        raise SuiteBusy(f"Run {running[0]['id']} of this suite is still going.")
+
+
+@contextmanager
+def only_run(client: HomeClient, suite: str) -> Iterator[None]:
+    """The lock settles two ticks that come together, before either is in the ledger."""
+    require_idle(client, suite)
+    with _locked(client.home, "run", suite, SuiteBusy("Another deployment is running this suite.")):
+        yield
+
+
+@contextmanager
+def only_server(home: Home, suite: str) -> Iterator[None]:
+    with _locked(home, "serve", suite, BadInput(f"Another `redraft serve` has '{suite}' in {home.folder} already.")):
+        yield

@@ -1,0 +1,75 @@
+"""Making Prefect deployments of suites."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect import Flow, get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.exceptions import PrefectException
+from prefect.settings import get_current_settings
+
+from redraft.contracts.base import digest, shorten
+from redraft.contracts.errors import RedraftError
+from redraft.contracts.schedule import Schedule
+from redraft.contracts.secrets import public_url
+
+
+class PrefectUnavailable(RedraftError):
+    """Prefect's server does not answer, or refuses."""
+
+
+@contextmanager
+def prefect_client() -> Iterator[SyncPrefectClient]:
+    where = f"Prefect at {public_url(get_current_settings().api.url or '')}"
+    try:
+        with get_client(sync_client=True) as client:
+            yield client
+    except httpx.HTTPStatusError as error:
+        status = error.response.status_code
+        hint = "Check PREFECT_API_KEY or PREFECT_API_AUTH_STRING." if status in (401, 403) else error.response.text
+        raise PrefectUnavailable(f"{where} answered {status}. {shorten(hint)}") from None
+    except (httpx.HTTPError, httpx.InvalidURL, PrefectException) as error:
+        raise PrefectUnavailable(f"{where} cannot be used: {str(error) or type(error).__name__}") from None
+
+
+def deployment_name(suite: str) -> str:
+    """Prefect refuses some characters. The hash keeps apart names that differ only in those."""
+    allowed = re.sub(r"[/%&><]", "-", suite)
+    return allowed if allowed == suite else f"{allowed}-{digest(suite)[:6]}"
+
+
+def prefect_schedule(schedule: Schedule) -> CronSchedule | IntervalSchedule:
+    if schedule.cron:
+        return CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
+    return IntervalSchedule(interval=schedule.period, anchor_date=schedule.anchor, timezone=schedule.timezone)
+
+
+def register(
+    client: SyncPrefectClient,
+    flow: Flow[..., Any],
+    name: str,
+    parameters: dict[str, Any],
+    schedule: Schedule | None = None,
+    **settings: Any,
+) -> UUID:
+    """Creates the deployment, or replaces the one of that name."""
+    schedules = [DeploymentScheduleCreate(schedule=prefect_schedule(schedule), slug="suite")] if schedule else []
+    return client.create_deployment(
+        flow_id=client.create_flow_from_name(flow.name),
+        name=name,
+        description=(flow.description or "").partition("\n")[0],
+        tags=["redraft"],
+        # A module path, so that the flow comes from the installed package wherever that is.
+        entrypoint=f"{flow.fn.__module__}.{flow.fn.__name__}",
+        parameters=parameters,
+        parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
+        enforce_parameter_schema=True,
+        schedules=schedules,
+        **settings,
+    )

@@ -1,0 +1,135 @@
+"""`redraft serve`: the servers and the schedules, in the foreground."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from redraft import front
+from redraft.contracts.errors import Problem, RedraftError
+from redraft.contracts.secrets import public_url
+from redraft.deployments.holding import holding_servers, keep_up
+from redraft.deployments.journal import note
+from redraft.deployments.overlap import only_server
+from redraft.deployments.suites import read_suites
+from redraft.deployments.webhook import webhook_problems
+from redraft.flows.choosing import with_seen_cases
+from redraft.flows.orchestrator import import_flows, uses_embedded
+from redraft.ledger.attending import attending
+from redraft.ledger.client import HomeClient
+from redraft.readers.suite import LoadedSuite
+
+if TYPE_CHECKING:
+    from redraft.deployments.ticks import ServedSuite
+
+_POLL_SECONDS = 2
+
+
+def _check(loaded: LoadedSuite) -> None:
+    suite = loaded.suite
+    unscheduled = [Problem((), "`schedule` is missing. Add one, such as `schedule: {interval: 1h}`.")]
+    loaded.refuse([*(() if suite.schedule else unscheduled), *webhook_problems(suite)])
+    # Which cases are new is for each tick to ask, and asking would start the home.
+    unseen = getattr(suite.cases, "unseen", False)
+    with redirect_stdout(sys.stderr):
+        front.plan(with_seen_cases(loaded) if unseen else loaded)
+
+
+class _Service:
+    def __init__(self, client: HomeClient) -> None:
+        self._client = client
+        self._served: list[ServedSuite] = []
+        self._stopping = False
+        self._troubles: dict[str, str] = {}
+
+    @contextmanager
+    def stopping_on_signals(self) -> Iterator[None]:
+        def stop(*_: object) -> None:
+            self._stopping = True
+            for suite in self._served:
+                suite.interrupt(again=True)
+
+        before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    @contextmanager
+    def _outliving_faults(self, of: str) -> Iterator[None]:
+        """An outage is told when it begins and when it ends, and not at every poll."""
+        try:
+            yield
+        except RedraftError as error:
+            if self._troubles.get(of) != str(error):
+                self._troubles[of] = str(error)
+                note(str(error), of)
+        else:
+            if self._troubles.pop(of, None):
+                note("Working again.", of)
+
+    def _open(self, suites: Sequence[LoadedSuite]) -> None:
+        """What is wrong this early is likely to be a setting, so it ends the command."""
+        if suites:
+            import_flows()
+            from redraft.deployments.ticks import ServedSuite
+
+            self._served = [ServedSuite(loaded, self._client) for loaded in suites]
+        if uses_embedded():
+            note(f"Prefect's UI: {self._client.start_prefect(wait=True).url}/v2 (`redraft status` has its password)")
+        else:
+            note(f"Prefect: {public_url(os.environ['PREFECT_API_URL'])}")
+        for suite in self._served:
+            suite.open()
+
+    def _poll(self) -> None:
+        with self._outliving_faults("home"):
+            keep_up(self._client)
+        for suite in self._served:
+            with self._outliving_faults(suite.name):
+                suite.poll()
+
+    def _close(self) -> None:
+        for suite in self._served:
+            suite.interrupt(again=False)
+        # All are paused before any is waited for, in case this process is killed meanwhile.
+        for suite in self._served:
+            with self._outliving_faults(suite.name):
+                suite.pause()
+        for suite in self._served:
+            with self._outliving_faults(suite.name):
+                suite.wait()
+
+    def run(self, suites: Sequence[LoadedSuite]) -> None:
+        try:
+            self._open(suites)
+            note("Ready. Ctrl-C or SIGTERM stops it.")
+            with attending(self._client, note):
+                while not self._stopping:
+                    self._poll()
+                    due = time.monotonic() + _POLL_SECONDS
+                    # Not an Event, which is not safe to set from a signal handler.
+                    while not self._stopping and time.monotonic() < due:
+                        time.sleep(0.1)
+                note("Stopping.")
+        finally:
+            self._close()
+
+
+def serve(files: Sequence[Path]) -> None:
+    """Returns after Ctrl-C or SIGTERM. Raises BadInput before it has started anything."""
+    suites = read_suites(files)
+    for loaded in suites:
+        _check(loaded)
+    with HomeClient() as client, ExitStack() as stack:
+        for loaded in suites:
+            stack.enter_context(only_server(client.home, loaded.suite.name))
+        service = _Service(client)
+        with service.stopping_on_signals(), holding_servers(client):
+            service.run(suites)
+    note("Stopped.")
