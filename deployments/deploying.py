@@ -56,7 +56,6 @@ def _deployments(client: SyncPrefectClient, loaded: LoadedSuite, pool: str, home
     judges = [judge.id for judge in (*suite.judges, *suite.holdout.judges)]
     settings: dict[str, Any] = {
         "work_pool_name": pool,
-        "paused": False,
         "job_variables": {"env": {"REDRAFT_HOME": str(home)}},
         # Without a step, a worker copies its whole folder for each run.
         "pull_steps": [{"prefect.deployments.steps.set_working_directory": {"directory": str(Path.cwd())}}],

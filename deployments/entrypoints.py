@@ -5,8 +5,10 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
 from prefect import State, flow, get_run_logger
+from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
 
 from redraft import front, judging
@@ -21,7 +23,7 @@ from redraft.contracts.secrets import Redactor
 from redraft.contracts.suite import Suite
 from redraft.deployments.alerting import Messenger
 from redraft.deployments.journal import note
-from redraft.deployments.overlap import SuiteBusy, only_run, require_idle
+from redraft.deployments.overlap import SuiteBusy, only_run, require_idle, require_unserved
 from redraft.flows.choosing import NothingNew
 from redraft.flows.interrupts import run_interruptibly
 from redraft.ledger.client import HomeClient
@@ -94,6 +96,12 @@ def _attempt(file: str, work: Callable[[HomeClient, LoadedSuite], State[None]], 
             return Failed(name="Interrupted", message="It was interrupted before the run began.")
 
 
+def _tick_time() -> datetime | None:
+    """None for a flow run that a person started."""
+    run = context.flow_run if (context := FlowRunContext.get()) else None
+    return run.expected_start_time if run and run.auto_scheduled else None
+
+
 def _findings(appraisal: Appraisal) -> str:
     if not (comparison := appraisal.comparison):
         return " There is nothing to compare."
@@ -140,6 +148,8 @@ def batch(
     def work(client: HomeClient, loaded: LoadedSuite) -> State[None]:
         name = loaded.suite.name
         with only_run(client, name):
+            if due := _tick_time():
+                require_unserved(client, name, due)
             job = front.plan(
                 loaded,
                 cases=loaded.path(cases) if cases else None,

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
 from filelock import FileLock, Timeout
 
 from redraft.analysis.counting import WORKING_KINDS
 from redraft.contracts.base import digest
 from redraft.contracts.errors import BadInput, RedraftError
+from redraft.ledger.books import timestamp
 from redraft.ledger.client import HomeClient
 from redraft.ledger.home import Home
 
 
 class SuiteBusy(RedraftError):
-    """Another run of the suite is going, so this one is skipped."""
+    """Another run of the suite is going or has taken its place, so this one is skipped."""
 
 
 @contextmanager
@@ -39,6 +41,16 @@ def require_idle(client: HomeClient, suite: str) -> None:
     )
     if running:
         raise SuiteBusy(f"Run {running[0]['id']} of this suite is still going.")
+
+
+def require_unserved(client: HomeClient, suite: str, due: datetime) -> None:
+    """However many ticks were missed, the first run after them stands for them all."""
+    since = client.exists and client.rows(
+        "SELECT id FROM runs WHERE suite = $suite AND kind = 'run' AND created_at > $due::TIMESTAMP",
+        {"suite": suite, "due": timestamp(due.timestamp())},
+    )
+    if since:
+        raise SuiteBusy(f"Run {since[0]['id']} of this suite began after this tick was due.")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -99,10 +99,12 @@ class _Service:
             suite.interrupt(again=False)
         # All are paused before any is waited for, in case this process is killed meanwhile.
         for suite in self._served:
-            with self._outliving_faults(suite.name):
+            try:
                 suite.pause()
+            except RedraftError as error:
+                note(f"Its schedule could not be paused. {error}", suite.name)
         for suite in self._served:
-            with self._outliving_faults(suite.name):
+            with suppress(RedraftError):  # the run has ended, whether or not Prefect can be told
                 suite.wait()
 
     def run(self, suites: Sequence[LoadedSuite]) -> None:

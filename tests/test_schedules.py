@@ -15,6 +15,8 @@ from aiohttp import web
 
 from redraft.contracts.schedule import Schedule
 from redraft.deployments import webhook
+from redraft.deployments.overlap import SuiteBusy, require_unserved
+from redraft.ledger.client import HomeClient
 from tests.project import questions, wait_until
 from tests.stand_in import in_turn
 from tests.test_docs import blocks
@@ -123,6 +125,11 @@ def test_ticks_share_the_day_budget_and_yield_to_a_typed_run(project, own_home, 
     provider.scripts["writer"] = writer
     typed = project.run("--limit", 1)
     assert (during[0].name, during[0].message) == ("Skipped", f"Run {typed['run']} of this suite is still going.")
+
+    with HomeClient() as client:
+        require_unserved(client, project.name, datetime.now(UTC))
+        with pytest.raises(SuiteBusy, match="began after this tick was due"):
+            require_unserved(client, project.name, datetime.now(UTC) - timedelta(minutes=10))
 
     states = [tick(), tick()]
     assert [(state.name, state.is_failed()) for state in states] == [("Incomplete", True)] * 2
