@@ -81,24 +81,25 @@ def _frozen_outputs(
 def calibrate(
     suite: SuiteSource,
     judge: str,
-    labels: str | Path,
+    labels: str | Path | None = None,
     *,
     part: Part | None = None,
     group: str | None = None,
     verdicts: str | None = None,
     **spending: Unpack[Spending],
 ) -> Calibration:
-    """Grades labelled outputs, and keeps the result for later runs.
+    """Grades labelled outputs, and keeps the result for later runs. Without `labels`, reviewers' decisions serve.
 
     With `verdicts`, it scores those in that field of the rows, and asks no model.
     """
     (loaded, declared), options = _loaded(suite, judge, spending), _options(spending)
-    rows = labelled_specimens(loaded.suite, declared, Path(labels), group, verdicts)
+    rows = labelled_specimens(loaded.suite, declared, None if labels is None else Path(labels), group, verdicts)
     labelled = [each for each in rows if each.label]
     if not labelled:
         raise BadInput(f"{labels}: no row has a `label`. Give each row one: pass or fail.")
     if not (specimens := [each for each in labelled if part in (None, each.part)]):
-        raise BadInput(f"{labels}: no labelled row is in the part '{part}'. Add rows, or give some `split: {part}`.")
+        where = labels or "The reviews"
+        raise BadInput(f"{where}: no labelled row is in the part '{part}'. Add rows, or give some `split: {part}`.")
     scored = not verdicts and not declared.panel and loaded.suite.models[declared.model].provider == "nli"
     if scored and declared.threshold is None and part == "certify":
         raise BadInput("The threshold is tuned on the other part. Leave out --part, or give the judge a `threshold`.")

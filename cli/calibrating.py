@@ -57,7 +57,7 @@ def calibrate(
     /,
     *,
     judge: JudgeId,
-    labels: Path,
+    labels: Path | None = None,
     part: Literal["tune", "certify"] | None = None,
     group: str | None = None,
     verdicts: str | None = None,
@@ -70,6 +70,7 @@ def calibrate(
     ----------
     labels
         Rows that are cases with `output` and `label`: pass or fail, or one of them for each criterion.
+        By default, the decisions made in `redraft review` and the UI.
     part
         Grade only this part of the labels. Use `tune` while you work on the rubric.
     group

@@ -5,30 +5,23 @@ from collections.abc import Iterator, Sequence
 from redraft.analysis.comparison import Comparison, Flip
 from redraft.analysis.drift import Drift
 from redraft.analysis.paired import Difference
+from redraft.analysis.wording import VERDICTS, p_text, reach_text
 from redraft.cli.sections import LEGEND, ROWS_SHOWN, Section, print_sections, print_wrapped, rate_cell
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
 
-_VERDICTS = {
-    "regression": ("Regression", "bold red"),
-    "improvement": ("Improvement", "bold green"),
-    "no_significant_change": ("No significant change", "bold"),
-}
-
-
-def _p(value: float) -> str:
-    return "< 0.001" if value < 0.001 else f"{value:.3f}"
+_STYLES = {"regression": "bold red", "improvement": "bold green", "no_significant_change": "bold"}
 
 
 def _points(difference: Difference) -> str:
     value, low, high = (f"{100 * share:+.1f}" for share in (difference.value, difference.low, difference.high))
-    p_value = _p(difference.p_value)
+    p_value = p_text(difference.p_value)
     return f"{value} points (95% interval {low} to {high}; p {'' if '<' in p_value else '= '}{p_value})"
 
 
 def verdict_text(comparison: Comparison) -> str:
     change = f"the pass rate moved by {_points(comparison.difference)}"
-    return f"{_VERDICTS[comparison.verdict][0]} against {comparison.before.run}: {change}."
+    return f"{VERDICTS[comparison.verdict]} against {comparison.before.run}: {change}."
 
 
 def _flips(title: str, flips: Sequence[Flip]) -> Section:
@@ -48,14 +41,8 @@ def comparison_sections(comparison: Comparison) -> Iterator[Section]:
         )
         for name, side in (("before", comparison.before), ("after", comparison.after))
     ]
-    cases = counted(comparison.difference.n, "case")
-    reach = (
-        "too few to detect any change"
-        if comparison.detectable is None
-        else f"enough to detect a change of {100 * comparison.detectable:.1f} points four times in five"
-    )
     notes = [
-        f"{'Paired on' if comparison.paired else 'Unpaired, on'} {cases}: {reach}.",
+        reach_text(comparison),
         f"First attempts: {_points(comparison.first_pass_difference)}.",
         *comparison.notes,
     ]
@@ -66,7 +53,7 @@ def comparison_sections(comparison: Comparison) -> Iterator[Section]:
 
 def print_comparison(comparison: Comparison) -> None:
     print_sections(comparison_sections(comparison))
-    print_wrapped(f"\n{verdict_text(comparison)}", _VERDICTS[comparison.verdict][1])
+    print_wrapped(f"\n{verdict_text(comparison)}", _STYLES[comparison.verdict])
 
 
 def print_drift(drift: Drift) -> None:
@@ -74,7 +61,7 @@ def print_drift(drift: Drift) -> None:
         (
             *(each.failure, rate_cell(each.baseline), rate_cell(each.latest)),
             f"{each.ratio:.1f}" if each.ratio is not None else "new" if each.baseline.n and each.latest.k else "-",
-            *(_p(each.p_value), "UP" if each.flagged else ""),
+            *(p_text(each.p_value), "UP" if each.flagged else ""),
         )
         for each in drift.failures
     ]

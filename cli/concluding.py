@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from redraft.analysis.sides import Side
     from redraft.analysis.summary import RunSummary
     from redraft.cli.sections import Requirement
+    from redraft.ledger.client import HomeClient
     from redraft.ledger.reader import Reader
 
 
@@ -98,7 +99,7 @@ def _requirements(summary: "RunSummary", ending: Ending, comparison: "Comparison
         yield Requirement("baseline", comparison.verdict != "regression", verdict_text(comparison))
 
 
-def _print(reader: "Reader", summary: "RunSummary", comparison: "Comparison | None", as_json: bool) -> None:
+def _print(reader: "HomeClient", summary: "RunSummary", comparison: "Comparison | None", as_json: bool) -> None:
     from redraft.analysis.overfitting import cautions
     from redraft.analysis.trials import notable_trials
     from redraft.cli.sections import print_sections
@@ -112,7 +113,7 @@ def _print(reader: "Reader", summary: "RunSummary", comparison: "Comparison | No
         for warning in warnings:
             say(plain(f"Warning: {warning.message}", "yellow"), stderr=True)
         return
-    print_summary(summary, notable_trials(reader, summary.run, 200), with_trials=False, warnings=warnings)
+    print_summary(reader, summary, notable_trials(reader, summary.run, 200), with_trials=False, warnings=warnings)
     if comparison:
         from redraft.cli.comparison_view import comparison_sections
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from redraft.analysis.trials import TrialResult, trial_results
+from redraft.analysis.trials import TrialResult, TrialReview, trial_results
 from redraft.cli.junit_view import write_junit
 from redraft.cli.markdown_view import write_markdown
 from redraft.cli.terminal import json_text, plain
@@ -17,7 +17,14 @@ from redraft.ledger.reader import Reader
 
 # Spreadsheets skip leading space, and some take the full-width signs too.
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\t")
-_PARQUET_TYPES = {"trial": "INTEGER", "round": "INTEGER", "repairs": "VARCHAR[]", "findings": "JSON", "usd": "DOUBLE"}
+_PARQUET_TYPES = {
+    "trial": "INTEGER",
+    "round": "INTEGER",
+    "repairs": "VARCHAR[]",
+    "findings": "JSON",
+    "usd": "DOUBLE",
+    "review": "JSON",
+}
 
 
 def write_jsonl(reader: Reader, run: str, file: BinaryIO) -> None:
@@ -26,7 +33,7 @@ def write_jsonl(reader: Reader, run: str, file: BinaryIO) -> None:
 
 
 def _csv_cell(value: object) -> object:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | TrialReview):
         return json_text(value)
     if not isinstance(value, str):
         return value
@@ -58,10 +65,17 @@ def write_parquet(reader: Reader, run: str, file: BinaryIO) -> None:
             shutil.copyfileobj(made, file)
 
 
+def write_html(reader: Reader, run: str, file: BinaryIO) -> None:
+    from redraft.server.pages.standalone import standalone_page
+
+    file.write(standalone_page(reader, run).encode())
+
+
 WRITERS: Mapping[str, Callable[[Reader, str, BinaryIO], None]] = {
     "jsonl": write_jsonl,
     "csv": write_csv,
     "parquet": write_parquet,
     "junit": write_junit,
     "markdown": write_markdown,
+    "html": write_html,
 }

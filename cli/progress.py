@@ -11,6 +11,7 @@ from redraft.cli.terminal import OUTCOME_STYLES, console, plain
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import NANO, Amount, dollars
 from redraft.contracts.trial import Finish, Repair
+from redraft.ledger.client import HomeClient
 from redraft.tasks.watching import Watcher
 
 # A run this small is told trial by trial.
@@ -56,6 +57,8 @@ class TerminalWatcher(Watcher):
         self._outcomes.clear()
         self._doing = "starting"
         self._line(plain(f"Run {run}: {counted(trials, 'trial')}", "bold"))
+        with HomeClient() as client:
+            self._line(plain(f"  Watch it at {client.page_url(f'/runs/{run}')}", "dim"))
         self._bar.reset(self._task, total=trials)
         self._bar.start()
 

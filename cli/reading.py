@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _TRIALS_SHOWN = 40
 _ROOM_FOR_TIMES = 100
-_FORMAT_OF = {".csv": "csv", ".parquet": "parquet", ".xml": "junit", ".md": "markdown"}
+_FORMAT_OF = {".csv": "csv", ".parquet": "parquet", ".xml": "junit", ".md": "markdown", ".html": "html"}
 
 
 @contextmanager
@@ -89,7 +89,7 @@ def show(
             print_json(summary(client, run))
         elif case is None:
             figures, notable = summary(client, run), notable_trials(client, run, _TRIALS_SHOWN)
-            print_summary(figures, notable, with_trials=True, warnings=cautions(client, figures))
+            print_summary(client, figures, notable, with_trials=True, warnings=cautions(client, figures))
         else:
             every = stories(client, run, case)
             if not (chosen := [story for story in every if trial in (None, story.trial)]):
@@ -166,7 +166,7 @@ def export(
     run: RunName,
     /,
     *,
-    format: Literal["jsonl", "csv", "parquet", "junit", "markdown"] | None = None,
+    format: Literal["jsonl", "csv", "parquet", "junit", "markdown", "html"] | None = None,
     output: Path | None = None,
 ) -> None:
     """Write every trial of a run, or its report.

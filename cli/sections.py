@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from redraft.analysis.cases import Chance
 from redraft.analysis.rates import Rate
+from redraft.analysis.wording import share_text
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.base import shorten
 
@@ -27,12 +28,6 @@ class Requirement(NamedTuple):
     name: str
     met: bool
     message: str
-
-
-def share_text(share: float) -> str:
-    """Never 0% or 100% for a share that is only near it."""
-    text = f"{share:.0%}"
-    return "<1%" if text == "0%" and share > 0 else ">99%" if text == "100%" and share < 1 else text
 
 
 def interval_text(figure: Rate | Chance) -> str:

@@ -37,7 +37,7 @@ def marked(text: str, findings: Sequence[Finding]) -> Text:
     return result + plain(text[position:])
 
 
-def _output(output: StepOutput, findings: Sequence[Finding], earlier: StepOutput | None) -> Iterator[Text]:
+def output_lines(output: StepOutput, findings: Sequence[Finding], earlier: StepOutput | None) -> Iterator[Text]:
     if output.query:
         yield plain(f"query: {shorten(output.query)}", "dim")
     for position, call in enumerate(output.calls or ()):
@@ -95,7 +95,7 @@ def _round(story: TrialStory, round_: Round, earlier: Round | None) -> Iterator[
         findings = [finding for finding in evaluation.findings if finding.step == step] if evaluation else []
         yield _indented(plain(step, "bold"), 1)
         before = earlier.candidate.outputs.get(step) if earlier else None
-        yield from (_indented(line, 2) for line in _output(output, findings, before))
+        yield from (_indented(line, 2) for line in output_lines(output, findings, before))
     if evaluation:
         yield from _verdicts(evaluation)
         if any(verdict.soft for verdict in evaluation.verdicts):
@@ -131,6 +131,11 @@ def _parts(story: TrialStory, prompts: bool) -> Iterator[RenderableType]:
         label = "Accepted output" if story.outcome == "accepted" else "Best attempt, NOT accepted"
         yield plain(f"{label}{f' (round {story.round})' if story.round else ''}:", "dim")
         yield _indented(plain(story.output), 1)
+    if review := story.review:
+        when = f"{review.at.astimezone():%Y-%m-%d %H:%M}"
+        yield plain(f"\nReview: {review.action} by {review.reviewer} at {when}; it is now {review.state}.", "blue")
+        if review.output not in (None, story.output):
+            yield _indented(plain(review.output), 1)
 
 
 def print_story(story: TrialStory, prompts: bool) -> None:

@@ -1,29 +1,14 @@
 """A study as a table, a verdict and a plot."""
 
-from redraft.analysis.paired import Difference
 from redraft.analysis.study import Study
+from redraft.analysis.wording import ARMS, duel_text, points_text
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.base import counted
 from redraft.contracts.money import dollars
 
-_TITLES = {
-    "no_repair": "no repair",
-    "blind_retry": "blind retry",
-    "best_of_n": "best of N",
-    "targeted": "targeted repair",
-}
-
 
 def _cost(study: Study, amount: float | None) -> str:
     return "-" if amount is None else f"{amount:,.0f}" if study.unit == "tokens" else dollars(amount)
-
-
-def _points(difference: Difference) -> str:
-    return f"{100 * difference.value:+.1f} ({100 * difference.low:+.1f} to {100 * difference.high:+.1f})"
-
-
-def _verdict(difference: Difference) -> str:
-    return "ahead" if difference.low > 0 else "behind" if difference.high < 0 else "too close to tell"
 
 
 def print_study(study: Study) -> None:
@@ -37,7 +22,7 @@ def print_study(study: Study) -> None:
     figures = ("accepted", "gain in points", "mended", "harmed", "errors", f"{unit} a trial", f"{unit} an extra")
     rows = [
         (
-            *(_TITLES[arm.name], f"{arm.acceptance:.1%}", "" if arm.name == "no_repair" else _points(arm.gain)),
+            *(ARMS[arm.name], f"{arm.acceptance:.1%}", "" if arm.name == "no_repair" else points_text(arm.gain)),
             *(arm.mended, arm.harmed, arm.errors, _cost(study, arm.cost), _cost(study, arm.cost_per_extra)),
         )
         for arm in study.arms
@@ -50,7 +35,7 @@ def print_study(study: Study) -> None:
     )
     say(plain("answer beyond those of no repair. Costs include the loop's judges.\n", "dim"))
     duels = [
-        (_TITLES[duel.against], basis, _points(difference), _verdict(difference))
+        (ARMS[duel.against], basis, points_text(difference), duel_text(difference))
         for duel in study.targeted
         for basis, difference in (("the same cap", duel.same_cap), ("the same spend", duel.same_spend))
     ]
@@ -82,7 +67,7 @@ def plot_svg(study: Study) -> bytes:
     start = study.arms[0].acceptance
     for arm in study.arms:
         chart.add(
-            _TITLES[arm.name],
+            ARMS[arm.name],
             [(point.cost, round(100 * point.acceptance, 2)) for point in arm.curve],
             dots_size=7 if arm.name == "no_repair" else 3,
         )

@@ -10,26 +10,11 @@ from redraft.analysis.rates import Rate, TrialRate
 from redraft.analysis.spend import Spend
 from redraft.analysis.summary import RunSummary
 from redraft.analysis.trials import TrialResult
-from redraft.cli.sections import share_text
+from redraft.analysis.wording import OUTCOMES, REPAIRS, REVIEW_STATES, share_text
 from redraft.cli.terminal import OUTCOME_STYLES, console, plain, say, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
-
-_OUTCOMES = {
-    "accepted": "passed every hard check, held-out ones too",
-    "rejected": "failed a check that starts no repair, such as a held-out one",
-    "escalated": "set aside for a person to look at",
-    "abstained": "no answer is given, since none could be made good",
-    "stopped": "out of rounds, budget or progress; the best attempt is kept",
-    "error": "a call or an evaluator broke; neither passed nor failed",
-    "not_run": "not begun, or not ended",
-}
-_REPAIRS = {
-    "regenerate": "revised the output against what was wrong",
-    "rerun_step": "ran an earlier step again",
-    "replan": "made a new plan",
-    "re_retrieve": "searched again and added passages",
-}
+from redraft.ledger.client import HomeClient
 
 
 def percent(rate: Rate) -> str:
@@ -73,8 +58,10 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
     if run.oracle_assisted:
         yield "", plain("Oracle-assisted: an evaluator in the loop read hidden fields.", "yellow")
     yield from (("", plain(note, "yellow")) for note in run.trust.notes())
-    yield from _counts("Outcomes", {str(name): n for name, n in run.outcomes.items()}, _OUTCOMES)
-    yield from _counts("Repairs", {str(name): n for name, n in run.repairs.items()}, _REPAIRS)
+    yield from _counts("Outcomes", {str(name): n for name, n in run.outcomes.items()}, OUTCOMES)
+    yield from _counts("Repairs", {str(name): n for name, n in run.repairs.items()}, REPAIRS)
+    if run.review.waiting or run.review.accepted or run.review.rejected:
+        yield from _counts("Review", {state: getattr(run.review, state) for state in REVIEW_STATES}, REVIEW_STATES)
     cap = "" if run.budget.run is None else f"; the run's budget is {dollars(run.budget.run)}"
     yield "Spend", spend_text(run.spend) + cap
     if run.unpriced_models:
@@ -85,10 +72,15 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
     yield from (("Warning", plain(warning.message, "yellow")) for warning in warnings)
 
 
-def _next_steps(run: RunSummary, notable: Sequence[TrialResult]) -> Iterator[tuple[str, str]]:
+def _next_steps(client: HomeClient, run: RunSummary, notable: Sequence[TrialResult]) -> Iterator[tuple[str, str]]:
+    yield client.page_url(f"/runs/{run.run}"), "this run in your browser"
     if run.status in ("incomplete", "interrupted"):
         raised = " --budget USD" if "budget" in (run.reason or "") and run.budget.run is not None else ""
         yield f"redraft resume {run.run}{raised}", "go on; no stored reply is bought again"
+    if run.review.waiting:
+        yield f"redraft resume {run.run} --reviewed", "carry out the reviewers' edits and repairs"
+    if run.review.open:
+        yield f"redraft review {run.run}", f"decide on {counted(run.review.open, 'trial')}"
     if notable:
         best = max(notable, key=lambda trial: (trial.outcome == "error", trial.outcome == "accepted"))
         yield f"redraft show {run.run} {shlex.quote(best.case)}", "one trial, round by round"
@@ -114,7 +106,11 @@ def print_figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> None:
 
 
 def print_summary(
-    run: RunSummary, notable: Sequence[TrialResult], with_trials: bool, warnings: Sequence[Caution] = ()
+    client: HomeClient,
+    run: RunSummary,
+    notable: Sequence[TrialResult],
+    with_trials: bool,
+    warnings: Sequence[Caution] = (),
 ) -> None:
     print_figures(run, warnings)
     listed = notable if with_trials else [trial for trial in notable if trial.outcome == "error"][:3]
@@ -133,5 +129,5 @@ def print_summary(
         console().print(table(("case", "trial", "outcome", "repairs", "why"), rows, right=["trial"]))
     say()
     say(plain("Next", "bold"))
-    for command, purpose in _next_steps(run, notable):
+    for command, purpose in _next_steps(client, run, notable):
         say(f"  {command}", plain(f"  # {purpose}", "dim"))

@@ -1,6 +1,5 @@
 """Writing to the terminal. Users' text is never markup, and never an escape sequence."""
 
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated
@@ -9,6 +8,8 @@ from cyclopts import Parameter
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from redraft.contracts.base import CONTROL, visible
 
 MISSED, BAD_INPUT, INCOMPLETE = 1, 2, 3
 
@@ -25,13 +26,12 @@ OUTCOME_STYLES = {
     "not_run": "dim",
 }
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDTH_WHEN_PIPED = 120
 
 
 def plain(value: object, style: str = "") -> Text:
     """Control characters are spelt out."""
-    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value).replace("\r\n", "\n")), style)
+    return Text(visible(str(value)), style)
 
 
 def console(stderr: bool = False) -> Console:
@@ -66,7 +66,7 @@ def json_text(value: object, indent: int | None = None) -> str:
     from pydantic_core import to_json
 
     # JSON escapes only the lowest control characters; a terminal obeys others too.
-    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", to_json(value, indent=indent).decode())
+    return CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", to_json(value, indent=indent).decode())
 
 
 def print_json(value: object) -> None:

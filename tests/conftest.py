@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from redraft.ledger.client import HomeClient
 from redraft.ledger.home import Home
-from tests.project import Project
+from tests.project import Project, Visitor
 from tests.stand_in import StandIn
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -66,3 +66,12 @@ def own_home(project, prefect, monkeypatch):
     with temporary_settings({PREFECT_API_URL: f"{prefect.url}/api", PREFECT_API_AUTH_STRING: prefect.login}):
         yield home
     home.stop_servers()
+
+
+@pytest.fixture
+def visitor(project):
+    """Has followed the link that `redraft ui` prints."""
+    link = project.type("ui", "--json").json["url"]
+    with Visitor(base_url=link.partition("/?")[0], follow_redirects=True, trust_env=False, timeout=60) as visitor:
+        visitor.get(link)
+        yield visitor

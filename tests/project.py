@@ -10,6 +10,7 @@ import uuid
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 
+import httpx
 import pytest
 from ruamel.yaml import YAML
 
@@ -44,6 +45,12 @@ class Typed:
     @property
     def json(self):
         return json.loads(self.out)
+
+
+class Visitor(httpx.Client):
+    def page(self, path):
+        """Once all of its figures are in."""
+        return wait_until(lambda: "aria-busy" not in (text := self.get(path).raise_for_status().text) and text)
 
 
 class Project:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from redraft.analysis.review_labels import reviewed_candidates
 from redraft.contracts.base import digest
 from redraft.contracts.candidate import Case, StepOutput
 from redraft.contracts.errors import BadInput, TrialFailed, suggest
@@ -13,6 +14,7 @@ from redraft.contracts.standing import MEASURING
 from redraft.contracts.steps import SearchStep, Step
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import as_text, names_in, templates_in
+from redraft.ledger.client import HomeClient
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import find_run, records_of
 from redraft.readers.labels import LabelRow, from_cell, is_under
@@ -91,17 +93,41 @@ def _parts(rows: Sequence[SourceRow], groups: Sequence[str]) -> list[Part]:
     return [chosen.get(group) or ("certify" if int(digest(group), 16) % 2 else "tune") for group in groups]
 
 
+def _reviewed_rows(suite: Suite, judge: Judge) -> list[SourceRow]:
+    """Without those that a reviewer failed for something that this judge is not asked about."""
+    with HomeClient() as client:
+        reviewed = list(reviewed_candidates(client, suite.name)) if client.exists else []
+    judged = suite.step_of(judge)
+    needed = {judged, *(step.id for step in steps_seen(suite, judge))}
+    rows = [
+        SourceRow(f"the review of case '{each.case.id}' in run {each.decision.run}", each.as_row(judged, suite.cluster))
+        for each in reviewed
+        if needed <= each.round.candidate.outputs.keys()
+        and each.decision.failure in (None, *(criterion.failure for criterion in judge.criteria_for(each.case.fields)))
+    ]
+    if not rows:
+        raise BadInput(
+            f"No reviewed output of '{suite.name}' is one that '{judge.id}' would judge. "
+            "Review some with `redraft review`, or name a file with --labels."
+        )
+    return rows
+
+
 def labelled_specimens(
-    suite: Suite, judge: Judge, path: Path, group: str | None = None, verdicts: str | None = None
+    suite: Suite, judge: Judge, path: Path | None, group: str | None = None, verdicts: str | None = None
 ) -> list[Specimen]:
-    """With `verdicts`, the field that holds them, nothing is graded, so rows need not hold what the judge sees."""
+    """Without `path`, from reviewers' decisions.
+
+    With `verdicts`, the field that holds them, nothing is graded, so rows need not hold what the judge sees.
+    """
     seen = {field for _, template in templates_in(suite) for field in template.mentions.case_fields}
     steps = [name for step in suite.steps for name in (step.id, step.recorded_field)]
     keys = filter(None, (*steps, suite.cluster, judge.case_criteria, group, verdicts))
-    named = list(identified(read_rows(path, {*_LABEL_FIELDS, "output", "split", *suite.hidden, *seen, *keys})))
+    wanted = {*_LABEL_FIELDS, "output", "split", *suite.hidden, *seen, *keys}
+    named = list(identified(read_rows(path, wanted) if path else _reviewed_rows(suite, judge)))
     columns = {column for _, row in named for column in row.fields}
     if verdicts and not any(is_under(column, verdicts) for column in columns):
-        raise BadInput(f"{path}: no row has the field '{verdicts}'. {suggest(verdicts, columns)}")
+        raise BadInput(f"{path or 'The reviews'}: no row has the field '{verdicts}'. {suggest(verdicts, columns)}")
     rows, needed = [row for _, row in named], set() if verdicts else _fields_seen(judge)
     groups = _groups(suite, judge, rows, group) or [name for name, _ in named]
     specimens = []

@@ -1,0 +1,159 @@
+"""One trial before a reviewer: what they are shown, what they may decide, and the decision to store."""
+
+import getpass
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from redraft.analysis.counting import WORKING_KINDS
+from redraft.analysis.trials import TrialStory, story_of
+from redraft.contracts.base import storable
+from redraft.contracts.errors import BadInput, suggest
+from redraft.contracts.findings import Finding
+from redraft.contracts.records import Round, RunSpec
+from redraft.contracts.review import Decision, RepairChoice, Ruling, editable_step, repair_choices
+from redraft.contracts.suite import Suite
+from redraft.ledger.reader import Reader
+from redraft.ledger.recall import stored_spec
+
+
+@dataclass(frozen=True)
+class Sequel:
+    """A decision, and the trial as it went on from there."""
+
+    decision: Decision
+    story: TrialStory | None
+
+
+def sequels(reader: Reader, run: str, seq: int) -> list[Sequel]:
+    """Oldest first."""
+    found = []
+    for row in reader.rows("FROM decisions WHERE run = $run AND seq = $seq ORDER BY number", {"run": run, "seq": seq}):
+        decision, story = Decision.model_validate(row), None
+        if later := decision.followed_by:
+            query = "SELECT seq FROM trials WHERE run = $run AND case_id = $case AND trial = $trial"
+            for each in reader.rows(query, {"run": later, "case": decision.case_id, "trial": decision.trial}):
+                story = story_of(reader, later, each["seq"])
+        found.append(Sequel(decision, story))
+    return found
+
+
+def default_reviewer() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return ""
+
+
+@dataclass(frozen=True)
+class Docket:
+    spec: RunSpec
+    first: TrialStory
+    """As the automatic loop left it."""
+    sequels: Sequence[Sequel]
+    question: str | None
+    """Why the loop asked for a person. None where it did not."""
+
+    @cached_property
+    def suite(self) -> Suite:
+        return Suite.model_validate(self.spec.suite)
+
+    @property
+    def story(self) -> TrialStory:
+        """The newest that has ended with a candidate."""
+        ended = (each.story for each in reversed(self.sequels) if each.story and each.story.has_ended)
+        return next((story for story in ended if story.rounds), self.first)
+
+    @property
+    def round(self) -> Round | None:
+        return self.story.kept
+
+    @property
+    def is_blind(self) -> bool:
+        """The loop decided it by itself, and nobody has said yet what they think."""
+        return self.question is None and not self.sequels and self.first.outcome in ("accepted", "rejected")
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Against the candidate. None are shown while it is blind."""
+        kept = self.round.number if self.round and not self.is_blind else None
+        return [finding for finding in self.story.findings if finding.round == kept]
+
+    @property
+    def _steps(self) -> tuple[set[str], set[str]]:
+        """Those with an output, and those that may have run."""
+        calls = (call for story in (self.first, self.story) for call in story.calls if call.state != "released")
+        sent = {call.purpose.removeprefix("step:").partition("/")[0] for call in calls if call.purpose[:5] == "step:"}
+        return set(self.round.candidate.outputs if self.round else ()), sent
+
+    @property
+    def can_accept(self) -> bool:
+        return self.suite.graph.last in self._steps[0]
+
+    @property
+    def editable(self) -> str | None:
+        return editable_step(self.suite.graph, *self._steps)
+
+    @property
+    def choices(self) -> list[RepairChoice]:
+        return repair_choices(self.suite.graph, *self._steps)
+
+    def _choice(self, ruling: Ruling) -> RepairChoice:
+        for choice in self.choices:
+            if choice.scope == ruling.scope and ruling.step in (None, choice.step):
+                return choice
+        offered = ", ".join(f"{choice.scope} ({choice.step})" for choice in self.choices)
+        raise BadInput(
+            f"That repair is not open to this trial. {f'Choose from: {offered}.' if offered else 'None is.'}"
+        )
+
+    def _edit(self, text: str | None) -> dict[str, str]:
+        if not (self.round and (step := self.editable)):
+            raise BadInput("This trial has no output that can be edited.")
+        text = storable(text or "").replace("\r\n", "\n")
+        if not text.strip():
+            raise BadInput("The edited output is empty. To refuse the output, reject it.")
+        if text.strip() == self.round.candidate.outputs[step].text.replace("\r\n", "\n").strip():
+            raise BadInput("The edit changes nothing. To keep the output, accept it.")
+        return {"step": step, "output": text}
+
+    def decision(self, ruling: Ruling, number: int | None = None) -> Decision:
+        """Raises BadInput. `number` is the one that it would have had when the reviewer looked."""
+        if not (reviewer := storable(ruling.reviewer).strip()):
+            raise BadInput("A decision needs the reviewer's name.")
+        if ruling.failure and ruling.failure not in (classes := self.suite.ladders):
+            raise BadInput(f"There is no failure class '{ruling.failure}'. {suggest(ruling.failure, classes)}")
+        if ruling.action == "accept" and not self.can_accept:
+            raise BadInput(f"There is nothing to accept: the step '{self.suite.graph.last}' never gave an output.")
+        details = self._edit(ruling.output) if ruling.action == "edit" else {}
+        return Decision(
+            **(self._choice(ruling)._asdict() if ruling.action == "repair" else details),
+            id=uuid.uuid4().hex[:20],
+            run=self.first.run,
+            seq=self.first.seq,
+            number=min(number or len(self.sequels) + 1, len(self.sequels) + 1),
+            case_id=self.first.case,
+            trial=self.first.trial,
+            seen_run=self.story.run,
+            seen_seq=self.story.seq,
+            seen_round=self.round and self.round.number,
+            automatic=self.story.outcome,
+            blind=ruling.blind and self.is_blind,
+            reviewer=reviewer,
+            action=ruling.action,
+            failure=None if ruling.action == "accept" else ruling.failure or None,
+            note=storable(ruling.note or "").strip() or None,
+        )
+
+
+def docket(reader: Reader, run: str, seq: int) -> Docket:
+    spec, story = stored_spec(reader, run), story_of(reader, run, seq)
+    if spec.kind == "review":
+        raise BadInput(f"Run {run} carries out earlier decisions. Review this case in run {spec.parent}.")
+    if spec.kind not in WORKING_KINDS:
+        raise BadInput(f"Run {run} was made to measure something ({spec.kind}), so it has nothing to review.")
+    if not story.has_ended:
+        raise BadInput(f"Case '{story.case}' has no result to review yet. Go on with: redraft resume {run}")
+    asked = reader.rows("SELECT detail FROM reviews WHERE run = $run AND seq = $seq", {"run": run, "seq": seq})
+    return Docket(spec, story, sequels(reader, run, seq), asked[0]["detail"] if asked else None)

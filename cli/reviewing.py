@@ -1,0 +1,175 @@
+"""The review queue in a terminal."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import RenderableType
+from rich.padding import Padding
+
+from redraft.analysis.queue import Queue
+from redraft.analysis.review_labels import reviewed_candidates
+from redraft.analysis.reviewing import Docket, docket
+from redraft.analysis.trials import story_of, trial_seqs
+from redraft.cli.reading import written_to
+from redraft.cli.story_view import output_lines
+from redraft.cli.terminal import INCOMPLETE, console, json_text, plain, print_json, say, table
+from redraft.contracts.base import counted
+from redraft.contracts.errors import BadInput
+from redraft.contracts.review import Decision, Ruling
+from redraft.contracts.templates import as_text
+from redraft.ledger.client import HomeClient
+from redraft.ledger.operations import RecordDecision
+from redraft.ledger.recall import stored_spec
+
+
+class _Quit(Exception):
+    pass
+
+
+def _ask(prompt: str) -> str:
+    console(stderr=True).print(plain(prompt, "bold"), end=" ", soft_wrap=True)
+    if not (line := sys.stdin.readline()):
+        raise _Quit
+    return line.strip()
+
+
+def _edited(text: str) -> str:
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    if not (editor and sys.stdin.isatty()):
+        return _ask("The new output, on one line (set EDITOR for more):")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "output.txt")
+        path.write_text(text, encoding="utf-8")
+        try:
+            subprocess.run([*shlex.split(editor), path], check=True)
+        except (OSError, ValueError, subprocess.CalledProcessError) as error:
+            raise BadInput(f"The editor `{editor}` failed: {error}") from None
+        return path.read_text(encoding="utf-8", errors="replace").removesuffix("\n")
+
+
+def _shown(item: Docket, place: str) -> Iterator[RenderableType]:
+    state = "the verdict is hidden" if item.is_blind else item.story.outcome
+    yield plain(f"\n{place}{item.first.case}", "bold") + plain(
+        f" · {item.suite.name} · {item.first.run} · {state}", "dim"
+    )
+    fields = [(plain(name, "dim"), as_text(value)) for name, value in item.first.fields.items() if name != "id"]
+    yield table(("", ""), fields)
+    for step, output in item.round.candidate.outputs.items() if item.round else ():
+        yield plain(step, "bold")
+        against = [finding for finding in item.findings if finding.step == step]
+        lines = output_lines(output, against, None) if output.passages is None else [plain(output.text)]
+        yield from (Padding(line, (0, 0, 0, 2), expand=False) for line in lines)
+    for finding in item.findings:
+        facts = f": expected {finding.expected}; got {finding.observed}" if finding.expected else ""
+        yield plain(f"✗ {finding.check} ({finding.failure})", "red") + plain(facts, "default")
+    if not item.is_blind and (why := item.story.detail or item.question):
+        yield plain(f"Why it is here: {why}", "yellow")
+
+
+class Desk:
+    def __init__(self, client: HomeClient, reviewer: str) -> None:
+        self.reviewer = reviewer
+        self._client = client
+        self._decided: list[Decision] = []
+
+    def find(self, run: str, case: str, trial: int) -> Docket:
+        seqs = trial_seqs(self._client, run, case)
+        if not (
+            found := [seq for seq in seqs if len(seqs) == trial == 1 or story_of(self._client, run, seq).trial == trial]
+        ):
+            raise BadInput(f"Case '{case}' has no trial {trial} in run {run}.")
+        return docket(self._client, run, found[0])
+
+    def record(self, item: Docket, ruling: Ruling) -> None:
+        decision = item.decision(ruling)
+        self._client.perform(RecordDecision(decision=decision))
+        self._decided.append(decision)
+        if decision.blind:
+            agreed = (decision.action == "accept") == (decision.automatic == "accepted")
+            say(f"The loop had {decision.automatic} it, so you {'agree' if agreed else 'disagree'}.", stderr=True)
+
+    def _ruling(self, item: Docket, blind: bool) -> Ruling | None:
+        options = {"a": "accept"} if item.can_accept else {}
+        options |= {"r": "reject", **({"e": "edit"} if item.editable else {})}
+        choices = {str(number): choice for number, choice in enumerate(item.choices, 1)}
+        options |= {key: f"{choice.repair} {choice.step}" for key, choice in choices.items()} | {
+            "s": "skip",
+            "q": "quit",
+        }
+        while (
+            key := _ask("  ".join(f"[{key}] {name}" for key, name in options.items()) + " >").lower()
+        ) not in options:
+            pass
+        if key == "q":
+            raise _Quit
+        said: dict[str, object] = {"action": options[key]}
+        if key in choices:
+            said = {"action": "repair", **choices[key]._asdict(), "note": _ask("A note for the repair, if any:")}
+        elif key == "e" and item.round and item.editable:
+            said["output"] = _edited(item.round.candidate.outputs[item.editable].text)
+        return None if key == "s" else Ruling.model_validate({"reviewer": self.reviewer, "blind": blind, **said})
+
+    def ask_about(self, item: Docket, place: str) -> bool:
+        """False once the reviewer has had enough. `place` is empty for a trial that they picked themselves."""
+        for part in _shown(item, place):
+            console().print(part)
+        while True:
+            try:
+                if ruling := self._ruling(item, blind=bool(place)):
+                    self.record(item, ruling)
+                return True
+            except _Quit:
+                return False
+            except BadInput as problem:
+                say(plain(problem, "red"), stderr=True)
+                item = docket(self._client, item.first.run, item.first.seq)
+
+    def work_through(self, queue: Queue) -> None:
+        say(f"{counted(queue.escalations, 'escalation')} and {counted(queue.samples, 'sample')} to review.")
+        for number, each in enumerate(queue.items, 1):
+            if not self.ask_about(docket(self._client, each.run, each.seq), f"{number} of {len(queue.items):,}: "):
+                break
+
+    def conclude(self, later: bool, as_json: bool) -> int:
+        """Carries out the edits and repairs, and says where each trial now stands."""
+        runs = list(dict.fromkeys(each.run for each in self._decided if each.action in ("edit", "repair")))
+        for run in runs:
+            command = f"redraft resume {run} --reviewed"
+            if later:
+                say(f"To carry out the edits and repairs: {command}", stderr=True)
+                continue
+            from redraft import front
+            from redraft.cli.running import watched
+
+            try:
+                with watched() as watcher:
+                    front.resume(run, reviewed=True, watcher=watcher)
+            except BadInput as error:
+                raise BadInput(f"{error}\nYour decisions are stored. Once that is mended: {command}") from None
+        stories = [story_of(self._client, each.run, each.seq) for each in self._decided]
+        reviews = [(story, story.review) for story in stories if story.review]
+        if as_json:
+            print_json([{"run": s.run, "case": s.case, "trial": s.trial, **dict(review)} for s, review in reviews])
+        elif reviews:
+            say()
+            rows = [(story.case, story.outcome, review.action, review.state) for story, review in reviews]
+            console().print(table(("case", "the loop", "you", "now"), rows))
+        return INCOMPLETE if not later and any(review.state == "waiting" for _, review in reviews) else 0
+
+
+def write_labels(client: HomeClient, run: str, path: Path) -> None:
+    suite = stored_spec(client, run).suite
+    last = suite["steps"][-1]["id"]
+    rows = [
+        each.as_row(last, suite.get("cluster"))
+        for each in reviewed_candidates(client, suite["name"])
+        if last in each.round.candidate.outputs
+    ]
+    with written_to(path) as file:
+        file.writelines(json_text(row).encode() + b"\n" for row in rows)
+    say(f"Wrote {counted(len(rows), 'label')} for '{suite['name']}' to {path}.", stderr=True)

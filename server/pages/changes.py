@@ -1,0 +1,82 @@
+"""Two runs side by side, and a suite's drift."""
+
+import json
+from collections.abc import Sequence
+
+from fastapi import APIRouter, Response
+
+from redraft.analysis.comparison import Flip, compare
+from redraft.analysis.counting import WORKING_KINDS
+from redraft.analysis.drift import drift
+from redraft.analysis.sides import stored_side
+from redraft.ledger.reader import Reader, Row
+from redraft.server.pages.charts import Axis
+from redraft.server.pages.marking import changes
+from redraft.server.pages.visit import Visiting
+
+router = APIRouter()
+
+_FLIPS_SHOWN, _RUNS_OFFERED, _DRIFT_RUNS = 20, 200, 11
+
+
+def _examples(reader: Reader, run: str, flips: Sequence[Flip], accepted: bool) -> dict[str, Row]:
+    """For each case, a trial that shows the flip."""
+    rows = reader.rows(
+        "SELECT case_id, seq, outcome, detail, output FROM trials "
+        "WHERE run = $run AND case_id IN (SELECT unnest($cases::VARCHAR[])) "
+        "QUALIFY row_number() OVER (PARTITION BY case_id ORDER BY (outcome = 'accepted') = $accepted DESC, trial) = 1",
+        {"run": run, "cases": [flip.case for flip in flips], "accepted": accepted},
+    )
+    return {row["case_id"]: row for row in rows}
+
+
+def _side_by_side(reader: Reader, before: str, after: str, flips: Sequence[Flip], worse: bool) -> list[Row]:
+    old, new = _examples(reader, before, flips, worse), _examples(reader, after, flips, not worse)
+    query = "SELECT id, fields FROM cases WHERE run = $run AND id IN (SELECT unnest($cases::VARCHAR[]))"
+    fields = {row["id"]: row["fields"] for row in reader.rows(query, {"run": after, "cases": list(new)})}
+    return [
+        {
+            "flip": flip,
+            "fields": json.loads(fields[flip.case]),
+            "before": old[flip.case],
+            "after": new[flip.case],
+            "changes": changes(old[flip.case]["output"] or "", new[flip.case]["output"] or ""),
+        }
+        for flip in flips
+    ]
+
+
+@router.get("/compare")
+def comparison(visit: Visiting) -> Response:
+    reader, paging = visit.reader, visit.paging(_FLIPS_SHOWN)
+    offered = visit.runs(f"kind IN {WORKING_KINDS}", f"LIMIT {_RUNS_OFFERED}")
+    whole = [run for run in offered if run["kind"] != "repair" and run["status"] != "running"]
+    repeated = (run for n, run in enumerate(whole) if any(run["suite"] == other["suite"] for other in whole[n + 1 :]))
+    after = visit.run(visit.query["after"]) if "after" in visit.query else next(repeated, None)
+    earlier = (r for r in whole if after and r["suite"] == after["suite"] and r["created_at"] < after["created_at"])
+    before = visit.run(visit.query["before"]) if "before" in visit.query else next(earlier, None)
+    offered += [run for run in (after, before) if run and run not in offered]
+    found, shown, pairs = None, "worse", []
+    if before and after:
+        ids, size = (before["id"], after["id"]), before["trials"] + after["trials"]
+        version = visit.version(before, after)
+        found = visit.recall(ids, version, size, lambda: compare(*(stored_side(reader, each) for each in ids)))
+        if found:
+            shown = "better" if visit.query.get("show", "worse" if found.worse else "better") == "better" else "worse"
+            paging = paging.of(len(getattr(found, shown)))
+            pairs = _side_by_side(reader, *ids, paging.slice(getattr(found, shown)), shown == "worse")
+    names = {"offered": offered, "before": before, "after": after, "found": found, "shown": shown, "pairs": pairs}
+    return visit.page("compare.html", paging=paging, Axis=Axis, **names)
+
+
+@router.get("/drift")
+def drifting(visit: Visiting) -> Response:
+    ended = "kind = 'run' AND status != 'running'"
+    query = f"SELECT suite FROM runs WHERE {ended} GROUP BY 1 ORDER BY count(*) = 1, max(created_at) DESC"
+    suites = [row["suite"] for row in visit.reader.rows(query)]
+    suite, found = visit.query.get("suite", suites[0] if suites else None), None
+    if suite:
+        runs = visit.runs(f"{ended} AND suite = $suite", f"LIMIT {_DRIFT_RUNS}", suite=suite)
+        size = sum(run["trials"] for run in runs)
+        found = visit.recall(("drift", suite), visit.version(*runs), size, lambda: drift(visit.reader, suite))
+    return visit.page("drift.html", suites=suites, suite=suite, found=found, Axis=Axis)

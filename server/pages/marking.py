@@ -1,0 +1,60 @@
+"""Text cut into pieces for showing: by the evidence in it, or by how it differs from another."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from redraft.contracts.findings import Finding
+
+_WORD = re.compile(r"\s+|\w+|[^\w\s]")
+_MOST_WORDS = 20_000
+
+
+class Marked(NamedTuple):
+    text: str
+    checks: Sequence[str]
+    """Those whose evidence it is."""
+
+
+class Change(NamedTuple):
+    kind: Literal["same", "gone", "new"]
+    text: str
+
+
+def _spans(text: str, findings: Sequence[Finding]) -> Iterator[tuple[int, int, str]]:
+    for finding in findings:
+        evidence = finding.evidence
+        if evidence and evidence.kind == "span" and evidence.start is not None and evidence.end is not None:
+            yield max(evidence.start, 0), min(evidence.end, len(text)), finding.check
+        # Within a field the place was not kept, so it is marked only where the words leave no doubt.
+        elif evidence and evidence.kind in ("span", "path") and evidence.text and text.count(evidence.text) == 1:
+            start = text.index(evidence.text)
+            yield start, start + len(evidence.text), finding.check
+
+
+def marked(text: str, findings: Sequence[Finding]) -> list[Marked]:
+    spans = [span for span in _spans(text, findings) if span[0] < span[1]]
+    cuts = sorted({0, len(text), *(cut for start, end, _ in spans for cut in (start, end))})
+    return [
+        Marked(text[left:right], list(dict.fromkeys(check for start, end, check in spans if start <= left < end)))
+        for left, right in pairwise(cuts)
+    ]
+
+
+def changes(old: str, new: str) -> list[Change]:
+    """Word by word. A shared space or stop between two changes joins them, which is easier to read."""
+    before, after = _WORD.findall(old), _WORD.findall(new)
+    if len(before) + len(after) > _MOST_WORDS:
+        before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    steps, pieces, gone, added = Indel.opcodes(before, after).as_list(), [], "", ""
+    for position, (tag, left, right, start, end) in enumerate(steps):
+        was, now = "".join(before[left:right]), "".join(after[start:end])
+        if tag == "equal" and (len(was.strip()) > 1 or position in (0, len(steps) - 1)):
+            pieces += [Change("gone", gone), Change("new", added), Change("same", was)]
+            gone = added = ""
+        else:
+            gone, added = gone + was, added + now
+    return [piece for piece in (*pieces, Change("gone", gone), Change("new", added)) if piece.text]

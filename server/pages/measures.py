@@ -1,0 +1,93 @@
+"""Studies, judges and spending."""
+
+import json
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+
+from fastapi import APIRouter, Response
+
+from redraft.analysis.calibration.report import Calibration
+from redraft.analysis.spend import DaySpend, spend_report
+from redraft.analysis.study import StudyRuns, study_report, study_runs
+from redraft.ledger.reader import Row
+from redraft.server.pages.charts import Axis
+from redraft.server.pages.visit import NotFound, Visiting
+
+router = APIRouter()
+
+_DAYS_DRAWN, _ROWS_SHOWN = 30, 20
+
+
+@router.get("/studies")
+def studies(visit: Visiting) -> Response:
+    found, paging = visit.runs("kind = 'study' AND parent IS NULL"), visit.paging(_ROWS_SHOWN)
+    first = visit.run(visit.query["study"]) if "study" in visit.query else found[0] if found else None
+    report, is_whole = None, False
+    if first:
+        parts, known = [first, *visit.runs("parent = $run", run=first["id"])], study_runs(visit.reader, first["id"])
+        version = visit.version(*parts)
+        # As in the command, errors count as failures. Trials that never ran would mislead.
+        cut_short = visit.reader.rows(
+            "SELECT 1 FROM trials WHERE run IN (SELECT unnest($runs::VARCHAR[])) "
+            "AND (outcome IS NULL OR (resumable AND outcome != 'error')) LIMIT 1",
+            {"runs": [first["id"], *known.values()]},
+        )
+        if is_whole := not cut_short and {"best_of", "targeted", "scores"} <= known.keys():
+            runs, size = StudyRuns(first=first["id"], **known), 5 * sum(part["trials"] for part in parts)
+            report = visit.recall(("study", first["id"]), version, size, lambda: study_report(visit.reader, runs))
+    names = {"studies": paging.slice(found), "first": first, "is_whole": is_whole, "study": report}
+    return visit.page("studies.html", paging=paging.of(len(found)), Axis=Axis, **names)
+
+
+def _calibration(row: Row) -> Row:
+    return {**row, "report": Calibration.model_validate({**json.loads(row["report"]), "disagreements": ()})}
+
+
+@router.get("/judges")
+def judges(visit: Visiting) -> Response:
+    reader, paging = visit.reader, visit.paging(_ROWS_SHOWN)
+    source = "SELECT id, created_at, body -> 'report' AS report FROM documents WHERE kind = 'calibration'"
+    rows = reader.rows(f"{source} ORDER BY created_at DESC LIMIT {paging.size} OFFSET {paging.offset}")
+    chosen = (
+        reader.rows(f"{source} AND id = $id", {"id": visit.query["calibration"]})
+        if "calibration" in visit.query
+        else None
+    )
+    if chosen == []:
+        raise NotFound(f"There is no calibration '{visit.query['calibration']}' in this home.")
+    (total,) = reader.rows("SELECT count(*) AS n FROM documents WHERE kind = 'calibration'")
+    newest = "kind = 'run' QUALIFY row_number() OVER (PARTITION BY suite ORDER BY created_at DESC) = 1"
+    summaries = visit.summaries(visit.runs(newest, f"LIMIT {_ROWS_SHOWN}"))
+    return visit.page(
+        "judges.html",
+        in_use=[(run, judge) for run in summaries.values() for judge in run.trust.judges],
+        calibrations=list(map(_calibration, rows)),
+        chosen=next(map(_calibration, chosen or rows), None),
+        paging=paging.of(total["n"]),
+    )
+
+
+@router.get("/spending")
+def spending(visit: Visiting) -> Response:
+    runs, paging = visit.runs(), visit.paging(_ROWS_SHOWN)
+    version, size = (visit.version(*runs), visit.amendments), sum(run["trials"] for run in runs)
+    report = visit.recall("spending", version, size, lambda: spend_report(visit.reader))
+    by_day: defaultdict[object, list[DaySpend]] = defaultdict(list)
+    for row in report.by_day if report else ():
+        by_day[row.day].append(row)
+    today = datetime.now(UTC).date()
+    last = report.by_day[0].day if report and report.by_day else today
+    days = [last - timedelta(days=back) for back in reversed(range(_DAYS_DRAWN))]
+    caps = visit.reader.rows(
+        "SELECT suite, (arg_max(spec, created_at) ->> '$.budget.day')::DOUBLE AS usd FROM runs "
+        "GROUP BY 1 HAVING usd NOT NULL"
+    )
+    return visit.page(
+        "spending.html",
+        report=report,
+        days=[(day, by_day[day]) for day in days],
+        today=today,
+        caps={row["suite"]: row["usd"] for row in caps},
+        paging=paging.of(len(report.by_day) if report else 0),
+        Axis=Axis,
+    )

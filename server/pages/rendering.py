@@ -1,0 +1,79 @@
+"""Jinja, set up so that whatever a template is given is shown as text."""
+
+import json
+import shlex
+from datetime import datetime
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from redraft.analysis import wording
+from redraft.contracts.base import counted, shorten, visible
+from redraft.contracts.money import dollars
+from redraft.contracts.templates import as_text
+
+
+def _shown(value: object) -> object:
+    if value is None:
+        return ""
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _moment(value: str | datetime) -> datetime:
+    return datetime.fromisoformat(value) if isinstance(value, str) else value
+
+
+def _when(value: str | datetime) -> Markup:
+    """In UTC, until the browser's script puts it in local time."""
+    moment = _moment(value)
+    return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), f"{moment:%d %b %H:%M} UTC")
+
+
+def _since(end: str | datetime, start: str | datetime) -> str:
+    minutes, seconds = divmod(round((_moment(end) - _moment(start)).total_seconds()), 60)
+    return (
+        f"{minutes // 60} h {minutes % 60} min"
+        if minutes >= 60
+        else f"{minutes} min {seconds} s".removeprefix("0 min ")
+    )
+
+
+def _web_link(url: str | None) -> str | None:
+    return url if url and url.startswith(("http://", "https://")) else None
+
+
+_environment = Environment(
+    loader=PackageLoader("redraft.server"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_shown,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_environment.globals["words"] = wording
+_environment.filters |= {
+    "count": counted,
+    "dollars": dollars,
+    "n": lambda number: f"{number:,}",
+    "percent": lambda share: "-" if share is None else wording.share_text(share),
+    "place": lambda share: f"{100 * share:.2f}%",
+    "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+    "quoted": shlex.quote,
+    "shorten": shorten,
+    "since": _since,
+    "spaced": lambda name: name.replace("_", " "),
+    "text": as_text,
+    "web_link": _web_link,
+    "when": _when,
+}
+
+
+def compile_templates() -> None:
+    for name in _environment.list_templates():
+        _environment.get_template(name)
+
+
+def render(template: str, **names: Any) -> str:
+    return _environment.get_template(template).render(names)

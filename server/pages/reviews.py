@@ -1,0 +1,130 @@
+"""The review queue, and the page on which a reviewer decides."""
+
+import asyncio
+from collections.abc import Mapping
+from urllib.parse import quote, unquote
+
+from fastapi import APIRouter, Response
+
+from redraft.analysis.queue import SAMPLE_SIZE, Queue, review_queue
+from redraft.analysis.reviewing import Docket, default_reviewer, docket
+from redraft.contracts.errors import BadInput
+from redraft.contracts.review import Decision, Ruling
+from redraft.ledger.errands import Errand
+from redraft.ledger.operations import RecordDecision
+from redraft.ledger.recall import stored_spec
+from redraft.server.pages.timeline import StepView
+from redraft.server.pages.visit import NotFound, Visit, Visiting, go_to
+
+router = APIRouter(prefix="/review")
+
+_NAME_COOKIE = "redraft-reviewer"
+_DECISIONS_SHOWN = 10
+
+
+def _queue(visit: Visit, offset: int, limit: int) -> Queue:
+    return review_queue(visit.reader, visit.query.get("run"), visit.number("sample", SAMPLE_SIZE), offset, limit)
+
+
+def _scope(visit: Visit) -> dict[str, str]:
+    """What says which queue a reviewer is working through."""
+    return {name: visit.query[name] for name in ("run", "sample") if name in visit.query}
+
+
+def _just_decided(visit: Visit) -> Decision | None:
+    rows = (
+        visit.reader.rows("FROM decisions WHERE id = $id", {"id": visit.query["done"]}) if "done" in visit.query else []
+    )
+    return Decision.model_validate(rows[0]) if rows else None
+
+
+@router.get("")
+def queue(visit: Visiting) -> Response:
+    reader, paging, names = visit.reader, visit.paging(), {"run": visit.query.get("run")}
+    found, scope = _queue(visit, paging.offset, paging.size), "($run IS NULL OR run = $run)"
+    waiting = reader.rows(
+        f"SELECT run, count(*) AS n FROM reviewed WHERE {scope} AND state = 'waiting' GROUP BY 1", names
+    )
+    visit.is_live = any(visit.site.errands.is_doing(row["run"]) for row in waiting)
+    return visit.page(
+        "queue.html",
+        queue=found,
+        scope=_scope(visit),
+        sample=visit.number("sample", SAMPLE_SIZE),
+        paging=paging.of(found.escalations + found.samples),
+        done=_just_decided(visit),
+        waiting=[(row, stored_spec(reader, row["run"])) for row in waiting[:_DECISIONS_SHOWN]],
+        recent=reader.rows(f"FROM reviewed WHERE {scope} ORDER BY created_at DESC LIMIT {_DECISIONS_SHOWN}", names),
+        agreement=reader.rows(
+            "SELECT automatic, count(*) AS n, count(*) FILTER ((action = 'accept') = (automatic = 'accepted')) AS k "
+            f"FROM decisions WHERE blind AND {scope} GROUP BY 1 ORDER BY 1",
+            names,
+        ),
+        errands=visit.site.errands,
+    )
+
+
+@router.get("/next")
+def next_item(visit: Visiting) -> Response:
+    """A decided item leaves the queue, so the same place then holds the next."""
+    at, done = visit.number("at", 0), visit.query.get("done")
+    found = _queue(visit, at, 1)
+    if not found.items:
+        return go_to("/review", **_scope(visit), done=done)
+    (item,) = found.items
+    return go_to(
+        f"/review/{item.run}/{item.seq}", **_scope(visit), at=at, of=found.escalations + found.samples, done=done
+    )
+
+
+def _docket(visit: Visit, name: str, seq: int) -> Docket:
+    if seq >= visit.run(name)["trials"]:
+        raise NotFound(f"Run {name} has no such trial.")
+    return docket(visit.reader, name, seq)
+
+
+def _item_page(visit: Visit, item: Docket, typed: Mapping[str, str], problem: str | None = None) -> Response:
+    outputs, findings = item.round.candidate.outputs if item.round else {}, item.findings
+    reviewer = unquote(visit.request.cookies.get(_NAME_COOKIE, "")) or default_reviewer()
+    return visit.page(
+        "review.html",
+        400 if problem else 200,
+        item=item,
+        steps=[
+            StepView(step, "ran", output, None, [finding for finding in findings if finding.step == step])
+            for step, output in outputs.items()
+        ],
+        scope=_scope(visit),
+        at=visit.number("at", 0) if "at" in visit.query else None,
+        of=visit.number("of", 0),
+        done=_just_decided(visit),
+        typed={"reviewer": reviewer, **typed},
+        problem=problem,
+    )
+
+
+@router.get("/{name}/{seq:int}")
+def item(visit: Visiting, name: str, seq: int) -> Response:
+    return _item_page(visit, _docket(visit, name, seq), {})
+
+
+@router.post("/{name}/{seq:int}")
+async def decide(visit: Visiting, name: str, seq: int) -> Response:
+    form, item = await visit.form(), await asyncio.to_thread(_docket, visit, name, seq)
+    in_queue = "at" in visit.query
+    said = dict(zip(("action", "scope", "step"), form.get("action", "").split(), strict=False))
+    written = {key: form.get(key) for key in ("failure", "note", "output")}
+    ruling = Ruling.model_validate({**said, **written, "reviewer": form.get("reviewer", ""), "blind": in_queue})
+    try:
+        decision = item.decision(ruling, int(form["number"]) if form.get("number", "").isdecimal() else None)
+        await visit.perform(RecordDecision(decision=decision))
+    except BadInput as error:
+        return await asyncio.to_thread(_item_page, visit, item, form, str(error))
+    if decision.action in ("edit", "repair"):
+        await asyncio.to_thread(visit.site.errands.ask, Errand(run=name, reviewed=True), item.spec)
+    if in_queue:
+        response = go_to("/review/next", **_scope(visit), at=visit.query["at"], done=decision.id)
+    else:
+        response = go_to(f"/runs/{name}/trials/{seq}#review")
+    response.set_cookie(_NAME_COOKIE, quote(decision.reviewer), max_age=365 * 24 * 3600, samesite="lax", httponly=True)
+    return response

@@ -1,0 +1,124 @@
+"""The list of runs, a run, and a trial."""
+
+import asyncio
+from collections import defaultdict
+
+from fastapi import APIRouter, Response
+
+from redraft.analysis.browsing import TrialFilter, matching_trials, paths, trial_lines
+from redraft.analysis.checks import failure_rates
+from redraft.analysis.counting import WORKING_KINDS
+from redraft.analysis.overfitting import cautions
+from redraft.analysis.repairs import route_records
+from redraft.analysis.reviewing import sequels
+from redraft.analysis.summary import RunSummary
+from redraft.analysis.trials import stories_of
+from redraft.ledger.errands import Errand
+from redraft.ledger.operations import StopRun
+from redraft.ledger.recall import stored_spec
+from redraft.server.pages.charts import Axis
+from redraft.server.pages.flow_picture import flow_picture
+from redraft.server.pages.timeline import sequel_timelines, timeline
+from redraft.server.pages.visit import NotFound, Visiting, go_to
+
+router = APIRouter()
+
+_RUNS_SHOWN, _SUITES_SHOWN, _TREND_RUNS = 25, 6, 30
+
+
+@router.get("/")
+def runs(visit: Visiting) -> Response:
+    paging, suite = visit.paging(_RUNS_SHOWN), visit.query.get("suite")
+    of_suite = "($suite IS NULL OR suite = $suite)"
+    scope = f"{of_suite} AND (kind IN {WORKING_KINDS} OR status = 'running' OR $every)"
+    names = {"suite": suite, "every": "all" in visit.query}
+    listed = visit.runs(scope, f"LIMIT {paging.size} OFFSET {paging.offset}", **names)
+    (counts,) = visit.reader.rows(
+        f"SELECT count(*) FILTER ({scope}) AS listed, count(*) FILTER ({of_suite}) AS every FROM runs", names
+    )
+    ended = f"{of_suite} AND kind = 'run' AND status != 'running'"
+    newest = f"SELECT suite FROM runs WHERE {ended} GROUP BY 1 ORDER BY max(created_at) DESC LIMIT {_SUITES_SHOWN}"
+    recent = f"QUALIFY row_number() OVER (PARTITION BY suite ORDER BY created_at DESC) <= {_TREND_RUNS}"
+    trending = visit.runs(f"{ended} AND suite IN ({newest}) {recent}", suite=suite)
+    summaries = visit.summaries([*listed, *trending])
+    trends: defaultdict[str, list[RunSummary]] = defaultdict(list)
+    for run in trending:
+        if (summary := summaries.get(run["id"])) and summary.pass_rate.n:
+            trends[run["suite"]].insert(0, summary)
+    return visit.page(
+        "runs.html",
+        runs=listed,
+        summaries=summaries,
+        trends=trends,
+        paging=paging.of(counts["listed"]),
+        hidden=counts["every"] - counts["listed"],
+        Axis=Axis,
+    )
+
+
+@router.get("/runs/{name}")
+def run(visit: Visiting, name: str) -> Response:
+    reader, errands, run, paging = visit.reader, visit.site.errands, visit.run(name), visit.paging()
+    wanted = TrialFilter.model_validate({key: visit.query.get(key) for key in TrialFilter.model_fields})
+    spec, summary = stored_spec(reader, name), visit.summaries([run]).get(name)
+    version, size = visit.version(run), run["trials"]
+    seqs, total = matching_trials(reader, name, wanted, paging.offset, paging.size)
+    visit.is_live |= errands.is_doing(name)
+    return visit.page(
+        "run.html",
+        run=run,
+        spec=spec,
+        summary=summary,
+        warnings=summary and visit.recall(("cautions", name), version, size, lambda: cautions(reader, summary)),
+        flow=flow_picture(paths(reader, name), bool(spec.suite.get("judges"))) if size else None,
+        failures=visit.recall(("failures", name), version, size, lambda: failure_rates(reader, name)),
+        routes=visit.recall(("routes", name), version, size, lambda: route_records(reader, name)),
+        children=visit.runs("parent = $run", "LIMIT 12", run=name),
+        wanted=wanted,
+        lines=trial_lines(reader, name, seqs),
+        paging=paging.of(total),
+        is_stopping=visit.site.writer.ledger.leases.is_stopping(name),
+        errands=errands,
+    )
+
+
+@router.post("/runs/{name}/stop")
+async def stop(visit: Visiting, name: str) -> Response:
+    if name in visit.site.writer.ledger.leases.runs():
+        await visit.perform(StopRun(run=name))
+    return go_to(f"/runs/{name}")
+
+
+@router.post("/runs/{name}/resume")
+async def resume(visit: Visiting, name: str) -> Response:
+    run, form = await asyncio.to_thread(visit.run, name), await visit.form()
+    errand = Errand.model_validate({"run": name, "reviewed": "reviewed" in form, "budget": form.get("budget")})
+    if errand.reviewed or run["status"] != "running":
+        visit.site.errands.ask(errand, await asyncio.to_thread(stored_spec, visit.reader, name))
+    return go_to(f"/runs/{name}")
+
+
+@router.get("/runs/{name}/trials/{seq:int}")
+def trial(visit: Visiting, name: str, seq: int) -> Response:
+    reader, run = visit.reader, visit.run(name)
+    if seq >= run["trials"]:
+        raise NotFound(f"Run {name} has no such trial.")
+    spec, (story,), later = stored_spec(reader, name), stories_of(reader, name, [seq]), sequels(reader, name, seq)
+    names = {"run": name, "case": story.case}
+    asked = reader.rows("FROM reviews WHERE run = $run AND seq = $seq", {"run": name, "seq": seq})
+    visit.is_live = (run["status"] == "running" and not story.has_ended) or visit.site.errands.is_doing(name)
+    return visit.page(
+        "trial.html",
+        run=run,
+        spec=spec,
+        story=story,
+        rounds=timeline(spec, story),
+        sequels=list(zip(later, sequel_timelines(spec, story, later), strict=True)),
+        asked=asked[0] if asked else None,
+        siblings=reader.rows(
+            "SELECT seq, trial, outcome FROM trials WHERE run = $run AND case_id = $case ORDER BY trial LIMIT 100",
+            names,
+        ),
+        can_review=story.has_ended and run["kind"] in WORKING_KINDS,
+        errands=visit.site.errands,
+    )

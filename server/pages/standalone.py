@@ -1,0 +1,65 @@
+"""A run as one HTML file that needs no server and fetches nothing."""
+
+import base64
+import hashlib
+from importlib.resources import files
+from urllib.parse import urlencode
+
+from markupsafe import Markup
+
+from redraft.analysis.browsing import TrialFilter, matching_trials, paths, trial_lines
+from redraft.analysis.checks import failure_rates
+from redraft.analysis.overfitting import cautions
+from redraft.analysis.repairs import route_records
+from redraft.analysis.reviewing import sequels
+from redraft.analysis.summary import summary
+from redraft.analysis.trials import stories_of
+from redraft.ledger.reader import Reader
+from redraft.ledger.recall import stored_spec
+from redraft.server.pages.flow_picture import flow_picture, queries_for
+from redraft.server.pages.rendering import render
+from redraft.server.pages.timeline import sequel_timelines, timeline
+
+MOST_TRIALS = 1000
+
+
+def _static(*names: str) -> Markup:
+    return Markup("".join((files("redraft.server") / "static" / name).read_text(encoding="utf-8") for name in names))
+
+
+def standalone_page(reader: Reader, run: str) -> str:
+    spec, figures, taken = stored_spec(reader, run), summary(reader, run), paths(reader, run, with_seqs=True)
+    has_judges, (seqs, _) = bool(spec.suite.get("judges")), matching_trials(reader, run, TrialFilter(), 0, MOST_TRIALS)
+    stories = {story.seq: story for story in stories_of(reader, run, seqs)}
+    filters = {seq: queries for path, queries in queries_for(taken, has_judges) for seq in path.seqs}
+    trials = []
+    for line in trial_lines(reader, run, seqs):
+        story = stories[line.seq]
+        later = sequels(reader, run, line.seq) if story.review else []
+        classes = [urlencode({"failure": failure}) for failure in line.failures]
+        routes = [
+            urlencode({"failure": failure, "repair": repair}) for failure in line.failures for repair in line.repairs
+        ]
+        trials.append(
+            {
+                "line": line,
+                "story": story,
+                "rounds": timeline(spec, story),
+                "sequels": list(zip(later, sequel_timelines(spec, story, later), strict=True)),
+                "filters": " ".join([*filters[line.seq], *classes, *routes, f"review={line.review}"]),
+            }
+        )
+    script = _static("standalone.js")
+    return render(
+        "standalone.html",
+        spec=spec,
+        summary=figures,
+        warnings=cautions(reader, figures),
+        flow=flow_picture(taken, has_judges),
+        failures=failure_rates(reader, run),
+        routes=route_records(reader, run),
+        trials=trials,
+        style=_static("base.css", "figures.css", "timeline.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

@@ -1,0 +1,101 @@
+"""A trial's rounds, with all that its page says of each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from redraft.analysis.reviewing import Sequel
+from redraft.analysis.trials import CallRecord, TrialStory
+from redraft.contracts.candidate import StepOutput
+from redraft.contracts.findings import Finding
+from redraft.contracts.records import Round, RunSpec
+from redraft.contracts.trial import Repair
+from redraft.server.pages.marking import Change, Marked, changes, marked
+
+_SEEDED_KINDS = ("recheck", "repair", "review", "study", "holdout", "study_scores")
+
+
+@dataclass(frozen=True)
+class StepView:
+    id: str
+    state: Literal["ran", "kept", "given", "skipped"]
+    """`given` came from a log or an earlier run. `skipped` was cut off by a failure before it."""
+    output: StepOutput | None = None
+    earlier: StepOutput | None = None
+    findings: Sequence[Finding] = ()
+
+    @property
+    def pieces(self) -> list[Marked]:
+        return marked(self.output.text if self.output else "", self.findings)
+
+    @property
+    def has_marks(self) -> bool:
+        return any(piece.checks for piece in self.pieces)
+
+    @property
+    def changes(self) -> list[Change]:
+        """Empty where there is nothing to compare with."""
+        return changes(self.earlier.text, self.output.text) if self.earlier and self.output else []
+
+    @property
+    def old_passages(self) -> set[str] | None:
+        return {passage.id for passage in self.earlier.passages or ()} if self.earlier else None
+
+    @property
+    def faulty_calls(self) -> set[int | None]:
+        return {finding.evidence.call for finding in self.findings if finding.evidence}
+
+
+@dataclass(frozen=True)
+class RoundView:
+    round: Round
+    steps: Sequence[StepView]
+    calls: Sequence[CallRecord]
+    base: int | None
+    """The round that it is compared with."""
+    twin: int | None
+    """An earlier round with the very same candidate."""
+    is_kept: bool
+
+
+def _steps(
+    spec: RunSpec, round_: Round, base: Round | None, calls: Sequence[CallRecord], held_out: Sequence[Finding]
+) -> Iterator[StepView]:
+    outputs, before = round_.candidate.outputs, base.candidate.outputs if base else {}
+    findings = [*(round_.evaluation.findings if round_.evaluation else ()), *held_out]
+    called = {call.purpose.partition("/")[0] for call in calls}
+    declared = {step["id"]: step for step in spec.suite["steps"]}
+    for name in dict.fromkeys((*outputs, *declared)):
+        output, step = outputs.get(name), declared.get(name, {})
+        is_stored = spec.kind in _SEEDED_KINDS or step.get("kind") == "recorded" or step.get("recorded")
+        is_given = round_.number == 1 and is_stored and f"step:{name}" not in called
+        if output is None:
+            yield StepView(name, "skipped")
+        elif name not in round_.ran or (is_given and output == before.get(name)):
+            yield StepView(name, "kept", output, None, [each for each in findings if each.step == name])
+        else:
+            against = [each for each in findings if each.step == name]
+            yield StepView(name, "given" if is_given else "ran", output, before.get(name), against)
+
+
+def timeline(spec: RunSpec, story: TrialStory, base: Round | None = None) -> list[RoundView]:
+    """`base` is what the first round came from, if anything."""
+    views = []
+    for round_ in story.rounds:
+        calls = [call for call in story.calls if call.round == round_.number and call.role != "holdout"]
+        is_kept = round_ is story.kept
+        held_out = story.holdout.findings if story.holdout and is_kept else ()
+        twin = next((past.number for past in story.rounds[: round_.number - 1] if past.hash == round_.hash), None)
+        steps = list(_steps(spec, round_, base, calls, held_out))
+        views.append(RoundView(round_, steps, calls, base.number if base else None, twin, is_kept))
+        base = story.rounds[round_.decision.base_round - 1] if isinstance(round_.decision, Repair) else round_
+    return views
+
+
+def sequel_timelines(spec: RunSpec, first: TrialStory, sequels: Sequence[Sequel]) -> list[list[RoundView]]:
+    stories = {story.run: story for story in (first, *(each.story for each in sequels)) if story}
+    later = spec.model_copy(update={"kind": "review"})
+    return [
+        timeline(later, each.story, seen.kept) if each.story and (seen := stories.get(each.decision.seen_run)) else []
+        for each in sequels
+    ]

@@ -1,0 +1,98 @@
+// Every page works without this. It adds live figures, keyboard shortcuts, local times and the choice of theme.
+"use strict";
+
+const root = document.documentElement;
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+
+function localiseTimes(within) {
+  const format = { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" };
+  for (const time of all("time", within)) time.textContent = new Date(time.dateTime).toLocaleString([], format);
+}
+
+function switchTheme() {
+  const isDark = (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) === "dark";
+  localStorage.theme = root.dataset.theme = isDark ? "light" : "dark";
+}
+
+// As the server last sent each part, since what is on the page changes as it is read.
+const served = new Map();
+
+function replacePart(part, fresh) {
+  const focused = part.contains(document.activeElement) ? document.activeElement : null;
+  const selection = getSelection();
+  const isInUse = focused?.matches("input, select, textarea") || (!selection.isCollapsed && selection.containsNode(part, true));
+  if (isInUse || served.get(part.id) === fresh.innerHTML) return !isInUse;
+  served.set(part.id, fresh.innerHTML);
+  const controls = "a, button, summary";
+  const place = all(controls, part).indexOf(focused);
+  const open = all("details", part).map((details) => details.open);
+  localiseTimes(fresh);
+  part.replaceChildren(...fresh.childNodes);
+  all("details", part).forEach((details, index) => (details.open = open[index] ?? details.open));
+  all(controls, part)[place]?.focus({ preventScroll: true });
+  return true;
+}
+
+const PAUSES = { soon: 400, live: 1500, idle: 5000 };
+// A forgotten tab must not keep the server up for ever.
+const IDLE_LIMIT = 10 * 60 * 1000;
+let usedAt = Date.now();
+
+async function keepFresh(pace, took = 0) {
+  if (!pace && !document.querySelector("[data-idle-refresh]")) return;
+  // A slow page asks less often, which leaves the machine to the run.
+  await new Promise((resolve) => setTimeout(resolve, Math.max(PAUSES[pace ?? "idle"], pace === "soon" ? 0 : 15 * took)));
+  if (document.hidden || (!pace && Date.now() - usedAt > IDLE_LIMIT)) return keepFresh(pace);
+  const began = performance.now();
+  const response = await fetch(location.href).catch(() => null);
+  document.querySelector(".offline").hidden = response !== null;
+  if (!response?.ok) return keepFresh("idle");
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const elapsed = performance.now() - began;
+  const replaced = all("[data-part]", page).map((fresh) => replacePart(document.getElementById(fresh.id), fresh));
+  keepFresh(page.querySelector("main").dataset.refresh ?? (replaced.includes(false) ? "live" : undefined), elapsed);
+}
+
+function moveAmongRows(step) {
+  const rows = all("[data-row]");
+  rows[Math.max(0, rows.indexOf(document.activeElement) + step)]?.focus();
+}
+
+function onKey(event) {
+  const field = event.target.closest("input, select, textarea");
+  if (field && event.key === "Escape") return field.blur();
+  if (field && event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+    return field.closest("details")?.querySelector("[data-submit]").click();
+  }
+  if (field || event.ctrlKey || event.metaKey || event.altKey) return;
+  const control = all("[data-key]").find((each) => each.dataset.key === event.key);
+  if (!control) return { j: () => moveAmongRows(1), k: () => moveAmongRows(-1) }[event.key]?.();
+  event.preventDefault();
+  // A key held down must not decide on one trial after another.
+  if (event.repeat) return;
+  if (control.matches("input, select, textarea")) return control.focus();
+  control.click();
+  if (control.matches("summary")) control.parentElement.querySelector("textarea").focus();
+}
+
+addEventListener("DOMContentLoaded", () => {
+  for (const part of all("[data-part]")) served.set(part.id, part.innerHTML);
+  localiseTimes(document);
+  document.querySelector("[data-theme-switch]").addEventListener("click", switchTheme);
+  for (const form of all("[data-filters]")) {
+    form.addEventListener("change", (event) => event.target.matches("select") && form.requestSubmit());
+    form.addEventListener("formdata", ({ formData }) => {
+      for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+    });
+  }
+  for (const form of all("[data-once]")) {
+    let isSent = false;
+    form.addEventListener("submit", (event) => (isSent ? event.preventDefault() : (isSent = true)));
+    addEventListener("pageshow", () => (isSent = false));
+  }
+  addEventListener("keydown", onKey);
+  for (const name of ["keydown", "pointermove"]) addEventListener(name, () => (usedAt = Date.now()));
+  keepFresh(document.querySelector("main").dataset.refresh);
+});
