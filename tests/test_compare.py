@@ -22,7 +22,7 @@ def exported(project, name, outcomes, prefix="c"):
     return name
 
 
-def test_a_regression_fails_the_run_the_comparison_and_the_drift_check(project):
+def test_a_regression_fails_the_run_the_comparison_and_the_drift_check(project, visitor):
     graded(project, unsigned=1, rude=1)
     good = project.run()["run"]
     project.type("export", good, "--output", "good.jsonl")
@@ -55,6 +55,7 @@ def test_a_regression_fails_the_run_the_comparison_and_the_drift_check(project):
         ("tone_mismatch", 2, False),
     ]
     assert "Drift: incomplete_answer is" in project.type("drift", project.name).out
+    assert "Drift in incomplete_answer" in visitor.page(f"/drift?suite={project.name}")
     assert project.type("drift", project.name, "--factor", 11).status == 0
     assert f"Did you mean '{project.name}'" in project.type("drift", project.name + "x").err
 

@@ -26,11 +26,12 @@ def scripted(project, provider, **keys):
     return writer
 
 
-def test_four_arms_go_on_from_the_same_first_attempts_and_survive_a_stop(project, provider):
+def test_four_arms_go_on_from_the_same_first_attempts_and_survive_a_stop(project, provider, visitor):
     writer = scripted(project, provider)
     provider.scripts["writer"] = lambda seen: fault(401) if seen.is_repair else writer(seen)
     stopped = project.type("study", "suite.yaml", "--cap-tokens", 5000)
     assert (stopped.status, "--resume" in stopped.err) == (3, True)
+    assert "redraft study --resume" in visitor.page("/studies")
     provider.scripts["writer"] = writer
     typed = project.type("study", "--resume", "last", "--plot", "plot.svg", "--json")
     assert typed.status == 0, typed.err
@@ -53,6 +54,7 @@ def test_four_arms_go_on_from_the_same_first_attempts_and_survive_a_stop(project
     plot = (project.folder / "plot.svg").read_text()
     assert ("targeted repair" in plot, "kozea.github.io" in plot) == (True, False)
     assert "ahead" in project.type("study", "--resume", typed.json["study"]).out
+    assert "targeted repair: 95% at" in visitor.page("/studies")
 
 
 def test_the_first_attempt_counts_against_each_arms_cap(project, provider):
