@@ -10,6 +10,7 @@ from functools import cached_property
 from redraft.analysis.counting import WORKING_KINDS
 from redraft.analysis.trials import TrialStory, story_of
 from redraft.contracts.base import storable
+from redraft.contracts.candidate import StepOutput
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.findings import Finding
 from redraft.contracts.records import Round, RunSpec
@@ -81,11 +82,29 @@ class Docket:
         return [finding for finding in self.story.findings if finding.round == kept]
 
     @property
+    def outputs(self) -> dict[str, StepOutput]:
+        """A repaired search's query quotes a finding, so it is left out while the verdict is hidden."""
+        outputs = self.round.candidate.outputs if self.round else {}
+        return {
+            step: each.model_copy(update={"query": None}) if self.is_blind else each for step, each in outputs.items()
+        }
+
+    @property
+    def why(self) -> str | None:
+        """It is before a reviewer. None while that is hidden."""
+        story = self.story
+        if self.is_blind or not (why := story.detail or self.question):
+            return None
+        if story.round in (None, len(story.rounds)):
+            return why
+        return f"{why}, in round {len(story.rounds)}. This is the best candidate, from round {story.round}."
+
+    @property
     def _steps(self) -> tuple[set[str], set[str]]:
         """Those with an output, and those that may have run."""
         calls = (call for story in (self.first, self.story) for call in story.calls if call.state != "released")
         sent = {call.purpose.removeprefix("step:").partition("/")[0] for call in calls if call.purpose[:5] == "step:"}
-        return set(self.round.candidate.outputs if self.round else ()), sent
+        return set(self.outputs), sent
 
     @property
     def can_accept(self) -> bool:
@@ -109,12 +128,12 @@ class Docket:
         )
 
     def _edit(self, text: str | None) -> dict[str, str]:
-        if not (self.round and (step := self.editable)):
+        if not (step := self.editable):
             raise BadInput("This trial has no output that can be edited.")
         text = storable(text or "").replace("\r\n", "\n")
         if not text.strip():
             raise BadInput("The edited output is empty. To refuse the output, reject it.")
-        if text.strip() == self.round.candidate.outputs[step].text.replace("\r\n", "\n").strip():
+        if text.strip() == self.outputs[step].text.replace("\r\n", "\n").strip():
             raise BadInput("The edit changes nothing. To keep the output, accept it.")
         return {"step": step, "output": text}
 

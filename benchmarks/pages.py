@@ -24,7 +24,9 @@ TRIALS, WATCHED_CASES, REPEATS = 100_000, 5000, 3
 def escalate_some(home: Home, run: str) -> None:
     database, chosen = Database(home.database), "run = $run AND seq % 20 = 0"
     database.execute(f"UPDATE trials SET outcome = 'escalated', detail = 'unsure' WHERE {chosen}", {"run": run})
-    database.execute(f"INSERT INTO reviews BY NAME SELECT run, seq, round, detail FROM trials WHERE {chosen}", {"run": run})
+    database.execute(
+        f"INSERT INTO reviews BY NAME SELECT run, seq, round, detail FROM trials WHERE {chosen}", {"run": run}
+    )
     database.close()
 
 
@@ -79,7 +81,9 @@ def main() -> None:
         large = enlarge(home, small, TRIALS, 1)
         escalate_some(home, large)
         link = client.page_url("/studies")
-        with httpx.Client(base_url=link.partition("/studies")[0], follow_redirects=True, trust_env=False, timeout=60) as browser:
+        with httpx.Client(
+            base_url=link.partition("/studies")[0], follow_redirects=True, trust_env=False, timeout=60
+        ) as browser:
             print(f"loading the pages, once: {browser.get(link).elapsed.total_seconds():.1f} s")
             for address in addresses(small, large):
                 print(f"{address:60} {time_page(browser, address)}", flush=True)
@@ -88,7 +92,10 @@ def main() -> None:
                 alone = timed_run(folder, WATCHED_CASES, 0, repair_every=5).seconds
                 with watching(browser, client):
                     watched = timed_run(folder, WATCHED_CASES, 0, repair_every=5).seconds
-                print(f"{WATCHED_CASES:,} cases, instant replies: {alone:.1f} s alone, {watched:.1f} s watched", flush=True)
+                print(
+                    f"{WATCHED_CASES:,} cases, instant replies: {alone:.1f} s alone, {watched:.1f} s watched",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

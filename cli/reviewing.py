@@ -59,7 +59,7 @@ def _shown(item: Docket, place: str) -> Iterator[RenderableType]:
     )
     fields = [(plain(name, "dim"), as_text(value)) for name, value in item.first.fields.items() if name != "id"]
     yield table(("", ""), fields)
-    for step, output in item.round.candidate.outputs.items() if item.round else ():
+    for step, output in item.outputs.items():
         yield plain(step, "bold")
         against = [finding for finding in item.findings if finding.step == step]
         lines = output_lines(output, against, None) if output.passages is None else [plain(output.text)]
@@ -67,8 +67,8 @@ def _shown(item: Docket, place: str) -> Iterator[RenderableType]:
     for finding in item.findings:
         facts = f": expected {finding.expected}; got {finding.observed}" if finding.expected else ""
         yield plain(f"✗ {finding.check} ({finding.failure})", "red") + plain(facts, "default")
-    if not item.is_blind and (why := item.story.detail or item.question):
-        yield plain(f"Why it is here: {why}", "yellow")
+    if item.why:
+        yield plain(f"Why it is here: {item.why}", "yellow")
 
 
 class Desk:
@@ -110,8 +110,8 @@ class Desk:
         said: dict[str, object] = {"action": options[key]}
         if key in choices:
             said = {"action": "repair", **choices[key]._asdict(), "note": _ask("A note for the repair, if any:")}
-        elif key == "e" and item.round and item.editable:
-            said["output"] = _edited(item.round.candidate.outputs[item.editable].text)
+        elif key == "e" and item.editable:
+            said["output"] = _edited(item.outputs[item.editable].text)
         return None if key == "s" else Ruling.model_validate({"reviewer": self.reviewer, "blind": blind, **said})
 
     def ask_about(self, item: Docket, place: str) -> bool:

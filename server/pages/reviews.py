@@ -84,15 +84,14 @@ def _docket(visit: Visit, name: str, seq: int) -> Docket:
 
 
 def _item_page(visit: Visit, item: Docket, typed: Mapping[str, str], problem: str | None = None) -> Response:
-    outputs, findings = item.round.candidate.outputs if item.round else {}, item.findings
     reviewer = unquote(visit.request.cookies.get(_NAME_COOKIE, "")) or default_reviewer()
     return visit.page(
         "review.html",
         400 if problem else 200,
         item=item,
         steps=[
-            StepView(step, "ran", output, None, [finding for finding in findings if finding.step == step])
-            for step, output in outputs.items()
+            StepView(step, "ran", output, None, [finding for finding in item.findings if finding.step == step])
+            for step, output in item.outputs.items()
         ],
         scope=_scope(visit),
         at=visit.number("at", 0) if "at" in visit.query else None,
