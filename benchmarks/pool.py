@@ -1,6 +1,6 @@
 """A run on two workers in network namespaces of their own, with Prefect on PostgreSQL. One is killed, or frozen.
 
-sudo "$(uv python find)" -m benchmarks.pool [--cases 600]
+sudo .venv/bin/python -m benchmarks.pool [--cases 600]
 
 It needs Linux, root, iproute2, util-linux and PostgreSQL's programs. All of it happens inside new network, mount and
 process namespaces, so the machine's network is untouched, and nothing outlives the script.

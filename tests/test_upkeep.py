@@ -31,6 +31,7 @@ def test_pruning_keeps_whatever_is_depended_on(tmp_path):
     desk.ledger.perform(RecordDecision(decision=Decision(id="d", reviewer="Ann", action="accept", **seen, **trial)))
     desk.now += 40 * DAY
     ran(desk, "child", parent="parent", kind="repair")
+    ran(desk, "today's")
     desk.now += 1
 
     def going(**ask):
@@ -43,7 +44,7 @@ def test_pruning_keeps_whatever_is_depended_on(tmp_path):
     rows = desk.ledger.database.rows
     for table in rows("SELECT table_name FROM duckdb_columns() WHERE column_name = 'run'"):
         assert rows(f"FROM {table['table_name']} WHERE run = 'plain'") == []
-    assert (len(rows("FROM runs")), len(desk.calls())) == (7, 6)
+    assert (len(rows("FROM runs")), len(desk.calls())) == (8, 7)
     desk.lease = desk.lease.model_copy(update={"run": "plain"})
     assert desk.settle("call of plain", 0.2) == "ignored"
     desk.ledger.database.close()

@@ -83,7 +83,8 @@ class Crew:
     async def call_roll(self, stopping: bool = False) -> None:
         query = "FROM leases WHERE run = $run AND lead = $epoch ORDER BY epoch"
         for row in await asyncio.to_thread(self._client.rows, query, self._lead.model_dump()):
-            if (worker := self._workers.get(UUID(row["worker"]))) and worker.stage in ("sent for", "working"):
+            worker = self._workers.get(UUID(row["worker"]))
+            if worker and (worker.stage == "working" or not worker.has_joined):
                 self._note(worker, row, stopping)
         if self.working:
             self._attended_at = time.monotonic()
@@ -101,8 +102,9 @@ class Crew:
                 self._dead.append(UUID(lease["worker"]))
 
     def _lose(self, worker: _Worker, stage: _Stage, what: str) -> None:
-        worker.stage, self._trouble = stage, f"Worker {worker.number} {what}"
-        self._watcher.warning(self._trouble)
+        trouble = f"Worker {worker.number} {what}"
+        self._watcher.warning(trouble)
+        worker.stage, self._trouble = stage, trouble.rstrip(".?")
 
     async def keep_up(self) -> None:
         """Sends for as many as are missing."""
