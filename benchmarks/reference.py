@@ -1,4 +1,4 @@
-"""Times the reference workload as a whole process: `uv run python -m benchmarks.reference`."""
+"""Times the reference workload, as whole processes, beside other tools: `uv run python -m benchmarks.reference`."""
 
 import argparse
 import json
@@ -7,55 +7,122 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from benchmarks import peers
+from benchmarks.ledger_load import PROCESSES, pairs_a_second
 from benchmarks.workload import REDRAFT, counted_by, scratch_home, stand_in, write_suite
-from redraft.ledger.home import Address
+from redraft.ledger.home import Address, Home
 
-IN_FLIGHT = 64
+IN_FLIGHT, SLOW_SECONDS = 64, 0.5
+PARTS = ("first", "one", "instant", "slow", "floor", "scale", "ledger")
 
 
-def timed_run(folder: Path, cases: int, median_seconds: float, repair_every: int = 0) -> tuple[float, float, float]:
-    """Seconds, peak megabytes, and the floor: all reply time divided among the slots."""
+class Timing(NamedTuple):
+    seconds: float
+    megabytes: float
+    floor: float
+    """All reply time, divided among the slots."""
+
+
+def _timed(command: Sequence[object], url: str) -> tuple[Timing, str, float]:
+    """With what it printed, and the provider's count of requests."""
+    began = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
+        assert run.stdout
+        printed = run.stdout.read()
+        peak = os.wait4(run.pid, 0)[2].ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    seconds, count = time.perf_counter() - began, counted_by(url)
+    return Timing(seconds, peak, count["reply_seconds"] / IN_FLIGHT), printed, count["requests"]
+
+
+def timed_run(folder: Path, cases: int, median_seconds: float, repair_every: int = 0) -> Timing:
     with stand_in(median_seconds) as url:
         suite = write_suite(folder, url, cases, repair_every)
-        began = time.perf_counter()
-        command = [*REDRAFT, "run", str(suite), "--concurrency", str(IN_FLIGHT), "--json"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as run:
-            assert run.stdout
-            summary = json.load(run.stdout)
-            peak = os.wait4(run.pid, 0)[2].ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-        seconds, count = time.perf_counter() - began, counted_by(url)
-    assert summary["outcomes"]["accepted"] == cases, summary
-    assert summary["spend"]["calls"] == count["requests"], (summary, count)
-    return seconds, peak, count["reply_seconds"] / IN_FLIGHT
+        timing, printed, requests = _timed([*REDRAFT, "run", suite, "--concurrency", IN_FLIGHT, "--json"], url)
+    summary = json.loads(printed)
+    assert (summary["outcomes"]["accepted"], summary["spend"]["calls"]) == (cases, requests), summary
+    return timing
+
+
+def timed_peer(python: Path, script: Path, folder: Path, cases: int, median_seconds: float) -> Timing:
+    with stand_in(median_seconds) as url:
+        write_suite(folder, url, cases)
+        timing, printed, requests = _timed([python, script, folder / "cases.jsonl", f"{url}/v1", IN_FLIGHT], url)
+    assert (int(printed), requests) == (cases, 2 * cases), (script, printed, requests)
+    return timing
+
+
+def _median(timings: Sequence[Timing]) -> float:
+    return statistics.median(timing.seconds for timing in timings)
+
+
+def _figures(timings: Sequence[Timing]) -> str:
+    spread = f" ({min(timings).seconds:.1f} to {max(timings).seconds:.1f})" * (len(timings) > 1)
+    return f"{_median(timings):.1f} s{spread}, {max(timing.megabytes for timing in timings):.0f} MB"
+
+
+def beside_peers(title: str, python: Path, folder: Path, cases: int, median_seconds: float, repeats: int) -> None:
+    """The tools take turns, so that a slow spell of the machine falls on all of them."""
+    timings: dict[str, list[Timing]] = {name: [] for name in ("Redraft", *peers.SCRIPTS)}
+    for _ in range(repeats):
+        timings["Redraft"].append(timed_run(folder, cases, median_seconds))
+        for name, script in peers.SCRIPTS.items():
+            timings[name].append(timed_peer(python, script, folder, cases, median_seconds))
+    print(title + (f", with a floor of {timings['Redraft'][0].floor:.1f} s" if median_seconds else ""))
+    for name, runs in timings.items():
+        ratio = f"; {_median(runs) / _median(timings['Redraft']):.2f} times Redraft's time" * (name != "Redraft")
+        print(f"  {name}: {_figures(runs)}{ratio}")
+
+
+def first_runs(home: Home) -> None:
+    for title in ("in a new home", "in a home that has been used"):
+        home.stop_servers()
+        print(f"One case with nothing up, {title}: {_figures([timed_run(home.folder.parent, 1, 0)])}")
+
+
+def against_the_floor(folder: Path) -> None:
+    timing = timed_run(folder, 10_000, SLOW_SECONDS, repair_every=5)
+    share = f"{timing.floor / timing.seconds:.1%} of the floor of {timing.floor:.1f} s"
+    print(f"10,000 cases, slow replies, a fifth repaired: {_figures([timing])}; {share}")
+
+
+def scaling(folder: Path) -> None:
+    """The smaller run goes before and after the larger, which is long enough to meet a change in the machine's speed."""
+    before, large, after = (timed_run(folder, cases, 0) for cases in (10_000, 100_000, 10_000))
+    print(f"10,000 cases, instant replies: {_figures([before, after])}")
+    print(f"100,000 cases: {_figures([large])}; {large.seconds / _median([before, after]):.1f} times the time")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--repair-every", type=int, default=0, help="make every Nth case need a repair")
     arguments = parser.parse_args()
+    wanted, repeats = arguments.only, arguments.repeats
+    sys.stdout.reconfigure(line_buffering=True)
     with scratch_home() as home:
         folder = home.folder.parent
-        print(f"first run, one case, nothing up: {timed_run(folder, 1, 0)[0]:.1f} s", flush=True)
-        workloads = (
-            ("one case", 1, 0),
-            ("instant replies", arguments.cases, 0),
-            ("slow replies", arguments.cases, 0.5),
-        )
-        for name, cases, median in workloads:
-            runs = [timed_run(folder, cases, median, arguments.repair_every) for _ in range(arguments.repeats)]
-            seconds, peaks, floors = zip(*runs, strict=True)
-            spread = f"{min(seconds):.1f} to {max(seconds):.1f}"
-            print(
-                f"{name}: {statistics.median(seconds):.1f} s ({spread}), {max(peaks):.0f} MB, floor {floors[0]:.1f} s",
-                flush=True,
-            )
-        for name, path in (("home server", home.server_file), ("Prefect server", home.prefect_file)):
+        python = peers.installed(folder / "peers") if {"one", "instant", "slow"}.intersection(wanted) else Path()
+        parts: dict[str, Callable[[], object]] = {
+            "one": lambda: beside_peers("One case", python, folder, 1, 0, 2 * repeats + 1),
+            "instant": lambda: beside_peers("1,000 cases, instant replies", python, folder, 1000, 0, repeats),
+            "slow": lambda: beside_peers("1,000 cases, slow replies", python, folder, 1000, SLOW_SECONDS, 1),
+            "floor": lambda: against_the_floor(folder),
+            "scale": lambda: scaling(folder),
+            "ledger": lambda: print(
+                f"The ledger, from {PROCESSES} processes: {pairs_a_second(folder):,.0f} pairs a second"
+            ),
+        }
+        first_runs(home) if "first" in wanted else timed_run(folder, 1, 0)
+        for name, part in parts.items():
+            if name in wanted:
+                part()
+        for name, path in (("The home server", home.server_file), ("The Prefect server", home.prefect_file)):
             if (address := Address.read(path)) and (process := address.process.find()):
-                print(f"{name}: {process.memory_info().rss / 2**20:.0f} MB")
+                print(f"{name}: {process.memory_info().rss / 2**20:.0f} MB at the end")
 
 
 if __name__ == "__main__":

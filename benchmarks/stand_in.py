@@ -11,10 +11,14 @@ SIGMA = 0.5
 _PASS = json.dumps({"criteria": [{"id": "good", "evidence": "", "verdict": "pass", "confidence": "high"}]})
 
 
-def _reply_to(model: str, prompt: str) -> str:
-    if model == "grader":
-        return _PASS
-    return "No idea." if "tricky" in prompt and "these problems" not in prompt else "The answer is 42."
+def _reply_to(body: dict, prompt: str) -> dict:
+    """Each tool's judge gets a pass in the form that it asks for."""
+    if body["model"] != "grader":
+        return {"content": "No idea." if "tricky" in prompt and "these problems" not in prompt else "The answer is 42."}
+    if tools := body.get("tools"):
+        function = {"name": tools[0]["function"]["name"], "arguments": '{"reason": "", "pass": true, "score": 1}'}
+        return {"content": None, "tool_calls": [{"id": "call", "type": "function", "function": function}]}
+    return {"content": _PASS if "response_format" in body else "GRADE: C"}
 
 
 async def serve(median_seconds: float) -> None:
@@ -24,13 +28,14 @@ async def serve(median_seconds: float) -> None:
     async def complete(request: web.Request) -> web.Response:
         body = await request.json()
         prompt = json.dumps(body["messages"])
-        text, delay = _reply_to(body["model"], prompt), median_seconds * delays.lognormvariate(0, SIGMA)
-        usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": len(text) // 4}
+        message, delay = _reply_to(body, prompt), median_seconds * delays.lognormvariate(0, SIGMA)
+        usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": len(message["content"] or "") // 4}
         for name, amount in zip(totals, (1, *usage.values(), delay), strict=True):
             totals[name] += amount
         await asyncio.sleep(delay)
-        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
-        return web.json_response({"model": body["model"], "choices": [choice], "usage": usage})
+        choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}
+        answer = {"id": "reply", "object": "chat.completion", "created": 1, "model": body["model"], "choices": [choice]}
+        return web.json_response({**answer, "usage": {**usage, "total_tokens": sum(usage.values())}})
 
     async def count(_: web.Request) -> web.Response:
         return web.json_response(totals)
