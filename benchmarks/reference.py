@@ -90,7 +90,7 @@ def against_the_floor(folder: Path) -> None:
 
 
 def scaling(folder: Path) -> None:
-    """The smaller run goes before and after the larger, which is long enough to meet a change in the machine's speed."""
+    """The smaller run goes before and after the larger, since the machine's speed can change meanwhile."""
     before, large, after = (timed_run(folder, cases, 0) for cases in (10_000, 100_000, 10_000))
     print(f"10,000 cases, instant replies: {_figures([before, after])}")
     print(f"100,000 cases: {_figures([large])}; {large.seconds / _median([before, after]):.1f} times the time")

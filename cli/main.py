@@ -22,6 +22,8 @@ from redraft.cli import (
 from redraft.cli.terminal import BAD_INPUT, INCOMPLETE, complain
 from redraft.contracts.errors import BadInput, RedraftError
 
+_COLLECT_AFTER = 200_000
+
 app = App(
     name="redraft",
     help="Evaluate an LLM pipeline, repair only what failed, and never pass the budget.",
@@ -53,7 +55,7 @@ def exit_status(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     # Imports make many objects that never die, and by default the collector walks them all again and again.
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(_COLLECT_AFTER, 20, 20)
     try:
         status = exit_status(sys.argv[1:])
         sys.stdout.flush()

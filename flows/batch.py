@@ -5,13 +5,14 @@ import math
 from contextlib import suppress
 from contextvars import ContextVar
 
-from prefect import State, flow
+from prefect import State
 from prefect.states import Completed, Failed
 
 from redraft.analysis.summary import summary
 from redraft.contracts.money import Amount
 from redraft.flows.admission import Admission
 from redraft.flows.artifacts import Artifacts
+from redraft.flows.plain_flow import plain_flow
 from redraft.flows.rounds import run_cohort
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import Lease, Renew, Room, TakeCohort
@@ -133,7 +134,7 @@ class Batch:
 BATCH: ContextVar[Batch] = ContextVar("batch")
 
 
-@flow(name="redraft run", flow_run_name="{suite} · {run}", retries=0, persist_result=False)
+@plain_flow("redraft run", "{suite} · {run}")
 async def run_flow(suite: str, run: str) -> State[None]:
     """Takes every trial of a run through steps, checks, judges and repairs."""
     batch = BATCH.get()

@@ -50,6 +50,8 @@ def prefect_server(client: HomeClient) -> Iterator[None]:
         settings.PREFECT_CLIENT_CSRF_SUPPORT_ENABLED: False,
         settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False,
     }
+    if client.home.one_certificate.exists():
+        updates[settings.PREFECT_API_SSL_CERT_FILE] = str(client.home.one_certificate)
     # Prefect's clients obey proxy variables, and loopback must not go through one.
     for name in ("no_proxy", "NO_PROXY"):
         if any(key.lower().endswith("_proxy") for key in os.environ) and "127.0.0.1" not in os.environ.get(name, ""):

@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 
-from prefect import flow
-
 from redraft.contracts.base import counted
 from redraft.contracts.routes import RepairName
 from redraft.flows.artifacts import Artifacts
+from redraft.flows.plain_flow import plain_flow
 from redraft.tasks.cohort import COHORT, Cohort, Stage, for_each
 from redraft.tasks.live import LiveTrial
 from redraft.tasks.steps.brief import Brief
@@ -102,31 +101,31 @@ async def _repair(stage: Stage, name: RepairName, *, shows_old_output: bool, tel
     return stage.of(trials)
 
 
-@flow(name="regenerate", flow_run_name="regenerate" + _WHERE, retries=0, persist_result=False)
+@plain_flow("regenerate", "regenerate" + _WHERE)
 async def regenerate(stage: Stage) -> Stage:
     """Revises the last output against the findings."""
     return await _repair(stage, "regenerate", shows_old_output=True)
 
 
-@flow(name="rerun_step", flow_run_name="rerun_step" + _WHERE, retries=0, persist_result=False)
+@plain_flow("rerun_step", "rerun_step" + _WHERE)
 async def rerun_step(stage: Stage) -> Stage:
     """Runs the step afresh, from its inputs and the findings."""
     return await _repair(stage, "rerun_step", shows_old_output=False)
 
 
-@flow(name="replan", flow_run_name="replan" + _WHERE, retries=0, persist_result=False)
+@plain_flow("replan", "replan" + _WHERE)
 async def replan(stage: Stage) -> Stage:
     """Gives the plan step its old plan and the findings, those from downstream too."""
     return await _repair(stage, "replan", shows_old_output=True, tells_all=True)
 
 
-@flow(name="re_retrieve", flow_run_name="re_retrieve" + _WHERE, retries=0, persist_result=False)
+@plain_flow("re_retrieve", "re_retrieve" + _WHERE)
 async def re_retrieve(stage: Stage) -> Stage:
     """Searches again with the evidence, and merges unseen passages in with the old ones."""
     return await _repair(stage, "re_retrieve", shows_old_output=True)
 
 
-@flow(name="escalate", flow_run_name="escalate" + _WHERE, retries=0, persist_result=False)
+@plain_flow("escalate", "escalate" + _WHERE)
 async def escalate(stage: Stage) -> Stage:
     """Stores a review item with the best candidate and its findings. It spends nothing and waits for nobody."""
     cohort = COHORT.get()

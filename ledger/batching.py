@@ -2,9 +2,13 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
-from redraft.ledger.client import HomeClient
-from redraft.ledger.operations import Answer, Reserve, Settle
+import aiohttp
+from pydantic_core import to_json
+
+from redraft.ledger.client import ANSWERS, HomeClient
+from redraft.ledger.operations import Answer, Post, Reserve, Settle
 
 
 class Postbox:
@@ -12,6 +16,7 @@ class Postbox:
         self._client = client
         self._gathered: list[tuple[Reserve | Settle, asyncio.Future[Answer]]] = []
         self._sending: asyncio.Task[None] | None = None
+        self._session: aiohttp.ClientSession | None = None
         # Its own thread, so that nothing else in the process can hold up the ledger.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
 
@@ -26,14 +31,30 @@ class Postbox:
     async def close(self) -> None:
         if self._sending:
             await self._sending
+        if self._session:
+            await self._session.close()
         self._thread.shutdown()
 
+    async def _deliver(self, entries: list[Reserve | Settle]) -> list[Answer]:
+        """From the loop, since a thread waits for the interpreter's lock at every step, and every slot with it.
+
+        Whatever goes wrong, the client sends the entries again, finding or starting a server if it must.
+        """
+        if local := self._client.local_route("post"):
+            url, headers = local
+            self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+            with suppress(aiohttp.ClientError, TimeoutError):
+                body = to_json(Post.model_construct(entries=entries))
+                async with self._session.post(url, data=body, headers=headers) as response:
+                    if response.status == 200:
+                        return ANSWERS.validate_json(await response.read())
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._client.post, entries)
+
     async def _send(self) -> None:
-        loop = asyncio.get_running_loop()
         while self._gathered:
             batch, self._gathered = self._gathered, []
             try:
-                answers = await loop.run_in_executor(self._thread, self._client.post, [entry for entry, _ in batch])
+                answers = await self._deliver([entry for entry, _ in batch])
             except Exception as error:
                 for _, future in batch:
                     if not future.done():

@@ -22,7 +22,11 @@ _TRIES = 6
 _PATIENT_TRIES = 20
 # What a proxy answers for a server that is down.
 _GATEWAY_ERRORS = (502, 503, 504)
-_ANSWERS = TypeAdapter(list[Answer])
+ANSWERS = TypeAdapter(list[Answer])
+
+
+def _route(url: str, token: str, route: str) -> tuple[str, dict[str, str]]:
+    return f"{url.rstrip('/')}/api/{route}", {"authorization": f"Bearer {token}", "content-type": "application/json"}
 
 
 class HomeClient:
@@ -67,12 +71,12 @@ class HomeClient:
         return self._call(f"ledger/{type(operation).__name__}", operation)
 
     def post(self, entries: Sequence[Reserve | Settle]) -> list[Answer]:
-        return _ANSWERS.validate_python(self._call("post", Post.model_construct(entries=list(entries))))
+        return ANSWERS.validate_python(self._call("post", Post.model_construct(entries=list(entries))))
 
     def download_snapshot(self, file: BinaryIO) -> None:
         self.rows("SELECT 1")  # finds the server, or says why not
         assert self._url
-        url, headers = f"{self._url.rstrip('/')}/api/snapshot", {"authorization": f"Bearer {self._token}"}
+        url, headers = _route(self._url, self._token, "snapshot")
         try:
             with self._http.stream("POST", url, headers=headers, timeout=httpx.Timeout(3600, connect=5)) as response:
                 if response.status_code != 200:
@@ -123,9 +127,14 @@ class HomeClient:
         address.process.wait(30)
         return True
 
+    def local_route(self, route: str) -> tuple[str, dict[str, str]] | None:
+        """The address and headers for a request. None unless the server is this machine's, and has been found."""
+        url = self._url
+        return _route(url, self._token, route) if url and not self._remote else None
+
     def _send(self, url: str, token: str, route: str, body: bytes) -> httpx.Response:
-        headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
-        return self._http.post(f"{url.rstrip('/')}/api/{route}", content=body, headers=headers)
+        url, headers = _route(url, token, route)
+        return self._http.post(url, content=body, headers=headers)
 
     def _call(self, route: str, payload: object) -> Any:
         body = to_json(payload)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-from pydantic_core import to_json
 
 from redraft.contracts.errors import BadInput
 from redraft.ledger.reader import Parameters, Row
@@ -60,7 +59,7 @@ class Database:
         self.path = path
         self._root = open_database(path, migrations())
         self._writer = self._root.cursor()
-        self._shapes: dict[str, dict[str, str]] = {}
+        self._appenders: dict[tuple[str, ...], Any] = {}
 
     def close(self) -> None:
         self._root.close()
@@ -73,6 +72,7 @@ class Database:
         self.close()
         self._root = open_database(self.path, migrations())
         self._writer = self._root.cursor()
+        self._appenders.clear()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -88,30 +88,28 @@ class Database:
     def execute(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
         return _fetch(self._writer, sql, parameters)
 
-    def _source(self, table: str, columns: Sequence[str]) -> str:
-        """Rows travel as one JSON parameter, which is ten times as fast as `executemany`."""
-        if table not in self._shapes:
-            described = self.execute(f"DESCRIBE {table}")
-            # JSON columns pass as text, so that they are stored exactly as they were written.
-            self._shapes[table] = {
-                row["column_name"]: row["column_type"].replace("JSON", "VARCHAR") for row in described
-            }
-        shape = json.dumps([{column: self._shapes[table][column] for column in columns}])
-        return f"SELECT unnest(from_json_strict($rows, '{shape}'), max_depth := 2)"
+    def _append(self, table: str, rows: Sequence[Row], **how: Any) -> None:
+        """An appender is planned once, which makes it three times as fast as a statement with parameters."""
+        key = (table, *how, *rows[0])
+        if key not in self._appenders:
+            self._appenders[key] = self._writer.appender(table, columns=list(rows[0]), **how)
+        appender = self._appenders[key]
+        try:
+            appender.append_rows(map(tuple, map(dict.values, rows)))
+            appender.flush()
+        except BaseException:
+            del self._appenders[key]
+            appender.clear()
+            raise
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
+        """The rows have the same keys, in the same order."""
         if rows:
-            source = self._source(table, list(rows[0]))
-            self._writer.execute(f"INSERT INTO {table} BY NAME {source}", {"rows": to_json(rows).decode()})
+            self._append(table, rows)
 
     def update_trials(self, run: str, rows: Sequence[Row]) -> None:
         """Sets the given columns of the trial with each row's `seq`."""
-        changes = ", ".join(f"{column} = new.{column}" for column in rows[0] if column != "seq")
-        self._writer.execute(
-            f"UPDATE trials SET {changes} FROM ({self._source('trials', list(rows[0]))}) new "
-            "WHERE trials.run = $run AND trials.seq = new.seq",
-            {"run": run, "rows": to_json(rows).decode()},
-        )
+        self._append("trials", [{"run": run, **row} for row in rows], action="update", key=["run", "seq"])
 
     def rows(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
         with self._root.cursor() as cursor:

@@ -132,6 +132,7 @@ class Home:
         self.server_log = self.folder / "server.log"
         self.prefect_folder = self.folder / "prefect"
         self.prefect_file = self.folder / "prefect.json"
+        self.one_certificate = self.prefect_folder / "one-certificate.pem"
         self.prefect_log = self.folder / "prefect.log"
 
     def lock(self) -> FileLock:

@@ -1,6 +1,7 @@
 """The home server's process."""
 
 import asyncio
+import gc
 import math
 import signal
 import socket
@@ -81,6 +82,8 @@ def main(home: Home) -> int:
         return 1
     # uvicorn raises the signal again when it has stopped, which by default would skip closing the file.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    # A full collection walks every call in the books, and holds up each request meanwhile.
+    gc.set_threshold(50_000, 20, 100)
     asyncio.run(HomeServer(home, ledger, settings, for_others).serve())
     return 0
 

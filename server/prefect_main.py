@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import certifi
 import uvicorn
 from uvicorn.importer import import_from_string
 
@@ -49,9 +50,19 @@ def _leave_when_orphaned(home: Home, server: uvicorn.Server) -> None:
     server.should_exit = True
 
 
+def _write_one_certificate(home: Home) -> None:
+    """Each of Prefect's clients takes 70 ms to load all authorities. Plain HTTP needs none, but it wants one."""
+    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----")
+    if not home.one_certificate.exists():
+        partial = home.one_certificate.with_suffix(".partial")
+        partial.write_text(f"{first}{end}\n")
+        partial.replace(home.one_certificate)
+
+
 def main(home: Home) -> None:
     listener, address = listen(home.prefect_file)
     home.prefect_folder.mkdir(exist_ok=True)
+    _write_one_certificate(home)
     os.environ.update(_settings(home, address))
 
     def note_request() -> None:

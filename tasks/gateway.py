@@ -1,8 +1,9 @@
 """The one way to spend: reserve, dispatch, settle. Retries happen here and nowhere else."""
 
 import asyncio
+import itertools
+import secrets
 import time
-import uuid
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from redraft.ledger.recall import StoredCall
 from redraft.tasks.calls import Call, Halted, MayHaveRun, OutOfBudget
 from redraft.tasks.providers.faults import CallFault, RateLimited, Unavailable, Unusable
 from redraft.tasks.purse import Purse
-from redraft.tasks.retries import retrying
+from redraft.tasks.retries import with_retries
 from redraft.tasks.watching import Watcher
 
 T = TypeVar("T")
@@ -44,6 +45,8 @@ class Gateway:
         self._redact = redact
         self._in_flight: set[asyncio.Timeout] = set()
         self._abandon_at: float | None = None
+        # Names that run in order are cheaper to make, and quicker for DuckDB to find.
+        self._call_names = map(f"{secrets.token_hex(6)}{{:08x}}".format, itertools.count())
 
     def stop(self, status: RunStatus, reason: str) -> None:
         """Nothing more is dispatched. Calls in flight are paid for, so they may end."""
@@ -97,7 +100,7 @@ class Gateway:
         began_at = time.monotonic()
         endpoint = call.endpoint
         try:
-            return await retrying(endpoint, call.once, self._sleep)(self._attempt, purse, call, key)
+            return await with_retries(lambda: self._attempt(purse, call, key), endpoint, call.once, self._sleep)
         except CallFault as fault:
             message = self._redact(f"{endpoint.name}: {fault}")
             if isinstance(fault, Unusable):
@@ -151,7 +154,7 @@ class Gateway:
 
     async def _reserve(self, purse: Purse, call: Call[T], key: str, free: bool = False) -> str:
         ask = Reserve(
-            call=uuid.uuid4().hex[:20],
+            call=next(self._call_names),
             lease=self._lease,
             seq=purse.seq,
             round=purse.round,

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
 
 from redraft.tasks.endpoints import Endpoint
 from redraft.tasks.providers.faults import Adjusted, RateLimited, Unavailable, Unreachable
+
+T = TypeVar("T")
 
 _BACK_OFF = wait_exponential(multiplier=0.5, max=8) + wait_random(0, 0.25)
 # What a rate limit takes of a call's `retries`.
@@ -15,12 +18,26 @@ _MOST_ADJUSTMENTS = 6
 _MOST_TRIES = 100
 
 
-def retrying(endpoint: Endpoint, once: bool, sleep: Callable[[float], Awaitable[None]]) -> AsyncRetrying:
+async def with_retries(
+    attempt: Callable[[], Awaitable[T]], endpoint: Endpoint, once: bool, sleep: Callable[[float], Awaitable[None]]
+) -> T:
     """With `once`, only a request that surely had no effect is tried again."""
-    passing = (RateLimited, Unreachable) if once else (Unavailable, Adjusted)
-    return AsyncRetrying(
-        retry=retry_if_exception_type(passing), stop=_Patience(endpoint), wait=_wait, sleep=sleep, reraise=True
-    )
+    passing, began_at = (RateLimited, Unreachable) if once else (Unavailable, Adjusted), time.monotonic()
+    # Nearly every call works at once, and tenacity would be a tenth of the work for it.
+    try:
+        return await attempt()
+    except passing as fault:
+        first = [fault]
+
+    async def again() -> T:
+        if first:
+            raise first.pop()
+        return await attempt()
+
+    stop = _Patience(endpoint, began_at)
+    return await AsyncRetrying(
+        retry=retry_if_exception_type(passing), stop=stop, wait=_wait, sleep=sleep, reraise=True
+    )(again)
 
 
 def _fault_in(state: RetryCallState) -> BaseException | None:
@@ -37,10 +54,10 @@ def _wait(state: RetryCallState) -> float:
 class _Patience:
     """When to stop trying one call."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, began_at: float) -> None:
         self._endpoint = endpoint
         self._used = 0.0
-        self._failed_at = time.monotonic()
+        self._failed_at = began_at
 
     def __call__(self, state: RetryCallState) -> bool:
         fault = _fault_in(state)

@@ -1,4 +1,4 @@
-"""The reference workload in pydantic-evals: `python with_pydantic_evals.py CASES URL IN_FLIGHT` prints how many passed."""
+"""The workload in pydantic-evals: `python with_pydantic_evals.py CASES URL IN_FLIGHT` prints how many passed."""
 
 import json
 import sys

@@ -50,6 +50,13 @@ def tool_call(id: str, name: str, arguments: Any) -> ToolCall:
 class OpenAI(WebProvider):
     dispensable = ("temperature", "response_format", "seed", "prompt_cache_key")
     _refused_cap_name: str | None = None
+    _last_schema: tuple[dict[str, Any], bool] | None = None
+
+    def _is_strict(self, schema: dict[str, Any]) -> bool:
+        """Calls in a row nearly always have the same one."""
+        if self._last_schema is None or self._last_schema[0] != schema:
+            self._last_schema = schema, is_strict(schema)
+        return self._last_schema[1]
 
     @property
     def url(self) -> str:
@@ -82,7 +89,7 @@ class OpenAI(WebProvider):
             "tools": tools_of(request) or None,
         }
         if request.json_schema and model.structured_output:
-            described = {"name": "reply", "schema": request.json_schema, "strict": is_strict(request.json_schema)}
+            described = {"name": "reply", "schema": request.json_schema, "strict": self._is_strict(request.json_schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": described}
         if request.shared_system and model.is_official:
             body["prompt_cache_key"] = digest(request.system)

@@ -6,10 +6,11 @@ import math
 import re
 import ssl
 import urllib.request
+from base64 import b64encode
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -24,7 +25,13 @@ from redraft.tasks.providers.faults import CallFault, RateLimited, Rejected, Una
 MAX_REPLY_BYTES = 8 * 2**20
 LONGEST_WAIT_SECONDS = 120
 
+_USUAL_HEADERS = {
+    "accept": "*/*",
+    "accept-encoding": "gzip, deflate",
+    "user-agent": f"python-httpx/{httpx.__version__}",
+}
 _NO_CREDIT = re.compile(r"insufficient_quota|spend_limit|usage_limit|credit.balance|specified API usage limits")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD]")
 _GATEWAY_TIMEOUTS = (504, 524)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
@@ -34,6 +41,12 @@ def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
+@lru_cache(maxsize=64)
+def _parsed(url: str) -> httpx.URL:
+    return httpx.URL(url)
+
+
+@lru_cache(maxsize=64)
 def joined(base_url: str, path: str) -> str:
     """Keeps the address's query, where Azure has its version."""
     parts = urlsplit(base_url)
@@ -91,13 +104,17 @@ class Web:
         # httpx's own pool is eight times slower with many calls in flight. Idle connections are dropped sooner than
         # servers drop them, since a request on a dying one would count as possibly billed.
         limits = httpx.Limits(max_connections=None, keepalive_expiry=1.5)
-        transport = AiohttpTransport(verify=_tls(), limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
-        self._client = httpx.AsyncClient(transport=transport, timeout=httpx.Timeout(None, connect=min(10, timeout / 2)))
+        # Loading certificates takes a tenth of a second.
+        verify = _tls() if proxy or parts.scheme != "http" else False
+        # Requests go straight to the transport: what a client does around each one costs as much again.
+        self._transport = AiohttpTransport(verify=verify, limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
+        self._extensions = {"timeout": httpx.Timeout(None, connect=min(10, timeout / 2)).as_dict()}
+        self._cookies: httpx.Cookies | None = None
         self._timeout = timeout
         self._redact = redact
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._transport.aclose()
 
     async def send(self, method: str, url: str, headers: Mapping[str, str], **content: Any) -> str:
         """The body of a successful answer. Raises a CallFault, never chained: causes can hold the address."""
@@ -114,13 +131,30 @@ class Web:
                 fault = Unavailable(self._redact(f"the connection broke: {error}"), maybe_billed=True)
         raise fault
 
+    def _request(self, method: str, url: str, headers: Mapping[str, str], content: dict[str, Any]) -> httpx.Request:
+        address, sent = _parsed(url), _USUAL_HEADERS | {name.lower(): value for name, value in headers.items()}
+        if address.userinfo:
+            sent["authorization"] = f"Basic {b64encode(f'{address.username}:{address.password}'.encode()).decode()}"
+            address = address.copy_with(userinfo=b"")
+        return httpx.Request(
+            method, address, headers=sent, cookies=self._cookies, extensions=self._extensions, **content
+        )
+
     async def _exchange(self, method: str, url: str, headers: Mapping[str, str], content: dict[str, Any]) -> str:
-        raw = bytearray()
-        async with self._client.stream(method, url, headers=headers, **content) as response:
-            async for chunk in response.aiter_bytes():
+        raw, request = bytearray(), self._request(method, url, headers, content)
+        response = await self._transport.handle_async_request(request)
+        try:
+            response.request = request
+            assert isinstance(response.stream, httpx.AsyncByteStream)
+            async for chunk in response.aiter_bytes() if "content-encoding" in response.headers else response.stream:
                 raw += chunk
                 if len(raw) > MAX_REPLY_BYTES:
                     raise Rejected(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MB", maybe_billed=True)
+        finally:
+            await response.aclose()
+        if "set-cookie" in response.headers:
+            self._cookies = self._cookies or httpx.Cookies()
+            self._cookies.extract_cookies(response)
         body: str = self._redact(raw.decode(errors="replace"))
         if not response.is_success:
             raise fault_of(response.status_code, response.headers, body)
@@ -129,7 +163,7 @@ class Web:
     async def post_json(self, url: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> dict[str, Any]:
         text = await self.send("POST", url, headers, json=body)
         try:
-            answer = storable(json.loads(text))
+            answer = storable(json.loads(text)) if _ESCAPED_SURROGATE.search(text) else json.loads(text)
         except (ValueError, RecursionError):
             answer = None
         if not isinstance(answer, dict):
