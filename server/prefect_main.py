@@ -1,9 +1,11 @@
 """The embedded Prefect server's process."""
 
+import gc
 import os
 import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,6 +61,17 @@ def _write_one_certificate(home: Home) -> None:
         partial.replace(home.one_certificate)
 
 
+def _create_database(path: Path) -> None:
+    """Only a short cut: Prefect makes its own if there is none."""
+    if not any(path.parent.glob(f"{path.name}*")):
+        try:
+            from redraft.server.prefect_database import create_database
+
+            create_database(path)
+        except Exception:
+            traceback.print_exc()
+
+
 def main(home: Home) -> None:
     listener, address = listen(home.prefect_file)
     home.prefect_folder.mkdir(exist_ok=True)
@@ -69,8 +82,12 @@ def main(home: Home) -> None:
         with suppress(OSError):
             os.utime(home.prefect_file)
 
+    gc.disable()  # nearly all that starting makes is there to stay
     # Imported only now, since Prefect reads its settings on import.
     app = import_from_string("prefect.server.api.server:create_app")(final=True)
+    gc.freeze()
+    _create_database(home.prefect_folder / "prefect.db")
+    gc.enable()
     config = uvicorn.Config(
         Guard(app, None, note_request), log_level="warning", timeout_keep_alive=60, timeout_graceful_shutdown=1
     )

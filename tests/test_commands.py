@@ -130,3 +130,12 @@ def test_a_run_is_a_subflow_of_the_users_own_flow(built, own_home, monkeypatch):
         child = client.read_flow_run(summary.prefect_url.rpartition("/")[2])
     assert (summary.pass_rate.value, bool(child.parent_task_run_id), own_home.prefect_file.exists()) == (1, True, False)
     assert str(child.id) != parent
+
+
+def test_the_schema_describes_fields_under_their_names_in_the_file(project):
+    definitions = project.type("schema").json["$defs"]
+    assert (
+        definitions["Stop"]["properties"]["rounds"]["description"] == "The most rounds in a trial, the first included."
+    )
+    assert definitions["ModelStep"]["properties"]["schema"]["description"].startswith("A JSON Schema")
+    assert definitions["ModelStep"]["properties"]["repeatable"]["description"].startswith("False for a step")

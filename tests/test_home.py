@@ -111,3 +111,8 @@ def test_the_home_of_each_release_opens_whole(project, home, packed):
     home.database.write_bytes(gzip.decompress(packed.read_bytes()))
     for words, printed in json.loads(packed.with_name(packed.name.replace(".duckdb.gz", ".json")).read_text()):
         assert holds_all_of(project.type(*words).json, printed), words
+
+
+def test_prefects_first_database_is_made_by_the_short_cut(shared_home, prefect):
+    assert "create_database" not in shared_home.prefect_log.read_text()
+    assert not (shared_home.prefect_folder / "prefect.partial").exists()

@@ -1,6 +1,7 @@
 """The two protocols, and providers that misbehave."""
 
 import asyncio
+import gzip
 import socket
 import time
 from datetime import UTC, datetime, timedelta
@@ -11,11 +12,12 @@ from aiohttp import web
 
 from redraft.contracts.models import Model, Request
 from redraft.contracts.money import Price, Usage
+from redraft.contracts.secrets import Redactor
 from redraft.readers.prices import price_of
 from redraft.tasks.endpoints import OUTAGE_CALLS, Throttle
 from redraft.tasks.providers.anthropic import Anthropic
 from redraft.tasks.providers.openai import OpenAI
-from redraft.tasks.providers.web import retry_after
+from redraft.tasks.providers.web import Web, retry_after
 from tests.project import judge
 from tests.stand_in import Say, after, fault, in_turn
 
@@ -268,3 +270,23 @@ def test_the_throttle_halves_once_for_a_burst_and_recovers():
     for _ in range(200):
         throttle.recover()
     assert throttle.limit == 16
+
+
+def test_a_login_in_the_address_cookies_and_compressed_replies_work(provider):
+    def answer(seen):
+        response = web.Response(body=gzip.compress(b'{"said": "\\ud83d"}'), headers={"content-encoding": "gzip"})
+        response.set_cookie("shard", "7")
+        return response
+
+    async def twice(url):
+        client = Web(url, 10, Redactor([]))
+        answers = [await client.post_json(url, {"Authorization": "replaced"}, {}) for _ in range(2)]
+        await client.close()
+        return answers
+
+    provider.scripts["/service"] = answer
+    assert asyncio.run(twice(f"http://ann:p%40ss@127.0.0.1:{provider.port}/service")) == [{"said": "\ufffd"}] * 2
+    assert [(seen.headers["authorization"], seen.headers.get("cookie")) for seen in provider.requests] == [
+        ("Basic YW5uOnBAc3M=", None),
+        ("Basic YW5uOnBAc3M=", "shard=7"),
+    ]
