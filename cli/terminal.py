@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from redraft.contracts.base import CONTROL, visible
+from redraft.contracts.controls import CONTROL, visible
 
 MISSED, BAD_INPUT, INCOMPLETE = 1, 2, 3
 

@@ -9,7 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from redraft.analysis import wording
-from redraft.contracts.base import counted, shorten, visible
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.controls import visible
 from redraft.contracts.money import dollars
 from redraft.contracts.templates import as_text
 
