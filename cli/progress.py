@@ -58,7 +58,7 @@ class TerminalWatcher(Watcher):
         self._doing = "starting"
         self._line(plain(f"Run {run}: {counted(trials, 'trial')}", "bold"))
         with HomeClient() as client:
-            self._line(plain(f"  Watch it at {client.page_url(f'/runs/{run}')}", "dim"))
+            self._line(plain(f"  Watch it at {client.printed_url(f'/runs/{run}', self._console.is_terminal)}", "dim"))
         self._bar.reset(self._task, total=trials)
         self._bar.start()
 

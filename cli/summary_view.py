@@ -73,7 +73,7 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
 
 
 def _next_steps(client: HomeClient, run: RunSummary, notable: Sequence[TrialResult]) -> Iterator[tuple[str, str]]:
-    yield client.page_url(f"/runs/{run.run}"), "this run in your browser"
+    yield client.printed_url(f"/runs/{run.run}", console().is_terminal), "this run in your browser"
     if run.status in ("incomplete", "interrupted"):
         raised = " --budget USD" if "budget" in (run.reason or "") and run.budget.run is not None else ""
         yield f"redraft resume {run.run}{raised}", "go on; no stored reply is bought again"

@@ -208,7 +208,7 @@ def repair(suite: str, run: str = "last", failure: str | None = None, budget: fl
 def calibration(
     suite: str,
     judge: str,
-    labels: str,
+    labels: str | None = None,
     part: Part | None = None,
     group: str | None = None,
     verdicts: str | None = None,
@@ -220,7 +220,7 @@ def calibration(
     Args:
         suite: The suite file.
         judge: The judge's id.
-        labels: The file of labelled rows, relative to the suite file.
+        labels: The file of labelled rows, relative to the suite file. By default, reviewers' decisions.
         part: Grade only this part of the labels.
         group: A field that rows of one source share, so that they stay in one part.
         verdicts: Score the verdicts in this field of the rows, and call no model.
@@ -232,7 +232,7 @@ def calibration(
         result = judging.calibrate(
             loaded,
             judge,
-            loaded.path(labels),
+            loaded.path(labels) if labels else None,
             part=part,
             group=group or None,
             verdicts=verdicts or None,

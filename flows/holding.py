@@ -20,6 +20,7 @@ _HEARTBEAT_SECONDS = 2
 
 
 def claim(client: HomeClient, job: Job, run: str | None) -> Lease:
+    client.require_current_format()
     if run:
         return Lease.model_validate(client.perform(ClaimRun(run=run, holder=Holder.here(), budget=job.spec.budget)))
     run = f"{datetime.now(UTC):%y%m%d}-{secrets.token_hex(3)}"

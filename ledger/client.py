@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost, RedraftError
 from redraft.contracts.secrets import public_url
 from redraft.ledger.errands import Attendance, Errand
+from redraft.ledger.formats import migrations
 from redraft.ledger.home import Address, Home, Settings, page_key, this_build
 from redraft.ledger.operations import Answer, Operation, Post, Reserve, Settle
 from redraft.ledger.reader import Parameters, Row
@@ -64,8 +65,20 @@ class HomeClient:
 
     def rows(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
         self._require_home()
-        rows: list[Row] = self._call("query", {"sql": sql, "parameters": parameters})
+        try:
+            rows: list[Row] = self._call("query", {"sql": sql, "parameters": parameters})
+        except BadInput as error:
+            if str(error).startswith(("Catalog Error", "Binder Error")):
+                self.require_current_format()
+            raise
         return rows
+
+    def require_current_format(self) -> None:
+        """A server of an older release stays while it has a run, or is on another machine."""
+        (found,) = self._call("query", {"sql": "SELECT max(version) AS version FROM schema_version"})
+        if found["version"] < len(migrations()):
+            remedy = "Upgrade Redraft there" if self._remote else "It is replaced once its runs have ended"
+            raise BadInput(f"The home's server is of an older release of Redraft. {remedy}.")
 
     def perform(self, operation: Operation) -> Any:
         return self._call(f"ledger/{type(operation).__name__}", operation)
@@ -100,6 +113,10 @@ class HomeClient:
         """A browser needs the key once. Leave it out of whatever is stored or sent on."""
         url = public_url(self._url or self.connect()).rstrip("/") + path
         return f"{url}{'&' if '?' in path else '?'}key={page_key(self._token)}" if with_key else url
+
+    def printed_url(self, path: str, to_terminal: bool) -> str:
+        """Logs get passed around, so a key goes into one only where it opens nothing from another machine."""
+        return self.page_url(path, with_key=to_terminal or not (self._remote or self._settings.listen))
 
     def connect(self) -> str:
         """Finds or starts the server of the local home, and gives its address."""

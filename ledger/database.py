@@ -13,8 +13,9 @@ from typing import Any
 import duckdb
 
 from redraft.contracts.errors import BadInput
+from redraft.ledger.formats import migrations
 from redraft.ledger.reader import Parameters, Row
-from redraft.ledger.schema import migrations, open_database
+from redraft.ledger.schema import open_database
 
 _QUERY_SECONDS = 60
 # The others read files or change the server's state, even inside a SELECT.

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 
 import duckdb
@@ -16,12 +15,6 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
-
-
-def migrations() -> list[str]:
-    """The script at position N takes a file from version N to N + 1. A released script never changes."""
-    scripts = sorted(files("redraft.ledger").joinpath("migrations").iterdir(), key=lambda script: script.name)
-    return [script.read_text(encoding="utf-8") for script in scripts if script.name.endswith(".sql")]
 
 
 def _version(connection: duckdb.DuckDBPyConnection) -> int:

@@ -9,10 +9,13 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from redraft.analysis.browsing import TrialFilter, matching_trials, trial_lines
 from redraft.ledger import store
 from redraft.ledger.client import HomeClient
+from redraft.ledger.formats import migrations
 from redraft.ledger.home import Address, Home
-from redraft.ledger.schema import migrations, open_database
+from redraft.ledger.recall import find_run
+from redraft.ledger.schema import open_database
 from tests.project import wait_until
 from tests.test_ledger import Desk
 
@@ -111,6 +114,23 @@ def test_the_home_of_each_release_opens_whole(project, home, packed):
     home.database.write_bytes(gzip.decompress(packed.read_bytes()))
     for words, printed in json.loads(packed.with_name(packed.name.replace(".duckdb.gz", ".json")).read_text()):
         assert holds_all_of(project.type(*words).json, printed), words
+    with HomeClient() as client:
+        run = find_run(client, "last")
+        wanted = (TrialFilter(checks="failed"), TrialFilter(failure="incomplete_answer"), TrialFilter(judges="passed"))
+        found = [trial_lines(client, run, matching_trials(client, run, each, 0, 9)[0]) for each in wanted]
+    assert [[line.case for line in lines] for lines in found] == [
+        ["stuck", "mended"],
+        ["stuck", "wrong", "mended"],
+        ["wrong", "fine", "unbilled"],
+    ]
+
+
+def test_an_older_server_that_stays_up_is_named_and_nothing_is_spent(project, provider, own_home, monkeypatch):
+    project.suite()
+    monkeypatch.setattr("redraft.ledger.client.migrations", lambda: [*migrations(), "a later one"])
+    for words in (["run", "suite.yaml"], ["sql", "FROM a_later_table"]):
+        typed = project.type(*words)
+        assert (typed.status, "older release" in typed.err, provider.requests) == (2, True, [])
 
 
 def test_prefects_first_database_is_made_by_the_short_cut(shared_home, prefect):

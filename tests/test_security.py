@@ -67,6 +67,8 @@ def test_another_machines_client_names_the_server_by_url_and_token(project, serv
     monkeypatch.setenv("REDRAFT_TOKEN", server.secret)
     assert project.sql("SELECT 1 AS one") == [{"one": 1}]
     assert not (project.folder / "unused").exists()
+    with HomeClient() as client:
+        assert ["key=" in client.printed_url("/", to_terminal) for to_terminal in (True, False)] == [True, False]
 
 
 def test_keys_reach_the_provider_and_nothing_else(project, provider, own_home, shared_home, monkeypatch):

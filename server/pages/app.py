@@ -34,6 +34,8 @@ def _explain(request: Request, error: Exception) -> Response:
     elif isinstance(error, ValidationError | RequestValidationError):
         problem = error.errors()[0]
         status, message = 400, f"{problem['loc'][-1]}: {problem['msg']}."
+    elif not isinstance(error, RedraftError):
+        status, message = 500, "This is a fault in Redraft. The file server.log in the home has the details."
     return Visit(request, BackgroundTasks()).page("error.html", status, message=message)
 
 
@@ -41,7 +43,7 @@ def create_pages(writer: Writer, errands: Errands) -> FastAPI:
     compile_templates()
     app = FastAPI(openapi_url=None)
     app.state.site = Site(writer, errands, Memo(lambda: bool(writer.ledger.leases.runs())))
-    for error in (RedraftError, HTTPException, ValidationError, RequestValidationError):
+    for error in (RedraftError, HTTPException, ValidationError, RequestValidationError, Exception):
         app.add_exception_handler(error, _explain)
 
     @app.middleware("http")

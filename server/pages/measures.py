@@ -47,6 +47,7 @@ def _calibration(row: Row) -> Row:
 def judges(visit: Visiting) -> Response:
     reader, paging = visit.reader, visit.paging(_ROWS_SHOWN)
     source = "SELECT id, created_at, body -> 'report' AS report FROM documents WHERE kind = 'calibration'"
+    source += " AND report NOT NULL"
     rows = reader.rows(f"{source} ORDER BY created_at DESC LIMIT {paging.size} OFFSET {paging.offset}")
     chosen = (
         reader.rows(f"{source} AND id = $id", {"id": visit.query["calibration"]})
@@ -55,7 +56,7 @@ def judges(visit: Visiting) -> Response:
     )
     if chosen == []:
         raise NotFound(f"There is no calibration '{visit.query['calibration']}' in this home.")
-    (total,) = reader.rows("SELECT count(*) AS n FROM documents WHERE kind = 'calibration'")
+    (total,) = reader.rows(f"SELECT count(*) AS n FROM ({source})")
     newest = "kind = 'run' QUALIFY row_number() OVER (PARTITION BY suite ORDER BY created_at DESC) = 1"
     summaries = visit.summaries(visit.runs(newest, f"LIMIT {_ROWS_SHOWN}"))
     return visit.page(

@@ -6,8 +6,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from redraft.ledger.formats import migrations
 from redraft.ledger.home import Home
-from redraft.ledger.schema import migrations
 from tests.project import REPLY, Project, judge
 from tests.stand_in import Say, StandIn, all_pass, fault
 
@@ -38,6 +38,8 @@ def fill(project):
     holdout = {"checks": [signed | {"id": "gold", "value": "Bye", "negate": True}]}
     project.suite(rows, steps=STEPS, checks=[signed], judges=[judge()], holdout=holdout, budget={"run": 1})
     project.run(status=3)
+    project.type("review", "last", "fine", "--reject", "--reviewer", "Ada", "--note", "Too short.")
+    project.type("review", "last", "stuck", "--edit", "Hi. Regards", "--reviewer", "Ada")
     commands = [["list"], ["spend"], *(["show", "last", row["id"]] for row in rows)]
     return [([*words, "--json"], project.type(*words, "--json").json) for words in commands]
 
