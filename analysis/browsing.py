@@ -20,7 +20,7 @@ _CHECKS = "CASE WHEN failed_at = 'check' THEN 'failed' WHEN valid NOT NULL THEN 
 _JUDGES = "CASE WHEN failed_at = 'judge' THEN 'failed' WHEN valid THEN 'passed' END"
 _HELD_OUT = "CASE WHEN holdout NOT NULL THEN if(outcome = 'accepted', 'passed', 'failed') END"
 _OUTCOME = "coalesce(outcome, 'not_run')"
-_HELD_OUT_FAILURES = "if(outcome = 'rejected', holdout, NULL) ->> '$.findings[*].failure'"
+_HELD_OUT_FAILURES = """if(contains(holdout::VARCHAR, '"failure"'), holdout, NULL) ->> '$.findings[*].failure'"""
 
 
 class TrialFilter(Contract):
@@ -28,6 +28,7 @@ class TrialFilter(Contract):
     """Words in the case, the output or the reason."""
     outcome: Outcome | None = None
     failure: str | None = None
+    """With `repair`, the class that it answered."""
     repair: RepairName | None = None
     nth: int | None = Field(default=None, ge=1, le=1000)
     """With `repair`, its place among the trial's repairs."""
@@ -51,7 +52,14 @@ class TrialFilter(Contract):
                 f"seq IN (SELECT seq FROM rounds WHERE run = $run AND repair = $repair{place})",
                 {"repair": self.repair},
             )
-        if self.failure:
+        if self.failure and self.repair:
+            route = (
+                "SELECT seq FROM rounds WHERE run = $run AND contains(decision::VARCHAR, $repair) "
+                "AND (decision ->> 'repair') = $repair "
+                "AND list_contains(decision ->> '$.findings[*].failure', $failure)"
+            )
+            yield f"seq IN ({route})", {"failure": self.failure}
+        elif self.failure:
             in_loop = "SELECT seq FROM rounds WHERE run = $run AND contains(failures::VARCHAR, $quoted)"
             names = {"failure": self.failure, "quoted": json.dumps(self.failure)}
             yield f"(seq IN ({in_loop}) OR list_contains({_HELD_OUT_FAILURES}, $failure))", names

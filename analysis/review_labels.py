@@ -1,5 +1,6 @@
 """Reviewers' decisions as the rows of a labels file."""
 
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -9,6 +10,9 @@ from redraft.contracts.records import Round
 from redraft.contracts.review import Decision
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import stored_trials
+
+# A case's own fields of these names would be read as verdicts.
+_LABEL_FIELD = re.compile(r"labels?(\.|$)", re.IGNORECASE)
 
 
 class ReviewedCandidate(NamedTuple):
@@ -21,7 +25,7 @@ class ReviewedCandidate(NamedTuple):
         decision, outputs = self.decision, self.round.candidate.outputs
         return {
             "group": self.case.fields.get(cluster or "", self.case.id),
-            **self.case.fields,
+            **{name: value for name, value in self.case.fields.items() if not _LABEL_FIELD.match(name)},
             **{step: _value(output) for step, output in outputs.items() if step != judged_step},
             "id": f"{self.case.id}@{decision.seen_run}#{decision.trial}",
             "output": _value(outputs[judged_step]),

@@ -2,22 +2,22 @@
 
 import getpass
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 from redraft.analysis.counting import WORKING_KINDS
 from redraft.analysis.trials import TrialStory, story_of
 from redraft.contracts.base import storable
 from redraft.contracts.candidate import StepOutput
+from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.findings import Finding
 from redraft.contracts.records import Round, RunSpec
-from redraft.contracts.review import Decision, RepairChoice, Ruling, editable_step, repair_choices
+from redraft.contracts.review import REPLACED, Decision, RepairChoice, Ruling, editable_step, repair_choices
 from redraft.contracts.suite import Suite
 from redraft.ledger.reader import Reader
-from redraft.ledger.recall import stored_spec
+from redraft.ledger.recall import steps_begun, stored_spec
 
 
 @dataclass(frozen=True)
@@ -50,21 +50,20 @@ def default_reviewer() -> str:
 @dataclass(frozen=True)
 class Docket:
     spec: RunSpec
+    suite: Suite
     first: TrialStory
     """As the automatic loop left it."""
     sequels: Sequence[Sequel]
     question: str | None
     """Why the loop asked for a person. None where it did not."""
-
-    @cached_property
-    def suite(self) -> Suite:
-        return Suite.model_validate(self.spec.suite)
+    effects: Collection[str]
+    """The unrepeatable steps that may have run."""
 
     @property
     def story(self) -> TrialStory:
         """The newest that has ended with a candidate."""
         ended = (each.story for each in reversed(self.sequels) if each.story and each.story.has_ended)
-        return next((story for story in ended if story.rounds), self.first)
+        return next((story for story in ended if story.rounds and story.reason != REPLACED), self.first)
 
     @property
     def round(self) -> Round | None:
@@ -90,6 +89,12 @@ class Docket:
         }
 
     @property
+    def criteria(self) -> dict[str, Criterion]:
+        """What the judges are asked of this case."""
+        judges = (*self.suite.judges, *self.suite.holdout.judges)
+        return {f"{judge.id}.{each.id}": each for judge in judges for each in judge.criteria_for(self.first.fields)}
+
+    @property
     def why(self) -> str | None:
         """It is before a reviewer. None while that is hidden."""
         story = self.story
@@ -100,23 +105,16 @@ class Docket:
         return f"{why}, in round {len(story.rounds)}. This is the best candidate, from round {story.round}."
 
     @property
-    def _steps(self) -> tuple[set[str], set[str]]:
-        """Those with an output, and those that may have run."""
-        calls = (call for story in (self.first, self.story) for call in story.calls if call.state != "released")
-        sent = {call.purpose.removeprefix("step:").partition("/")[0] for call in calls if call.purpose[:5] == "step:"}
-        return set(self.outputs), sent
-
-    @property
     def can_accept(self) -> bool:
-        return self.suite.graph.last in self._steps[0]
+        return self.suite.graph.last in self.outputs
 
     @property
     def editable(self) -> str | None:
-        return editable_step(self.suite.graph, *self._steps)
+        return editable_step(self.suite.graph, self.outputs, self.effects)
 
     @property
     def choices(self) -> list[RepairChoice]:
-        return repair_choices(self.suite.graph, *self._steps)
+        return repair_choices(self.suite.graph, self.outputs, self.effects)
 
     def _choice(self, ruling: Ruling) -> RepairChoice:
         for choice in self.choices:
@@ -137,8 +135,15 @@ class Docket:
             raise BadInput("The edit changes nothing. To keep the output, accept it.")
         return {"step": step, "output": text}
 
-    def decision(self, ruling: Ruling, number: int | None = None) -> Decision:
-        """Raises BadInput. `number` is the one that it would have had when the reviewer looked."""
+    @property
+    def edition(self) -> str:
+        """Changes when someone decides, and when an edit or a repair brings another candidate."""
+        return f"{len(self.sequels)} {self.story.run}"
+
+    def decision(self, ruling: Ruling, edition: str | None = None) -> Decision:
+        """Raises BadInput. `edition` is the one that the reviewer looked at."""
+        if edition not in (None, self.edition):
+            raise BadInput("This trial has been decided on or repaired since you opened it. Look at it again.")
         if not (reviewer := storable(ruling.reviewer).strip()):
             raise BadInput("A decision needs the reviewer's name.")
         if ruling.failure and ruling.failure not in (classes := self.suite.ladders):
@@ -146,12 +151,14 @@ class Docket:
         if ruling.action == "accept" and not self.can_accept:
             raise BadInput(f"There is nothing to accept: the step '{self.suite.graph.last}' never gave an output.")
         details = self._edit(ruling.output) if ruling.action == "edit" else {}
+        if ruling.action == "accept":
+            details = {"output": self.outputs[self.suite.graph.last].text}
         return Decision(
             **(self._choice(ruling)._asdict() if ruling.action == "repair" else details),
             id=uuid.uuid4().hex[:20],
             run=self.first.run,
             seq=self.first.seq,
-            number=min(number or len(self.sequels) + 1, len(self.sequels) + 1),
+            number=len(self.sequels) + 1,
             case_id=self.first.case,
             trial=self.first.trial,
             seen_run=self.story.run,
@@ -175,4 +182,7 @@ def docket(reader: Reader, run: str, seq: int) -> Docket:
     if not story.has_ended:
         raise BadInput(f"Case '{story.case}' has no result to review yet. Go on with: redraft resume {run}")
     asked = reader.rows("SELECT detail FROM reviews WHERE run = $run AND seq = $seq", {"run": run, "seq": seq})
-    return Docket(spec, story, sequels(reader, run, seq), asked[0]["detail"] if asked else None)
+    suite = Suite.model_validate(spec.suite)
+    begun = steps_begun(reader, run, [step.id for step in suite.steps if step.has_effects])
+    effects = {step for each, step in begun if each == seq}
+    return Docket(spec, suite, story, sequels(reader, run, seq), asked[0]["detail"] if asked else None, effects)

@@ -38,9 +38,9 @@ _CALLS = """
 _REVIEWS = """
     SELECT r.seq, {
         reviewer: reviewer, "at": created_at, action: action, state: state, note: note,
-        output: if(state = 'accepted', t.output, NULL)
+        output: if(state = 'accepted', coalesce(t.output, r.output), NULL)
     } AS review FROM reviewed r
-    LEFT JOIN trials t ON (t.run, t.seq) = (coalesce(followed_by, seen_run), coalesce(followed_seq, seen_seq))
+    LEFT JOIN trials t ON (t.run, t.seq) = (followed_by, followed_seq)
     WHERE r.run = $run
 """
 

@@ -167,11 +167,22 @@ def resume(
         for unfinished in unfinished_review_runs(client, run):
             if _go_on(client, unfinished, budget, watcher).status == "interrupted":
                 return summary(client, run)
-        with checking_arguments():
-            job = review_job(client, run, budget)
-        if job:
-            run_interruptibly(execute(job, watcher))
+        _carry_out_decisions(client, run, budget, watcher)
         return summary(client, run)
+
+
+def _carry_out_decisions(client: HomeClient, run: str, budget: float | None, watcher: Watcher | None) -> None:
+    with checking_arguments():
+        job = review_job(client, run, budget)
+    while job:
+        try:
+            run_interruptibly(execute(job, watcher))
+            return
+        except BadInput:
+            # A reviewer may have changed their mind while this was starting.
+            tried, job = job, review_job(client, run, budget)
+            if job and job.decisions == tried.decisions:
+                raise
 
 
 def _go_on(client: HomeClient, run: str, budget: float | None, watcher: Watcher | None) -> RunSummary:

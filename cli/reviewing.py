@@ -19,7 +19,7 @@ from redraft.cli.reading import written_to
 from redraft.cli.story_view import output_lines
 from redraft.cli.terminal import INCOMPLETE, console, json_text, plain, print_json, say, table
 from redraft.contracts.base import counted
-from redraft.contracts.errors import BadInput
+from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.review import Decision, Ruling
 from redraft.contracts.templates import as_text
 from redraft.ledger.client import HomeClient
@@ -52,6 +52,16 @@ def _edited(text: str) -> str:
         return path.read_text(encoding="utf-8", errors="replace").removesuffix("\n")
 
 
+def _failure_class(item: Docket) -> str:
+    """It says which judges the decision is a label for, so a suite with none does not ask."""
+    classes = item.suite.ladders
+    while item.criteria and (said := _ask("The class of what is wrong, if you know it:")):
+        if said in classes:
+            return said
+        say(suggest(said, classes), stderr=True)
+    return ""
+
+
 def _shown(item: Docket, place: str) -> Iterator[RenderableType]:
     state = "the verdict is hidden" if item.is_blind else item.story.outcome
     yield plain(f"\n{place}{item.first.case}", "bold") + plain(
@@ -67,6 +77,8 @@ def _shown(item: Docket, place: str) -> Iterator[RenderableType]:
     for finding in item.findings:
         facts = f": expected {finding.expected}; got {finding.observed}" if finding.expected else ""
         yield plain(f"✗ {finding.check} ({finding.failure})", "red") + plain(facts, "default")
+    for name, criterion in item.criteria.items() if item.is_blind else ():
+        yield plain(f"{name} ({criterion.failure}) asks: {criterion.ask}", "dim")
     if item.why:
         yield plain(f"Why it is here: {item.why}", "yellow")
 
@@ -107,12 +119,16 @@ class Desk:
             pass
         if key == "q":
             raise _Quit
-        said: dict[str, object] = {"action": options[key]}
-        if key in choices:
-            said = {"action": "repair", **choices[key]._asdict(), "note": _ask("A note for the repair, if any:")}
-        elif key == "e" and item.editable:
+        if key == "s":
+            return None
+        said: dict[str, object] = (
+            {"action": "repair", **choices[key]._asdict()} if key in choices else {"action": options[key]}
+        )
+        if key == "e" and item.editable:
             said["output"] = _edited(item.outputs[item.editable].text)
-        return None if key == "s" else Ruling.model_validate({"reviewer": self.reviewer, "blind": blind, **said})
+        if key != "a":
+            said |= {"failure": _failure_class(item), "note": _ask("A note, if any:")}
+        return Ruling.model_validate({"reviewer": self.reviewer, "blind": blind, **said})
 
     def ask_about(self, item: Docket, place: str) -> bool:
         """False once the reviewer has had enough. `place` is empty for a trial that they picked themselves."""

@@ -85,7 +85,9 @@ def decide(policy: Policy, state: TrialState, event: Event) -> Decision:
         case Blocked():
             return state, Finish(outcome=_BLOCKED[event.cause], reason=event.cause, detail=event.detail)
         case Reviewed():
-            return TrialState(order=event.order), Draft(given=event.outputs)
+            artifact = event.outputs.get(policy.graph.last) if event.order.scope else None
+            refused = artifact.hash if artifact else None
+            return TrialState(order=event.order, refused=refused), Draft(given=event.outputs)
 
 
 def _with(state: TrialState, **changes: Any) -> TrialState:
@@ -126,7 +128,11 @@ def _drafted(policy: Policy, state: TrialState, event: Drafted) -> Decision:
         spent_nanousd=state.spent_nanousd + event.cost_nanousd,
         ran=tuple(dict.fromkeys((*state.ran, *event.steps))),
     )
-    if event.candidate not in state.seen:
+    # New passages or a new plan do not make the same answer a new one to the reviewer who refused it.
+    is_refused = state.order is None and state.refused is not None and event.artifact == state.refused
+    if is_refused and state.latest and state.latest.round == 1:
+        return state, Finish(outcome="escalated", reason="unchanged", detail="the repair gave the same output")
+    if event.candidate not in state.seen and not is_refused:
         repairing = state.repairing
         if repairing:
             # A step that was cut off has still to hear of the findings against it.
@@ -165,7 +171,7 @@ def next_action(policy: Policy, state: TrialState) -> Decision:
     """What follows for a trial whose candidates have all been evaluated."""
     assert state.best and state.latest
     if state.order:
-        return _obey(_with(state, order=None), state.latest, state.order)
+        return _obey(policy, _with(state, order=None), state.latest, state.order)
     best = state.best.evaluation
     good_enough = best.valid and best.score >= policy.stop.target - _EPSILON
     if policy.strategy != "targeted":
@@ -175,7 +181,7 @@ def next_action(policy: Policy, state: TrialState) -> Decision:
     return _polish(policy, state, state.best) if best.valid else _mend(policy, state, state.latest)
 
 
-def _obey(state: TrialState, seen: Standing, order: Order) -> Decision:
+def _obey(policy: Policy, state: TrialState, seen: Standing, order: Order) -> Decision:
     evaluation = seen.evaluation
     if order.scope is None:
         if evaluation.valid:
@@ -200,6 +206,7 @@ def _obey(state: TrialState, seen: Standing, order: Order) -> Decision:
         step=order.step,
         base_round=seen.round,
         findings=findings,
+        others=() if order.step == policy.graph.last else (objection.model_copy(update={"step": policy.graph.last}),),
         reason="a reviewer picked it",
     )
     return _with(state, latest=faulted, best=faulted, reference=None, repairing=repair), repair

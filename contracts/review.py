@@ -13,6 +13,9 @@ ReviewAction = Literal["accept", "reject", "edit", "repair"]
 ReviewState = Literal["accepted", "rejected", "waiting", "returned"]
 """An edit or a repair is `waiting` until it has been run, and `returned` to the queue if it was not accepted."""
 
+REPLACED = "replaced"
+"""The reason of a trial that was not gone on with, since a later decision took its place."""
+
 
 class Ruling(Contract):
     """What a reviewer says."""
@@ -25,7 +28,7 @@ class Ruling(Contract):
     failure: str | None = None
     note: str | None = None
     output: str | None = None
-    """The edited text."""
+    """The edited text. A stored acceptance has the text that was accepted."""
     blind: bool = False
     """It was a sample, and the automatic verdict was hidden."""
 

@@ -103,6 +103,8 @@ class TrialState(Contract):
     repairing: Repair | None = None
     order: Order | None = Field(default=None, exclude_if=lambda order: order is None)
     """It decides what follows the next evaluation, in place of the routes."""
+    refused: str | None = Field(default=None, exclude_if=lambda refused: refused is None)
+    """The hash of the artifact that a reviewer sent for repair."""
 
 
 class Drafted(Contract):
@@ -111,6 +113,8 @@ class Drafted(Contract):
     candidate: str
     steps: tuple[str, ...]
     cost_nanousd: int = 0
+    artifact: str | None = None
+    """The hash of the last step's output."""
 
 
 class Evaluated(Contract):

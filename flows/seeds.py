@@ -9,11 +9,12 @@ from redraft.contracts.records import Round, RunOptions, RunSpec, TrialRecord
 from redraft.contracts.suite import Stop, Suite
 from redraft.flows.job import Job, Seed, prepare, unchanged_suite, with_changes
 from redraft.ledger.reader import Reader
-from redraft.ledger.recall import records_of, stored_spec
+from redraft.ledger.recall import records_of, steps_begun, stored_spec
 from redraft.readers.suite import LoadedSuite
 
 # Held-out failures are left out: choosing trials by them would let the hidden answers steer repairs.
 _FAILED = "outcome IN ('rejected', 'escalated', 'abstained', 'stopped') AND holdout IS NULL"
+_UNDECIDED = "seq NOT IN (SELECT seq FROM decisions WHERE run = $run)"
 
 
 def _kept(record: TrialRecord) -> Round:
@@ -34,12 +35,7 @@ def _seeded(loaded: LoadedSuite, records: Sequence[TrialRecord], cases: Sequence
 def _safe_to_go_on(reader: Reader, run: str, suite: Suite, records: Iterable[TrialRecord]) -> list[TrialRecord]:
     """Without the trials in which a step with side effects may have run, and left no output to go on from."""
     risky = [step.id for step in suite.steps if step.has_effects]
-    sent = reader.rows(
-        "SELECT DISTINCT seq, regexp_extract(purpose, '^step:([^/]*)', 1) AS step FROM calls "
-        "WHERE run = $run AND state != 'released' AND list_contains($risky::VARCHAR[], step)",
-        {"run": run, "risky": risky},
-    )
-    ran = {(row["seq"], row["step"]) for row in sent}
+    ran = steps_begun(reader, run, risky)
     return [r for r in records if all(step in _kept(r).candidate.outputs or (r.seq, step) not in ran for step in risky)]
 
 
@@ -63,14 +59,14 @@ def recheck_job(
 
 
 def repair_job(reader: Reader, run: str, failure: str | None, budget: float | None) -> Job | None:
-    """The run's failures, with their routes' attempts unused. None where it has none."""
+    """The failures that no reviewer has decided on, with their routes' attempts unused. None where there are none."""
     spec = stored_spec(reader, run)
     loaded = with_changes(unchanged_suite(spec), budget=budget, mode="repair")
     if failure is not None and failure not in loaded.suite.ladders:
         raise BadInput(f"There is no failure class '{failure}'. {suggest(failure, loaded.suite.ladders)}")
     records = [
         record
-        for record in _safe_to_go_on(reader, run, loaded.suite, records_of(reader, run, _FAILED))
+        for record in _safe_to_go_on(reader, run, loaded.suite, records_of(reader, run, f"{_FAILED} AND {_UNDECIDED}"))
         if (evaluation := _kept(record).evaluation)
         and (failure is None or any(finding.failure == failure for finding in evaluation.findings))
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from redraft.contracts.errors import BadInput
-from redraft.contracts.review import Decision
+from redraft.contracts.review import REPLACED, Decision
 from redraft.ledger.database import Database
 
 
@@ -22,7 +22,17 @@ def record_decision(database: Database, decision: Decision, now: str) -> None:
 def follow_decisions(database: Database, ids: Sequence[str], run: str) -> None:
     """Gives them to `run`, so that no other run pays for them too."""
     among = "id IN (SELECT unnest($ids::VARCHAR[]))"
-    taken = database.execute(f"SELECT followed_by FROM decisions WHERE {among} AND followed_by NOT NULL", {"ids": ids})
-    if taken:
-        raise BadInput(f"These reviewed trials have gone on already, in run {taken[0]['followed_by']}.")
+    free = database.execute(f"SELECT id FROM reviewed WHERE {among} AND followed_by IS NULL", {"ids": ids})
+    if len(free) < len(ids):
+        raise BadInput("Some of these decisions have been replaced, or have gone on in another run.")
     database.execute(f"UPDATE decisions SET followed_by = $run WHERE {among}", {"ids": ids, "run": run})
+
+
+def drop_replaced(database: Database, run: str) -> None:
+    """A resume of a review run must not pay for what a reviewer has since taken back."""
+    database.execute(
+        "UPDATE trials SET outcome = 'stopped', reason = $reason, detail = 'a later decision replaced this one' "
+        "WHERE run = $run AND outcome IS NULL "
+        "AND seq NOT IN (SELECT followed_seq FROM reviewed WHERE followed_by = $run)",
+        {"run": run, "reason": REPLACED},
+    )

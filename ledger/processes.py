@@ -26,7 +26,8 @@ def plain_environment() -> dict[str, str]:
 
 def child_environment() -> dict[str, str]:
     """For a process of Redraft's own."""
-    return plain_environment() | {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
+    folders = ("PYTHONPATH", "HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME")
+    return plain_environment() | {name: os.environ[name] for name in folders if name in os.environ}
 
 
 @cache

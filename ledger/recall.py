@@ -119,7 +119,7 @@ def stored_calls(reader: Reader, run: str, seqs: Sequence[int]) -> dict[int, lis
 def cached_replies(reader: Reader, run: str, seqs: Sequence[int], judges_of: str | None = None) -> dict[str, str]:
     """By key, the newest usable reply that another run got for the same trial of the same case.
 
-    With `judges_of`, only the verdicts in that run's loop.
+    With `judges_of`, only the verdicts in the loop of that run and of its reviewed trials.
     """
     rows = reader.rows(
         "SELECT key, arg_max(reply, s.created_at) AS reply FROM trials mine "
@@ -127,10 +127,32 @@ def cached_replies(reader: Reader, run: str, seqs: Sequence[int], judges_of: str
         "JOIN holds h ON (h.run, h.seq) = (theirs.run, theirs.seq) "
         "JOIN settlements s ON (s.run, s.call) = (h.run, h.call) "
         f"WHERE mine.run = $run AND mine.seq {_AMONG} AND usable "
-        "AND ($parent IS NULL OR (theirs.run = $parent AND role = 'judge')) GROUP BY key",
+        "AND ($parent IS NULL OR (role = 'judge' AND theirs.run IN ("
+        "  SELECT id FROM runs WHERE id = $parent OR (parent = $parent AND kind = 'review')))) GROUP BY key",
         {"run": run, "seqs": json.dumps(seqs), "parent": judges_of},
     )
     return {row["key"]: row["reply"] for row in rows}
+
+
+def steps_begun(reader: Reader, run: str, steps: Sequence[str]) -> set[tuple[int, str]]:
+    """By `seq`, which of these steps may have run, or may be about to: here, or in the trial's repair or review."""
+    if not steps:
+        return set()
+    rows = reader.rows(
+        """
+        WITH family AS (
+            SELECT own.seq AS own_seq, t.run, t.seq, status = 'running' AND t.outcome IS NULL AS is_going
+            FROM runs JOIN trials t ON t.run = runs.id
+            JOIN trials own ON (own.run, own.case_id, own.trial) = ($run, t.case_id, t.trial)
+            WHERE id = $run OR (parent = $run AND kind IN ('repair', 'review'))
+        )
+        SELECT own_seq, regexp_extract(purpose, '^step:([^/]*)', 1) AS step FROM family JOIN calls USING (run, seq)
+        WHERE state != 'released' AND list_contains($steps::VARCHAR[], step)
+        UNION SELECT own_seq, unnest($steps::VARCHAR[]) FROM family WHERE is_going
+        """,
+        {"run": run, "steps": steps},
+    )
+    return {(row["own_seq"], row["step"]) for row in rows}
 
 
 def first_round_costs(reader: Reader, run: str) -> dict[tuple[str, int], Amount]:

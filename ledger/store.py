@@ -12,7 +12,7 @@ from redraft.contracts.errors import HomeUnavailable, RedraftError
 from redraft.contracts.records import RunStatus
 from redraft.ledger.books import Books, Clock, timestamp
 from redraft.ledger.database import Database
-from redraft.ledger.decisions import follow_decisions, record_decision
+from redraft.ledger.decisions import drop_replaced, follow_decisions, record_decision
 from redraft.ledger.leases import FELL_SILENT, Leases
 from redraft.ledger.operations import (
     Answer,
@@ -189,6 +189,8 @@ class Ledger:
             "WHERE run = $run AND resumable",
             {"run": ask.run},
         )
+        if spec.kind == "review":
+            drop_replaced(self.database, ask.run)
         self._books.forget(ask.run)
         return lease
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Collection
+from urllib.parse import urlsplit
 
 from redraft.contracts.records import RunSpec
 from redraft.contracts.secrets import REDACTED
@@ -18,9 +19,16 @@ def _needs_the_users_environment(spec: RunSpec) -> bool:
 
     suite = Suite.model_validate(spec.suite)
     has_secrets = any(suite.key_variables()) or any(REDACTED in url for _, url in suite.addresses())
+    # Reaching another host may take a proxy or a private authority.
+    goes_out = any(urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1") for _, url in suite.addresses())
     # Users' own code and commands may read any variable.
     has_code = any(name.endswith(".py") for name in spec.file_hashes)
-    return has_secrets or has_code or any(getattr(each, "kind", "") == "command" for _, each in suite.evaluators())
+    return (
+        has_secrets
+        or goes_out
+        or has_code
+        or any(getattr(each, "kind", "") == "command" for _, each in suite.evaluators())
+    )
 
 
 class Errands:
@@ -41,7 +49,8 @@ class Errands:
         return time.monotonic() - self._attended_at < _ABSENT_AFTER_SECONDS
 
     def can_do(self, spec: RunSpec) -> bool:
-        return self._is_attended or not _needs_the_users_environment(spec)
+        uses_embedded_prefect = self._home.prefect_folder.is_dir()
+        return self._is_attended or (uses_embedded_prefect and not _needs_the_users_environment(spec))
 
     def is_doing(self, run: str) -> bool:
         with self._lock:

@@ -157,8 +157,10 @@ class LiveTrial:
     def end_steps(self) -> None:
         """Afterwards the action is `Evaluate`, unless the candidate is a repeat."""
         if self.is_active:
+            last = self.outputs.get(self._shop.suite.graph.last)
+            made, artifact = self._candidate().hash, last.hash if last else None
             self._decide(
-                Drafted(candidate=self._candidate().hash, steps=tuple(self.outputs), cost_nanousd=self._new_cost)
+                Drafted(candidate=made, steps=tuple(self.outputs), cost_nanousd=self._new_cost, artifact=artifact)
             )
 
     def end_round(self) -> None:

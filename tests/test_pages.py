@@ -40,7 +40,14 @@ def test_a_runs_pages_show_what_happened_and_only_as_text(project, provider, pre
     assert [len(cases) for cases in shown.values()] == [int(count) for _, count in nodes]
     assert shown["?checks=failed"] == shown["?repair=regenerate&nth=1"] == ["mended"]
     assert shown["?judges=failed"] == shown["?outcome=escalated"] == ["curt", "markup", "rude"]
-    for query, cases in (("failure=wrong_result", ["wrong"]), ("q=AWAY NOW", ["curt"]), ("q=%25'", []), ("page=2", [])):
+    for query, cases in (
+        ("failure=wrong_result", ["wrong"]),
+        ("failure=incomplete_answer&repair=regenerate", ["mended"]),
+        ("failure=policy_violation&repair=regenerate", []),
+        ("q=AWAY NOW", ["curt"]),
+        ("q=%25'", []),
+        ("page=2", []),
+    ):
         assert cases_on(visitor.page(f"/runs/{first}?{query}")) == cases
 
     trials = {case: f"{first}/trials/{seq_of(project, first, case)}" for case in REPLIES}

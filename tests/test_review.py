@@ -7,15 +7,19 @@ import re
 import pytest
 
 from redraft.analysis.reviewing import docket
+from redraft.contracts.candidate import StepOutput
 from redraft.contracts.controller import Policy, decide
 from redraft.contracts.errors import BadInput
 from redraft.contracts.findings import Evaluation
 from redraft.contracts.review import Ruling, editable_step, repair_choices
 from redraft.contracts.suite import Suite
 from redraft.contracts.trial import Drafted, Evaluated, Order, Reviewed, TrialState
+from redraft.flows.measuring.specimens import pipeline_run
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import RecordDecision
-from tests.desk import seq_of, write_suite
+from tests.desk import SIGNED, seq_of, write_suite
+from tests.project import REPLY, judge
+from tests.stand_in import all_pass, fault, ruling, verdicts
 
 
 def test_decisions_go_on_are_counted_apart_and_become_labels(project, provider, visitor, monkeypatch):
@@ -30,9 +34,9 @@ def test_decisions_go_on_are_counted_apart_and_become_labels(project, provider, 
     assert [item["detail"] for item in queue["items"][3:]] == [None] * 3
 
     keys = {
-        "rude": "1\nPlease apologise.",
-        "curt": "e\nNo signature",
-        "markup": "x\ne\n\ne\nWelcome. Regards",
+        "rude": "1\npolicy_violaton\npolicy_violation\nPlease apologise.",
+        "curt": "e\nNo signature\n\n",
+        "markup": "x\ne\n\n\n\ne\nWelcome. Regards\n\n",
         "fine": "a",
         "mended": "s",
         "wrong": "a",
@@ -42,7 +46,7 @@ def test_decisions_go_on_are_counted_apart_and_become_labels(project, provider, 
     typed = project.type("review", run, "--reviewer", "Ada")
     assert (typed.status, "gold" in typed.out, typed.out.count("the verdict is hidden")) == (0, False, 3)
     assert "The loop had rejected it, so you disagree." in typed.err
-    assert "The edited output is empty" in typed.err
+    assert ("The edited output is empty" in typed.err, "Did you mean 'policy_violation'" in typed.err) == (True, True)
     # One revision, and a verdict on it and on the edit that passed its check. No old verdict is bought again.
     assert sorted(seen.model for seen in provider.requests[sent:]) == ["grader", "grader", "writer"]
     reviews = {trial["case"]: trial["review"] for trial in project.trials(run)}
@@ -58,6 +62,9 @@ def test_decisions_go_on_are_counted_apart_and_become_labels(project, provider, 
     after = project.type("show", "last", "--json").json
     assert after == before | {"review": {"open": 1, "waiting": 0, "accepted": 4, "rejected": 0}}
     assert [item["case"] for item in project.type("review", run, "--json").json["items"]] == ["curt", "mended"]
+    assert "Nothing to repair" in project.type("repair", run).err
+    with HomeClient() as client:
+        assert pipeline_run(client, "last") == run
 
     calibration = project.type("calibrate", "suite.yaml", "--judge", "quality", "--json").json["all"]["judge"]
     assert [calibration[cell] for cell in ("tp", "tn", "fp", "fn")] == [2, 3, 0, 0]
@@ -87,6 +94,8 @@ def test_a_decision_that_cannot_stand_is_refused_and_one_that_waits_is_not_lost(
             client.perform(RecordDecision(decision=first))
         with pytest.raises(BadInput, match="Ada has just decided"):
             client.perform(RecordDecision(decision=second))
+        with pytest.raises(BadInput, match="since you opened it"):
+            docket(client, run, item.first.seq).decision(Ruling(reviewer="Bo", action="accept"), item.edition)
 
     corpus = (project.folder / "corpus.jsonl").read_text()
     project.write("corpus.jsonl", corpus + "\n")
@@ -100,13 +109,53 @@ def suite_of(*steps):
     return Suite.model_validate({"name": "s", "steps": [{"kind": "python", "function": "m:f", **s} for s in steps]})
 
 
-def test_a_repair_that_brings_nothing_new_does_not_accept_what_the_reviewer_refused():
-    policy = Policy.of(suite_of({"id": "reply"}), "v")
-    state, _ = decide(policy, TrialState(), Reviewed(outputs={}, order=Order(scope="step", step="reply")))
-    state, _ = decide(policy, state, Drafted(candidate="c", steps=("reply",)))
-    state, repair = decide(policy, state, Evaluated(evaluation=Evaluation(candidate="c", contract="v")))
-    _, ending = decide(policy, state, Drafted(candidate="c", steps=("reply",)))
-    assert (repair.repair, ending.outcome) == ("rerun_step", "escalated")
+@pytest.mark.parametrize("candidate", ["the same", "one with another plan"])
+def test_a_repair_never_gets_the_output_that_the_reviewer_refused_accepted(candidate):
+    policy, reply = Policy.of(suite_of({"id": "plan", "role": "plan"}, {"id": "reply"}), "v"), StepOutput(text="No.")
+    made = {"steps": ("plan", "reply"), "artifact": reply.hash}
+    order = Order(scope="plan", step="plan", note="Say yes.")
+    state, _ = decide(policy, TrialState(), Reviewed(outputs={"plan": reply, "reply": reply}, order=order))
+    state, _ = decide(policy, state, Drafted(candidate="the same", **made))
+    state, repair = decide(policy, state, Evaluated(evaluation=Evaluation(candidate="the same", contract="v")))
+    _, ending = decide(policy, state, Drafted(candidate=candidate, **made))
+    told = [(finding.step, finding.evidence.text) for finding in (*repair.findings, *repair.others)]
+    assert (repair.repair, told, ending.outcome) == (
+        "replan",
+        [("plan", "Say yes."), ("reply", "Say yes.")],
+        "escalated",
+    )
+
+
+def test_what_a_review_run_sent_is_not_sent_again_and_a_replaced_decision_is_dropped(project, provider):
+    project.write("post.py", "def send(context):\n    return 'Sent: ' + context.steps['reply']\n")
+    send = {"id": "send", "kind": "python", "function": "post:send", "repeatable": False}
+    rows = [{"id": name, "question": "?"} for name in "ab"]
+    routes = {"incomplete_answer": {"attempts": 0}}
+    project.suite(rows, steps=[REPLY, send], checks=[SIGNED | {"step": "reply"}], judges=[judge()], routes=routes)
+    run = project.run()["run"]
+    provider.scripts["grader"] = lambda _: fault(400)
+    for case in "ab":
+        project.type("review", run, case, "--edit", f"{case}. Regards", "--later")
+    assert project.resume("--reviewed", status=3)["review"]["waiting"] == 2
+    again = project.type("review", run, "a", "--edit", "Twice. Regards")
+    assert (again.status, "no output that can be edited" in again.err) == (2, True)
+    project.type("review", run, "a", "--reject")
+    provider.scripts["grader"] = all_pass
+    assert project.resume("--reviewed")["review"] == {"open": 0, "waiting": 0, "accepted": 1, "rejected": 1}
+    assert [seen.output for seen in provider.asked("grader")[2:]] == ["Sent: b. Regards"]
+
+
+def test_an_accepted_abstention_has_its_output_and_a_cases_own_labels_are_no_verdicts(project):
+    check = SIGNED | {"value": "fine"}
+    criterion = {"id": "good", "ask": "Is it good?", "failure": "tone_mismatch"}
+    project.provider.scripts["grader"] = verdicts(ruling("good", "fail", "fine"))
+    routes = {"tone_mismatch": {"attempts": 0, "then": "abstain"}}
+    project.suite(
+        [{"id": "a", "question": "?", "labels": ["billing"]}], checks=[check], judges=[judge(criterion)], routes=routes
+    )
+    assert project.run()["outcomes"]["abstained"] == 1
+    assert project.type("review", "last", "a", "--accept", "--json").json[0]["output"] == "A fine answer."
+    assert project.type("calibrate", "suite.yaml", "--judge", "quality", "--json").json["all"]["judge"]["fn"] == 1
 
 
 def test_no_decision_runs_an_unrepeatable_step_again():

@@ -162,7 +162,7 @@ def pipeline_run(reader: Reader, name: str) -> str:
     """Here `last` passes over the runs that measured a judge, so that one measurement can follow another."""
     if name == "last":
         runs = reader.rows("SELECT id, kind FROM runs ORDER BY created_at DESC")
-        name = next((run["id"] for run in runs if run["kind"] not in (*MEASURING, "holdout")), name)
+        name = next((run["id"] for run in runs if run["kind"] not in (*MEASURING, "holdout", "review")), name)
     return find_run(reader, name)
 
 

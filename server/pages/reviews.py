@@ -115,7 +115,7 @@ async def decide(visit: Visiting, name: str, seq: int) -> Response:
     written = {key: form.get(key) for key in ("failure", "note", "output")}
     ruling = Ruling.model_validate({**said, **written, "reviewer": form.get("reviewer", ""), "blind": in_queue})
     try:
-        decision = item.decision(ruling, int(form["number"]) if form.get("number", "").isdecimal() else None)
+        decision = item.decision(ruling, form.get("edition"))
         await visit.perform(RecordDecision(decision=decision))
     except BadInput as error:
         return await asyncio.to_thread(_item_page, visit, item, form, str(error))

@@ -14,6 +14,7 @@ from redraft.analysis.repairs import route_records
 from redraft.analysis.reviewing import sequels
 from redraft.analysis.summary import summary
 from redraft.analysis.trials import stories_of
+from redraft.contracts.trial import Repair
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import stored_spec
 from redraft.server.pages.flow_picture import flow_picture, queries_for
@@ -37,9 +38,8 @@ def standalone_page(reader: Reader, run: str) -> str:
         story = stories[line.seq]
         later = sequels(reader, run, line.seq) if story.review else []
         classes = [urlencode({"failure": failure}) for failure in line.failures]
-        routes = [
-            urlencode({"failure": failure, "repair": repair}) for failure in line.failures for repair in line.repairs
-        ]
+        repairs = [each.decision for each in story.rounds if isinstance(each.decision, Repair)]
+        routes = [urlencode({"failure": f.failure, "repair": each.repair}) for each in repairs for f in each.findings]
         trials.append(
             {
                 "line": line,
