@@ -89,9 +89,11 @@ class TerminalWatcher(Watcher):
             self._line(plain("Warning: ", "yellow"), plain(message))
 
     def _refresh(self) -> None:
+        if self._bar.disable and time.monotonic() - self._logged_at <= _LOG_EVERY_SECONDS:
+            return
         done = self._outcomes.total()
         state = f"{counted(self._calls, 'call')}, {dollars(self._nanousd / NANO)} · {self._doing}"
         self._bar.update(self._task, completed=done, description=state)
-        if self._bar.disable and time.monotonic() - self._logged_at > _LOG_EVERY_SECONDS:
+        if self._bar.disable:
             self._logged_at = time.monotonic()
             self._line(plain(f"  {done:,} of {self._trials:,} trials done, {state}"))

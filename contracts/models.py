@@ -125,10 +125,13 @@ class Request(Contract):
     def followed_by(self, *messages: Message) -> "Request":
         return self.model_copy(update={"messages": (*self.messages, *messages)})
 
-    def input_bound(self) -> int:
+    def recorded(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+    def input_bound(self, recorded: str | None = None) -> int:
         """At most this many tokens: one for each byte, and room for what servers add around messages."""
         hidden_prompt = 1024 if self.json_schema or self.tools else 0
-        return len(self.model_dump_json(exclude_defaults=True).encode()) + 16 * len(self.messages) + 256 + hidden_prompt
+        return len((recorded or self.recorded()).encode()) + 16 * len(self.messages) + 256 + hidden_prompt
 
 
 class Reply(Contract):

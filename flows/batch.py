@@ -37,7 +37,7 @@ class Batch:
         self.waiting = waiting
         """Trials that no process has taken up."""
         self._client, self._lease = client, lease
-        self._size = options.cohort or min(_LARGEST_COHORT, max(options.concurrency, math.ceil(waiting / 6 / workers)))
+        self._size = options.cohort or min(_LARGEST_COHORT, max(options.concurrency, math.ceil(waiting / 4 / workers)))
         self._enough = max(3 * options.concurrency, 2 * self._size + 1)
         if workers > 1:  # the first to start must leave work for the others
             part = max(1, math.ceil(waiting / workers))

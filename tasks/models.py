@@ -30,7 +30,7 @@ _LEAST_CONTEXT = 300
 def was_cut(request: Request, usage: Usage | None) -> bool:
     """Whether the server counted far fewer tokens than any tokenizer could make of the prompt."""
     words = " ".join([request.system or "", *(message.content for message in request.messages)]).split()
-    fewest = max(0.75 * len(words), sum(map(len, words)) / 16)
+    fewest = max(0.75 * len(words), len("".join(words)) / 16)
     return usage is not None and fewest >= _LEAST_CONTEXT and usage.input < fewest
 
 
@@ -71,7 +71,8 @@ class ModelClient:
     ) -> Call[T]:
         """`first` is the request that this one asks again, whose place it takes in a resume."""
         model, judging = self.model, role in ("judge", "holdout")
-        input_bound = request.input_bound() + len(str(model.params or ""))
+        recorded = request.recorded()
+        input_bound = request.input_bound(recorded) + len(str(model.params or ""))
 
         def checked(reply: Reply) -> T:
             if model.provider != "nli" and was_cut(request, reply.usage):
@@ -85,13 +86,12 @@ class ModelClient:
             return read(reply)
 
         shaping = (self.endpoint.lane.name, model.max_tokens, model.temperature, model.seed, model.params)
-        recorded = request.model_dump_json(exclude_defaults=True)
         return Call(
             endpoint=self.endpoint,
             purpose=purpose,
             role=role,
             request=recorded,
-            fingerprint=[shaping, first.model_dump_json(exclude_defaults=True) if first else recorded],
+            fingerprint=[shaping, first.recorded() if first and first is not request else recorded],
             hold=Amount(self.price.bound(input_bound, model.max_tokens), input_bound + model.max_tokens),
             send=lambda: self.provider.complete(request),
             bill=self._bill,

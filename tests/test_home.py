@@ -1,5 +1,6 @@
 """A home's one server, and its file across releases."""
 
+import asyncio
 import gzip
 import json
 import shutil
@@ -7,7 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
+import httpx
 import pytest
+from starlette.requests import Request
+from starlette.responses import Response
 
 from redraft.analysis.browsing import TrialFilter, matching_trials, trial_lines
 from redraft.ledger import store
@@ -16,6 +20,7 @@ from redraft.ledger.formats import migrations
 from redraft.ledger.home import Address, Home
 from redraft.ledger.recall import find_run
 from redraft.ledger.schema import open_database
+from redraft.server.patient import Patient
 from tests.project import wait_until
 from tests.test_ledger import Desk
 
@@ -136,3 +141,18 @@ def test_an_older_server_that_stays_up_is_named_and_nothing_is_spent(project, pr
 def test_prefects_first_database_is_made_by_the_short_cut(shared_home, prefect):
     assert "create_database" not in shared_home.prefect_log.read_text()
     assert not (shared_home.prefect_folder / "prefect.partial").exists()
+
+
+def test_a_request_that_meets_sqlites_lock_is_tried_again_inside_the_prefect_server():
+    bodies = []
+
+    async def locked_twice(scope, receive, send):
+        bodies.append(await Request(scope, receive).body())
+        await Response(b"done", 201 if len(bodies) > 2 else 503)(scope, receive, send)
+
+    async def post():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(Patient(locked_twice))) as client:
+            return await client.post("http://prefect/", content=b"state")
+
+    response = asyncio.run(post())
+    assert (response.status_code, response.content, bodies) == (201, b"done", [b"state"] * 3)

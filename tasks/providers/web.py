@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
+from pydantic_core import to_json
 
 from redraft.contracts.base import shorten, storable
 from redraft.contracts.secrets import Redactor
@@ -116,12 +117,12 @@ class Web:
     async def close(self) -> None:
         await self._transport.aclose()
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], **content: Any) -> str:
+    async def send(self, method: str, url: str, headers: Mapping[str, str], json: Any = None) -> str:
         """The body of a successful answer. Raises a CallFault, never chained: causes can hold the address."""
         fault: CallFault
         try:
             async with asyncio.timeout(self._timeout):
-                return await self._exchange(method, url, headers, content)
+                return await self._exchange(method, url, headers, json)
         except TimeoutError:
             fault = Unavailable(f"no whole reply within {self._timeout:g} s (`timeout`)", maybe_billed=True)
         except (httpx.HTTPError, aiohttp.ClientError) as error:
@@ -131,17 +132,25 @@ class Web:
                 fault = Unavailable(self._redact(f"the connection broke: {error}"), maybe_billed=True)
         raise fault
 
-    def _request(self, method: str, url: str, headers: Mapping[str, str], content: dict[str, Any]) -> httpx.Request:
-        address, sent = _parsed(url), _USUAL_HEADERS | {name.lower(): value for name, value in headers.items()}
+    def _request(self, method: str, url: str, headers: Mapping[str, str], body: Any) -> httpx.Request:
+        """Given a stream, httpx adds no headers of its own, which is most of its work on a request."""
+        address, content = _parsed(url), b"" if body is None else to_json(body)
+        sent = {"host": address.netloc.decode(), **_USUAL_HEADERS}
+        if content:
+            sent["content-type"] = "application/json"
+        sent |= {name.lower(): value for name, value in headers.items()}
         if address.userinfo:
             sent["authorization"] = f"Basic {b64encode(f'{address.username}:{address.password}'.encode()).decode()}"
             address = address.copy_with(userinfo=b"")
-        return httpx.Request(
-            method, address, headers=sent, cookies=self._cookies, extensions=self._extensions, **content
+        stream = httpx.ByteStream(content)
+        request = httpx.Request(
+            method, address, headers=sent, cookies=self._cookies, extensions=self._extensions, stream=stream
         )
+        request.read()
+        return request
 
-    async def _exchange(self, method: str, url: str, headers: Mapping[str, str], content: dict[str, Any]) -> str:
-        raw, request = bytearray(), self._request(method, url, headers, content)
+    async def _exchange(self, method: str, url: str, headers: Mapping[str, str], sent: Any) -> str:
+        raw, request = bytearray(), self._request(method, url, headers, sent)
         response = await self._transport.handle_async_request(request)
         try:
             response.request = request
