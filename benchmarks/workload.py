@@ -1,5 +1,6 @@
 """The reference workload: for each case, one generation, one substring check and one judge call."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import httpx
 
+import redraft
 from redraft.ledger.home import Home
 
 REDRAFT = [sys.executable, "-P", "-m", "redraft"]
@@ -18,6 +20,8 @@ REDRAFT = [sys.executable, "-P", "-m", "redraft"]
 
 @contextmanager
 def scratch_home() -> Iterator[Home]:
+    # As an installed copy has. With PYTHONDONTWRITEBYTECODE, a checkout would be compiled by every process.
+    compileall.compile_dir(Path(redraft.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         home = Home(Path(folder) / "home")
         os.environ["REDRAFT_HOME"] = str(home.folder)

@@ -18,6 +18,7 @@ from redraft.ledger.reader import Parameters, Row
 from redraft.ledger.schema import open_database
 
 _QUERY_SECONDS = 60
+_ROWS_AT_ONCE = 2048
 # The others read files or change the server's state, even inside a SELECT.
 _TABLE_FUNCTIONS = frozenset(
     {"range", "generate_series", "unnest", "json_each", "json_tree", "duckdb_tables", "duckdb_views", "duckdb_columns"}
@@ -43,7 +44,9 @@ def _fetch(cursor: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters |
     names: list[str] = []
     for name, *_ in result.description:
         names.append(name if name not in names else f"{name}_{len(names) + 1}")
-    return [dict(zip(names, map(_plain, row), strict=True)) for row in result.fetchall()]
+    # In parts, since no other thread runs while one is fetched.
+    parts = iter(lambda: result.fetchmany(_ROWS_AT_ONCE), [])
+    return [dict(zip(names, map(_plain, row), strict=True)) for part in parts for row in part]
 
 
 def _table_functions(node: Any) -> Iterator[str]:

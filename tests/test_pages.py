@@ -147,6 +147,6 @@ def test_a_slow_figure_is_worked_out_once_and_rests_while_a_run_is_going():
 
     for _ in range(2):
         memo.compute_later({"a": "old"}, compute)
-    assert (wait_until(lambda: memo.get("a")).value, calls, memo.due({"a": "new"})) == (1, [["a"]], {})
+    assert (wait_until(lambda: memo.get("a")).value, calls, memo.due({"a": "new"}, 1000)) == (1, [["a"]], {})
     going[0] = False
-    assert (memo.due({"a": "new"}), memo.due({"a": "old"})) == ({"a": "new"}, {})
+    assert (memo.due({"a": "new"}, 1000), memo.due({"a": "old"}, 1000)) == ({"a": "new"}, {})

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 Compute = Callable[[Sequence[Any]], Mapping[Any, Any]]
 
 _MOST_ENTRIES = 500
-# While a run is going, a figure rests for this many times as long as it took, so that browsing leaves it the CPU.
-_REST = 15
 
 
 class Entry(NamedTuple):
     version: Hashable
     value: Any
     """Or the exception that was raised in its place."""
-    rests_until: float
+    made_at: float
+    took: float
 
 
 class Memo:
@@ -35,11 +34,14 @@ class Memo:
                 self._entries.move_to_end(key)
             return self._entries.get(key)
 
-    def due(self, versions: Mapping[Any, Hashable]) -> dict[Any, Hashable]:
+    def due(self, versions: Mapping[Any, Hashable], rest: float) -> dict[Any, Hashable]:
+        """While a run is going, a figure rests for `rest` times as long as it took, to leave the run the CPU."""
+
         def is_due(entry: Entry | None, version: Hashable) -> bool:
             if entry is None:
                 return True
-            return entry.version != version and not (time.monotonic() < entry.rests_until and self._a_run_is_going())
+            is_resting = time.monotonic() < entry.made_at + rest * entry.took and self._a_run_is_going()
+            return entry.version != version and not is_resting
 
         return {key: version for key, version in versions.items() if is_due(self.get(key), version)}
 
@@ -49,9 +51,9 @@ class Memo:
             values = compute(list(versions))
         except Exception as error:
             values = dict.fromkeys(versions, error)
-        rests_until = time.monotonic() + _REST * (time.monotonic() - began)
+        now = time.monotonic()
         with self._lock:
-            self._entries.update({key: Entry(versions[key], value, rests_until) for key, value in values.items()})
+            self._entries.update({key: Entry(versions[key], value, now, now - began) for key, value in values.items()})
             self._queued.difference_update(versions)
             while len(self._entries) > _MOST_ENTRIES:
                 self._entries.popitem(last=False)

@@ -24,6 +24,8 @@ T = TypeVar("T")
 PAGE_SIZE = 50
 # Figures over more trials than this do not hold a page up: it comes without them, and asks again.
 _FEW_TRIALS = 2000
+# Summaries hold the live counts and money, so they are refreshed sooner than other figures.
+_SUMMARY_REST, _FIGURE_REST = 25, 150
 _LAST_PAGE = 10**7
 
 
@@ -109,10 +111,10 @@ class Visit:
         return tuple((run["id"], run["ended_at"]) for run in runs)
 
     def _recall(
-        self, versions: Mapping[Any, Hashable], trials: Callable[[Any], int], compute: Compute
+        self, versions: Mapping[Any, Hashable], trials: Callable[[Any], int], compute: Compute, rest: float
     ) -> dict[Any, Any]:
         memo, found = self.site.memo, {}
-        if (due := memo.due(versions)) and sum(map(trials, due)) <= _FEW_TRIALS:
+        if (due := memo.due(versions, rest)) and sum(map(trials, due)) <= _FEW_TRIALS:
             memo.compute(due, compute)
         elif due:
             self._afterwards.add_task(memo.compute_later, due, compute)
@@ -129,7 +131,9 @@ class Visit:
 
     def recall(self, key: Hashable, version: Hashable, trials: int, compute: Callable[[], T]) -> T | None:
         """A figure over so many trials. It may be a little old, and is None the first time that there are many."""
-        found: dict[Hashable, T] = self._recall({key: version}, lambda _: trials, lambda _: {key: compute()})
+        found: dict[Hashable, T] = self._recall(
+            {key: version}, lambda _: trials, lambda _: {key: compute()}, _FIGURE_REST
+        )
         return found.get(key)
 
     def summaries(self, runs: Sequence[Row]) -> dict[str, RunSummary]:
@@ -143,7 +147,7 @@ class Visit:
                 if (run["status"] == "running") == is_running
             }
             found |= self._recall(
-                versions, sizes.__getitem__, lambda ids: {s.run: s for s in summaries(self.reader, ids)}
+                versions, sizes.__getitem__, lambda ids: {s.run: s for s in summaries(self.reader, ids)}, _SUMMARY_REST
             )
         return found
 
