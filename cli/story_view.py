@@ -16,6 +16,7 @@ from redraft.contracts.records import Round
 from redraft.contracts.templates import as_text
 from redraft.contracts.trial import Repair
 
+_REVIEWED = {"returned": "back in the queue", "waiting": "waiting to be run"}
 _MARKS = {"pass": ("✓", "green"), "fail": ("✗", "red"), "unknown": ("?", "yellow")}
 
 
@@ -133,7 +134,10 @@ def _parts(story: TrialStory, prompts: bool) -> Iterator[RenderableType]:
         yield _indented(plain(story.output), 1)
     if review := story.review:
         when = f"{review.at.astimezone():%Y-%m-%d %H:%M}"
-        yield plain(f"\nReview: {review.action} by {review.reviewer} at {when}; it is now {review.state}.", "blue")
+        yield plain(
+            f"\nReview: {review.action} by {review.reviewer} at {when}; it is now {_REVIEWED.get(review.state, review.state)}.",
+            "blue",
+        )
         if review.output not in (None, story.output):
             yield _indented(plain(review.output), 1)
 

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from redraft.analysis.browsing import Path
 from redraft.contracts.findings import Evidence, Finding
+from redraft.ledger.attending import attending
+from redraft.ledger.client import HomeClient
 from redraft.server.pages.charts import Axis
 from redraft.server.pages.flow_picture import flow_picture
 from redraft.server.pages.marking import changes, marked
@@ -70,6 +72,12 @@ def test_a_runs_pages_show_what_happened_and_only_as_text(project, provider, pre
     )
     waiting = visitor.post(review["markup"], data={"action": "edit", "reviewer": HOSTILE, "output": HOSTILE}).text
     assert f"redraft resume {first} --reviewed" in waiting
+
+    with HomeClient() as client, attending(client, lambda line: None):
+        wait_until(lambda: "Run now" in visitor.page(f"/runs/{first}"))
+        visitor.post(f"/runs/{first}/resume", data={"reviewed": "1"})
+        wait_until(lambda: "Escalated after review" in visitor.page(f"/runs/{trials['markup']}"))
+        wait_until(lambda: not project.sql(f"FROM runs WHERE parent = '{first}' AND status = 'running'"))
 
     exported = project.type("export", first, "--format", "html").out
     assert (cases_on(exported), re.findall(r'(?:src|href)="(?!\?)[^"]*"', exported)) == (sorted(REPLIES), [])

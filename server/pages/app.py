@@ -1,5 +1,6 @@
 """The pages as one app."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 
@@ -40,6 +41,8 @@ def _explain(request: Request, error: Exception) -> Response:
 
 
 def create_pages(writer: Writer, errands: Errands) -> FastAPI:
+    # A thread that works out figures must hand the interpreter over quickly, to pages and to the ledger's writer.
+    sys.setswitchinterval(0.001)
     compile_templates()
     app = FastAPI(openapi_url=None)
     app.state.site = Site(writer, errands, Memo(lambda: bool(writer.ledger.leases.runs())))
