@@ -29,7 +29,10 @@ import httpx
 import psutil
 
 from benchmarks.workload import REDRAFT, write_suite
+from redraft.contracts.errors import LeaseLost
+from redraft.contracts.records import Checkpoint, TrialUpdate
 from redraft.ledger.client import HomeClient
+from redraft.ledger.operations import Lease, SaveTrials
 from redraft.ledger.reconciling import reconcile_call
 
 HUB, WORKERS = "10.77.0.1", {"a": "10.77.0.2", "b": "10.77.0.3"}
@@ -217,7 +220,12 @@ def thaw(site: Site, frozen: list[psutil.Process], epoch: int) -> dict[str, obje
     for process in frozen:
         process.resume()
     wait_until(lambda: re.search(r"worker \d' - Finished in state", site.log("frozen-a")), "the thawed worker's end")
-    assert re.search(r"in save\n(.*\n)*?.*LeaseLost", site.log("frozen-a")), "it never tried to write a trial"
+    assert "LeaseLost" in site.log("frozen-a"), "the home never refused it"
+    # Its log shows only the first refusal, which may be of its renewal. So a write is also sent in its name.
+    stale = Lease(run=trials[0]["run"], epoch=epoch)
+    with suppress(LeaseLost):
+        site.client.perform(SaveTrials(lease=stale, updates=[TrialUpdate(seq=0, checkpoint=Checkpoint())]))
+        raise AssertionError("a write under the lost lease was taken")
     assert (site.of_last_run("trials"), site.of_last_run("rounds")) == (trials, rounds)
     late = site.count("calls", f"epoch = {epoch} AND state = 'settled' AND settlements = 2")
     assert late

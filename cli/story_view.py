@@ -134,10 +134,8 @@ def _parts(story: TrialStory, prompts: bool) -> Iterator[RenderableType]:
         yield _indented(plain(story.output), 1)
     if review := story.review:
         when = f"{review.at.astimezone():%Y-%m-%d %H:%M}"
-        yield plain(
-            f"\nReview: {review.action} by {review.reviewer} at {when}; it is now {_REVIEWED.get(review.state, review.state)}.",
-            "blue",
-        )
+        state = _REVIEWED.get(review.state, review.state)
+        yield plain(f"\nReview: {review.action} by {review.reviewer} at {when}; it is now {state}.", "blue")
         if review.output not in (None, story.output):
             yield _indented(plain(review.output), 1)
 
