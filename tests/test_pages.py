@@ -86,7 +86,7 @@ def test_a_runs_pages_show_what_happened_and_only_as_text(project, provider, pre
         assert ("<img src=x" in text, "\u202e" in text) == (False, False)
     assert "&lt;img src=x" in waiting
     editable = re.search(r'<textarea name="output"[^>]*>\n(.*?)</textarea>', visitor.page(review["markup"]))[1]
-    assert html.unescape(editable) == REPLIES["markup"]
+    assert html.unescape(editable) == HOSTILE
     for path, status in (("/runs/nope", 404), (f"/runs/{first}/trials/6", 404), (f"/runs/{first}?outcome=x", 400)):
         assert visitor.get(path).status_code == status
 

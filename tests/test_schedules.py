@@ -180,7 +180,8 @@ def test_deploy_registers_three_deployments_and_follows_the_schedule(project, ow
     assert made[0]["schedules"][0]["schedule"]["timezone"] == "Europe/Berlin"
     assert made[0]["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
     assert made[1]["job_variables"] == {"env": {"REDRAFT_HOME": str(own_home.folder)}}
-    assert "labels" in made[2]["parameter_openapi_schema"]["required"]
+    parameters = made[2]["parameter_openapi_schema"]
+    assert (parameters["required"], "labels" in parameters["properties"]) == (["suite", "judge"], True)
     assert KEY not in json.dumps(made)
     again = deploy()[0]
     assert (again["id"], again["schedules"]) == (made[0]["id"], [])
