@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from redraft.analysis.counting import STANDINGS
+from redraft.analysis.counting import STANDINGS, WORKING_KINDS
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput
 from redraft.ledger.reader import Reader
@@ -12,7 +12,7 @@ SAMPLE_SIZE = 3
 _LARGEST_SAMPLE = 1000
 
 _NEWEST_RUNS = "SELECT arg_max(id, created_at) FROM runs WHERE kind = 'run' AND status != 'running' GROUP BY suite"
-_GIVEN_RUN = "SELECT id FROM runs WHERE id = $run AND kind IN ('run', 'recheck', 'repair') AND status != 'running'"
+_GIVEN_RUN = f"SELECT id FROM runs WHERE id = $run AND kind IN {WORKING_KINDS} AND status != 'running'"
 
 
 class QueueItem(Contract):

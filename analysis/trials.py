@@ -169,18 +169,18 @@ def failed_trials(reader: Reader, run: str, limit: int) -> list[TrialResult]:
     return [_result(row) for row in _rows(reader, run, "outcome != 'accepted'", {}, limit)]
 
 
-def trial_seqs(reader: Reader, run: str, case: str) -> list[int]:
-    """Of the case's trials, in order."""
-    query = "SELECT seq FROM trials WHERE run = $run AND case_id = $case ORDER BY trial"
+def trial_seqs(reader: Reader, run: str, case: str) -> dict[int, int]:
+    """Of the case's trials, by their numbers."""
+    query = "SELECT trial, seq FROM trials WHERE run = $run AND case_id = $case ORDER BY trial"
     if not (rows := reader.rows(query, {"run": run, "case": case})):
         known = reader.rows("SELECT id FROM cases WHERE run = $run ORDER BY position LIMIT 20000", {"run": run})
         raise BadInput(f"Run {run} has no case '{case}'. {suggest(case, (row['id'] for row in known))}")
-    return [row["seq"] for row in rows]
+    return {row["trial"]: row["seq"] for row in rows}
 
 
 def stories(reader: Reader, run: str, case: str) -> list[TrialStory]:
     """One for each trial of the case."""
-    return stories_of(reader, run, trial_seqs(reader, run, case))
+    return stories_of(reader, run, list(trial_seqs(reader, run, case).values()))
 
 
 def story_of(reader: Reader, run: str, seq: int) -> TrialStory:

@@ -90,20 +90,17 @@ class Desk:
         self._decided: list[Decision] = []
 
     def find(self, run: str, case: str, trial: int) -> Docket:
-        seqs = trial_seqs(self._client, run, case)
-        if not (
-            found := [seq for seq in seqs if len(seqs) == trial == 1 or story_of(self._client, run, seq).trial == trial]
-        ):
+        if trial not in (seqs := trial_seqs(self._client, run, case)):
             raise BadInput(f"Case '{case}' has no trial {trial} in run {run}.")
-        return docket(self._client, run, found[0])
+        return docket(self._client, run, seqs[trial])
 
     def record(self, item: Docket, ruling: Ruling) -> None:
         decision = item.decision(ruling)
         self._client.perform(RecordDecision(decision=decision))
         self._decided.append(decision)
         if decision.blind:
-            agreed = (decision.action == "accept") == (decision.automatic == "accepted")
-            say(f"The loop had {decision.automatic} it, so you {'agree' if agreed else 'disagree'}.", stderr=True)
+            verb = "agree" if decision.agrees else "disagree"
+            say(f"The loop had {decision.automatic} it, so you {verb}.", stderr=True)
 
     def _ruling(self, item: Docket, blind: bool) -> Ruling | None:
         options = {"a": "accept"} if item.can_accept else {}

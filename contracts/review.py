@@ -50,6 +50,11 @@ class Decision(Ruling):
     """The run in which an edit or a repair went on."""
     created_at: datetime | None = None
 
+    @property
+    def agrees(self) -> bool:
+        """With the loop."""
+        return (self.action == "accept") == (self.automatic == "accepted")
+
 
 class RepairChoice(NamedTuple):
     scope: Scope

@@ -4,7 +4,6 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 from pydantic import Field
 
@@ -29,10 +28,9 @@ class Errand(Contract):
     def command(self) -> str:
         return shlex.join(["redraft", *self.words])
 
-    def start(self, environment: Mapping[str, str], folder: Path | None = None) -> "subprocess.Popen[str]":
+    def start(self, environment: Mapping[str, str]) -> "subprocess.Popen[str]":
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "redraft", *self.words, "--json"],
-            cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

@@ -55,7 +55,6 @@ class RoundView:
     """The round that it is compared with."""
     twin: int | None
     """An earlier round with the very same candidate."""
-    is_kept: bool
 
 
 def _steps(
@@ -83,11 +82,10 @@ def timeline(spec: RunSpec, story: TrialStory, base: Round | None = None) -> lis
     views = []
     for round_ in story.rounds:
         calls = [call for call in story.calls if call.round == round_.number and call.role != "holdout"]
-        is_kept = round_ is story.kept
-        held_out = story.holdout.findings if story.holdout and is_kept else ()
+        held_out = story.holdout.findings if story.holdout and round_ is story.kept else ()
         twin = next((past.number for past in story.rounds[: round_.number - 1] if past.hash == round_.hash), None)
         steps = list(_steps(spec, round_, base, calls, held_out))
-        views.append(RoundView(round_, steps, calls, base.number if base else None, twin, is_kept))
+        views.append(RoundView(round_, steps, calls, base.number if base else None, twin))
         base = story.rounds[round_.decision.base_round - 1] if isinstance(round_.decision, Repair) else round_
     return views
 

@@ -85,8 +85,7 @@ class Visit:
     def runs(self, condition: str = "true", tail: str = "", **names: object) -> list[Row]:
         """Newest first."""
         return self.reader.rows(
-            "SELECT * EXCLUDE (spec), spec ->> '$.options.strategy' AS strategy FROM runs "
-            f"WHERE {condition} ORDER BY created_at DESC {tail}",
+            f"SELECT * EXCLUDE (spec) FROM runs WHERE {condition} ORDER BY created_at DESC {tail}",
             names,
         )
 
