@@ -98,23 +98,26 @@ def test_keys_reach_the_provider_and_nothing_else(project, provider, own_home, s
     )
 
 
+# Threads connect at the same moment. One appending write keeps each line whole, where `print` makes several.
 WATCH = """
-import sys
+import os, sys
+contacts = os.open(os.environ["CONTACTS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 def note(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo"):
         address = arguments[1] if event == "socket.connect" else arguments
-        print("contacts", address[0], file=sys.stderr)
+        os.write(contacts, f"{address[0]}\\n".encode())
 sys.addaudithook(note)
 """
 
 
 def test_a_run_contacts_nothing_but_its_providers_and_its_own_servers(project, provider, prefect):
+    hooks, contacts = project.folder / "hooks", project.folder / "contacts.txt"
     project.write("hooks/sitecustomize.py", WATCH)
     project.suite()
-    child = project.spawn("run", "suite.yaml", PYTHONPATH=str(project.folder / "hooks"), CI="", DO_NOT_TRACK=None)
-    lines = child.communicate()[1].splitlines()
+    child = project.spawn("run", "suite.yaml", PYTHONPATH=str(hooks), CONTACTS=str(contacts), CI="", DO_NOT_TRACK=None)
+    child.communicate()
     assert child.returncode == 0
-    assert {line for line in lines if line.startswith("contacts")} == {"contacts 127.0.0.1"}
+    assert set(contacts.read_text().splitlines()) == {"127.0.0.1"}
     login = tuple(prefect.login.split(":"))
     settings = wait_until(lambda: httpx.get(f"{prefect.url}/api/admin/settings", auth=login, trust_env=False).json())
     assert settings["server"]["analytics_enabled"] is False
