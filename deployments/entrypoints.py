@@ -24,6 +24,7 @@ from redraft.contracts.suite import Suite
 from redraft.deployments.alerting import Messenger
 from redraft.deployments.journal import note
 from redraft.deployments.overlap import SuiteBusy, only_run, require_idle, require_unserved
+from redraft.flows.artifacts import hosting_runs
 from redraft.flows.choosing import NothingNew
 from redraft.flows.interrupts import run_interruptibly
 from redraft.ledger.client import HomeClient
@@ -82,7 +83,7 @@ def _refusal(client: HomeClient, file: str, suite: Suite | None, error: Exceptio
 def _attempt(file: str, work: Callable[[HomeClient, LoadedSuite], State[None]], alert: bool = False) -> State[None]:
     """Reads the suite as it is now. What a command would print as an error becomes the flow run's state."""
     loaded = None
-    with HomeClient() as client:
+    with HomeClient() as client, hosting_runs():
         try:
             loaded = front.load_suite(file)
             return work(client, loaded)

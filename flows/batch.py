@@ -11,7 +11,7 @@ from prefect.states import Completed, Failed
 from redraft.analysis.summary import summary
 from redraft.contracts.money import Amount
 from redraft.flows.admission import Admission
-from redraft.flows.artifacts import Artifacts
+from redraft.flows.artifacts import Artifacts, summary_table
 from redraft.flows.plain_flow import plain_flow
 from redraft.flows.rounds import run_cohort
 from redraft.ledger.client import HomeClient
@@ -52,13 +52,12 @@ class Batch:
         self._subflow_turn = asyncio.Lock()
 
     async def run(self) -> None:
-        client, run, artifacts = self._client, self._lease.run, Artifacts()
-        artifacts.show_progress()
-        artifacts.link_back(client.page_url(f"/runs/{run}", with_key=False))
+        client, run = self._client, self._lease.run
+        artifacts = Artifacts(client.page_url(f"/runs/{run}", with_key=False), of_whole_run=True)
         try:
             await self._look(artifacts.url)
             await self._work(artifacts)
-            artifacts.summarise(await asyncio.to_thread(summary, client, run))
+            artifacts.summarise(summary_table(await asyncio.to_thread(summary, client, run)))
         finally:
             await artifacts.close()
 

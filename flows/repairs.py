@@ -50,22 +50,29 @@ async def call_subflow(subflow: Subflow, stage: Stage) -> Stage:
         _TURN.reset(token)
 
 
-def _account(cohort: Cohort, trials: Sequence[LiveTrial], reasons: Counter[str], view: str) -> str:
-    url = cohort.client.page_url(f"/runs/{cohort.lease.run}?{view}#trials", with_key=False)
+def _account(trials: Sequence[LiveTrial], reasons: Counter[str]) -> str:
     lines = [f"- `{reason}`: {count:,}" for reason, count in reasons.most_common()]
-    return "\n".join([f"{counted(len(trials), 'trial')}:", "", *lines, "", f"[Open the trials in Redraft]({url})"])
+    return "\n".join([f"{counted(len(trials), 'trial')}:", "", *lines])
 
 
 @asynccontextmanager
-async def _body(trials: Sequence[LiveTrial], reasons: Counter[str], view: str) -> AsyncIterator[None]:
-    """`view` is the filter that shows this subflow's work on the run's page."""
-    turn, artifacts = _TURN.get(), Artifacts()
-    artifacts.markdown("Summary", _account(COHORT.get(), trials, reasons, view))
+async def _body(trials: Sequence[LiveTrial], reasons: Counter[str], view: str) -> AsyncIterator[Callable[[int], None]]:
+    """`view` is the filter that shows this subflow's work on the run's page. Yields a way to count trials as done."""
+    turn, cohort, done = _TURN.get(), COHORT.get(), 0
+    page = cohort.client.page_url(f"/runs/{cohort.lease.run}?{view}#trials", with_key=False)
+    artifacts = Artifacts(page, of_whole_run=False)
+    artifacts.summarise(_account(trials, reasons))
+
+    def count(more: int) -> None:
+        nonlocal done
+        done += more
+        artifacts.note_progress(done, len(trials))
+
     turn.give_up()
     for trial in trials:
         trial.subflow_url = artifacts.url
     try:
-        yield
+        yield count
     finally:
         await artifacts.close()
     await turn.take()
@@ -83,7 +90,7 @@ async def _repair(stage: Stage, name: RepairName, *, shows_old_output: bool, tel
     cohort = COHORT.get()
     trials = routed_to(cohort, name)
     classes = Counter(trial.repair.findings[0].failure for trial in trials if trial.repair and trial.repair.findings)
-    async with _body(trials, classes, f"repair={name}"):
+    async with _body(trials, classes, f"repair={name}") as count_done:
 
         async def run(trial: LiveTrial) -> None:
             repair = trial.repair
@@ -95,6 +102,7 @@ async def _repair(stage: Stage, name: RepairName, *, shows_old_output: bool, tel
             is_agent = cohort.shop.suite.graph.steps[repair.step].kind == "agent"
             previous = trial.outputs.get(repair.step) if shows_old_output or is_agent else None
             await run_step(cohort.shop, trial, repair.step, Brief(name, notes, previous))
+            count_done(1)
 
         cohort.shop.watcher.working(f"{name}, round {stage.round}")
         await for_each(trials, run)
@@ -130,8 +138,10 @@ async def escalate(stage: Stage) -> Stage:
     """Stores a review item with the best candidate and its findings. It spends nothing and waits for nobody."""
     cohort = COHORT.get()
     trials = escalated(cohort)
-    async with _body(trials, Counter(trial.finish.reason for trial in trials if trial.finish), "outcome=escalated"):
+    reasons = Counter(trial.finish.reason for trial in trials if trial.finish)
+    async with _body(trials, reasons, "outcome=escalated") as count_done:
         await cohort.save(trials)
+        count_done(len(trials))
     return stage.of(trials)
 
 

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from redraft.ledger.client import HomeClient
 from redraft.ledger.home import Home
-from tests.project import Project, Visitor
+from tests.project import PrefectApi, Project, Visitor
 from tests.stand_in import StandIn
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -32,6 +32,13 @@ def shared_home(tmp_path_factory):
 def prefect(shared_home):
     with HomeClient(shared_home.folder) as client:
         return client.start_prefect(wait=True)
+
+
+@pytest.fixture
+def api(prefect):
+    login = tuple(prefect.login.split(":"))
+    with PrefectApi(base_url=f"{prefect.url}/api", auth=login, trust_env=False, timeout=60) as client:
+        yield client
 
 
 @pytest.fixture

@@ -53,6 +53,16 @@ class Visitor(httpx.Client):
         return wait_until(lambda: "aria-busy" not in (text := self.get(path).raise_for_status().text) and text)
 
 
+class PrefectApi(httpx.Client):
+    def assert_artifacts(self, flow_run, summary, link):
+        """Those of a flow run that did all of its work."""
+        found = self.post("/artifacts/filter", json={"artifacts": {"flow_run_id": {"any_": [flow_run]}}}).json()
+        shown = {artifact["description"]: artifact["data"] for artifact in found}
+        assert (len(found), shown["Trials done"]) == (3, 100), shown
+        assert summary in shown["Summary"], shown
+        assert shown["In Redraft"].endswith(f"{link})"), shown
+
+
 class Project:
     def __init__(self, folder, provider):
         self.folder = folder

@@ -4,7 +4,6 @@ import html
 import re
 import threading
 
-import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,7 +26,7 @@ def cases_on(page):
     return sorted(re.findall(r'class="name">(\w+)', page))
 
 
-def test_a_runs_pages_show_what_happened_and_only_as_text(project, provider, prefect, visitor, monkeypatch):
+def test_a_runs_pages_show_what_happened_and_only_as_text(project, provider, api, visitor, monkeypatch):
     monkeypatch.setenv("WRITER_KEY", "sk-only-in-this-process")
     write_suite(project, writer={"api_key_env": "WRITER_KEY"})
     first = project.run()["run"]
@@ -90,17 +89,9 @@ def test_a_runs_pages_show_what_happened_and_only_as_text(project, provider, pre
     for path, status in (("/runs/nope", 404), (f"/runs/{first}/trials/6", 404), (f"/runs/{first}?outcome=x", 400)):
         assert visitor.get(path).status_code == status
 
-    for page_text, descriptions in (
-        (page, ["Summary", "This run in Redraft", "Trials that have ended"]),
-        (mended, ["Summary"]),
-    ):
-        flow_run = re.findall(r"flow-run/([\w-]+)", page_text)[-1]
-        wanted = {"artifacts": {"flow_run_id": {"any_": [flow_run]}}}
-        login = tuple(prefect.login.split(":"))
-        found = httpx.post(f"{prefect.url}/api/artifacts/filter", json=wanted, auth=login, trust_env=False).json()
-        assert sorted(artifact["description"] for artifact in found) == descriptions
-        assert (f"/runs/{first}" in str(found), "key=" in str(found)) == (True, False)
-        assert [artifact["data"] for artifact in found if artifact["type"] == "progress"] in ([100], [])
+    whole, subflow = (re.findall(r"flow-run/([\w-]+)", text)[-1] for text in (page, mended))
+    api.assert_artifacts(whole, f"Run {first}", f"/runs/{first}")
+    api.assert_artifacts(subflow, "1 trial:", f"/runs/{first}?repair=regenerate#trials")
 
 
 def test_an_empty_home_says_what_to_run_and_the_key_opens_pages_alone(project, own_home, visitor):

@@ -8,7 +8,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-import httpx
 import pytest
 
 from redraft.contracts.errors import BadInput
@@ -19,12 +18,6 @@ from redraft.ledger.processes import Holder
 from tests.test_resume import CASES, IN_FLIGHT, Sluice, assert_whole
 
 KEY = "sk-only-the-worker-has-it"
-
-
-@pytest.fixture
-def api(prefect):
-    with httpx.Client(base_url=f"{prefect.url}/api", auth=tuple(prefect.login.split(":")), trust_env=False) as client:
-        yield client
 
 
 @pytest.fixture
@@ -80,6 +73,7 @@ def test_a_pool_replaces_a_killed_worker_and_needs_keys_only_there(project, prov
     leases = project.sql("SELECT status, worker FROM leases WHERE lead NOT NULL ORDER BY epoch")
     assert [lease["status"] for lease in leases] == ["interrupted", "finished"]
     assert api.get(f"/flow_runs/{leases[0]['worker']}").json()["state_type"] == "CRASHED"
+    api.assert_artifacts(leases[1]["worker"], f"| `accepted` | {CASES} |", f"/runs/{typed.json['run']}")
     stored = b"".join(path.read_bytes() for path in shared_home.prefect_folder.glob("prefect.db*"))
     assert [word.encode() in stored for word in (pool, KEY, server["token"])] == [True, False, False]
 

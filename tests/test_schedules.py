@@ -9,7 +9,6 @@ import threading
 import uuid
 from datetime import UTC, datetime, timedelta
 
-import httpx
 import pytest
 from aiohttp import web
 
@@ -32,13 +31,6 @@ def hook(provider, monkeypatch):
     monkeypatch.setenv("HOOK", f"http://127.0.0.1:{provider.port}{HOOK_PATH}")
     provider.scripts[HOOK_PATH] = lambda _: web.Response()
     return lambda: [seen.body for seen in provider.requests if seen.path == HOOK_PATH]
-
-
-@pytest.fixture
-def api(prefect):
-    login = ("redraft", prefect.secret)
-    with httpx.Client(base_url=f"{prefect.url}/api", auth=login, trust_env=False, timeout=60) as http:
-        yield http
 
 
 def test_a_schedule_fires_twice_alerts_once_and_stops_cleanly(
@@ -91,6 +83,7 @@ def test_a_schedule_fires_twice_alerts_once_and_stops_cleanly(
     ticks = api.post("/flow_runs/filter", json={"deployments": {"id": {"any_": [deployment["id"]]}}}).json()
     ran = sorted((tick for tick in ticks if tick["state_name"] != "Skipped"), key=lambda tick: tick["start_time"])
     assert [(tick["state_name"], tick["auto_scheduled"]) for tick in ran] == [("Completed", True), ("Regression", True)]
+    api.assert_artifacts(ran[0]["id"], "| `accepted` | 11 |", f"/runs/{first['run']}")
     parent = {"flow_runs": {"parent_flow_run_id": {"any_": [ran[0]["id"]]}}}
     assert [run["name"] for run in api.post("/flow_runs/filter", json=parent).json()] == [
         f"{project.name} · {first['run']}"

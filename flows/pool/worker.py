@@ -8,6 +8,7 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from redraft.contracts.errors import BadInput, LeaseLost, RedraftError
+from redraft.flows.artifacts import hosting_runs
 from redraft.flows.interrupts import run_interruptibly
 from redraft.flows.job import Job, prepare_again
 from redraft.flows.launch import work
@@ -33,7 +34,7 @@ def _job(client: HomeClient, run: str, release: str) -> Job:
 def worker_flow(run: str, lead: int, workers: int, release: str) -> State[None]:
     """Joins a run with a lease of its own, and takes cohorts until none is left."""
     try:
-        with HomeClient() as client:
+        with HomeClient() as client, hosting_runs():
             job = _job(client, run, release)
             join = JoinRun(lead=Lease(run=run, epoch=lead), holder=Holder.here(), worker=str(flow_run.id))
             client.be_patient()
