@@ -11,13 +11,13 @@ from redraft.analysis.sides import stored_side
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import Contract, counted, shorten
 from redraft.contracts.money import dollars
+from redraft.contracts.records import INTERRUPTED, OUT_OF_BUDGET, STOPPED_ON_REQUEST
 from redraft.contracts.schedule import AlertKind
 from redraft.ledger.reader import Reader
 
 _RUNS_SEARCHED = 20
 _CASES_IN_TEXT = 5
 _CASES_IN_DETAILS = 50
-_STOPPED_BY_A_PERSON = ("it was interrupted", "it was stopped on request")
 
 
 class Alert(Contract):
@@ -113,10 +113,10 @@ def failure_alert(cause: str) -> Alert:
 
 def _cut_short(reader: Reader, run: RunSummary) -> Iterator[Alert]:
     reason = run.reason or ""
-    if run.status == "incomplete" and reason.startswith("the budget ran out"):
+    if run.status == "incomplete" and reason.startswith(OUT_OF_BUDGET):
         details = {"usd": run.spend.usd, "budget": run.budget.model_dump(exclude_none=True)}
         yield Alert(kind="budget", message=f"After {dollars(run.spend.usd)}, {reason}.", details=details)
-    elif run.status != "finished" and reason not in _STOPPED_BY_A_PERSON:
+    elif run.status != "finished" and reason not in (INTERRUPTED, STOPPED_ON_REQUEST):
         rows = reader.rows(
             "SELECT mode(detail) AS commonest FROM trials WHERE run = $run AND outcome = 'error'", {"run": run.run}
         )

@@ -12,6 +12,9 @@ Tallies = defaultdict[tuple[Any, ...], Tally]
 WORKING_KINDS = ("run", "recheck", "repair")
 """Runs of any other kind were made to measure something, and are no part of a suite's history."""
 
+UNFINISHED = "(outcome IS NULL OR (resumable AND outcome != 'error'))"
+"""A trial that never began, or that the run's budget or an interrupt cut short."""
+
 # Where each trial that calls for a person, or has had one, stands. A later `repair` of it takes it out of the queue.
 STANDINGS = f"""
     SELECT run, seq, if(state = 'returned', 'open', state) AS state FROM reviewed

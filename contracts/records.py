@@ -14,6 +14,11 @@ from redraft.contracts.trial import Action, Draft, Finish, Strategy, TrialState
 
 RunStatus = Literal["running", "finished", "incomplete", "interrupted"]
 
+# Why a run stopped. Alerts tell these apart in stored runs, so their wording is fixed.
+INTERRUPTED = "it was interrupted"
+STOPPED_ON_REQUEST = "it was stopped on request"
+OUT_OF_BUDGET = "the budget ran out"
+
 
 class RunOptions(Contract):
     trials: PositiveInt = 1

@@ -6,6 +6,8 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 REDACTED = "REDACTED"
+LOOPBACK = frozenset({"127.0.0.1", "localhost", "::1"})
+"""The names of this machine, which nothing sent to them leaves."""
 
 _SECRET_PARAMETER = re.compile(
     r"(key|token|secret|password|signature|credential)$|^(sig|auth|code|pass)$", re.IGNORECASE

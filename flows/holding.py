@@ -8,8 +8,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
+from redraft.analysis.counting import UNFINISHED
 from redraft.contracts.base import counted
 from redraft.contracts.errors import HomeUnavailable, LeaseLost
+from redraft.contracts.records import OUT_OF_BUDGET
 from redraft.flows.job import Job
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease
@@ -53,12 +55,12 @@ async def heartbeat(beat: Callable[[], None]) -> AsyncIterator[None]:
 def ending_of(client: HomeClient, run: str, halt: Halt | None) -> Halt | None:
     (left,) = client.rows(
         "SELECT count(*) FILTER (outcome = 'error') AS errors, "
-        "count(*) FILTER (outcome IS NULL OR (resumable AND outcome != 'error')) AS unfinished "
+        f"count(*) FILTER {UNFINISHED} AS unfinished "
         "FROM trials WHERE run = $run",
         {"run": run},
     )
     if left["unfinished"]:
-        return halt or Halt("incomplete", f"the budget ran out with {counted(left['unfinished'], 'trial')} to go")
+        return halt or Halt("incomplete", f"{OUT_OF_BUDGET} with {counted(left['unfinished'], 'trial')} to go")
     return (
         halt or Halt("incomplete", f"{counted(left['errors'], 'trial')} ended in an error") if left["errors"] else None
     )

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
+from redraft.contracts.records import INTERRUPTED
 from redraft.tasks.gateway import Gateway
 from redraft.tasks.watching import Watcher
 
@@ -40,7 +41,7 @@ def on_interrupt(gateway: Gateway, watcher: Watcher) -> AbstractContextManager[N
         if not gateway.halt:
             watcher.warning(STOPPING)
         gateway.abandon_calls(0 if gateway.halt else GRACE_SECONDS)
-        gateway.stop("interrupted", "it was interrupted")
+        gateway.stop("interrupted", INTERRUPTED)
 
     return hearing_interrupts(interrupt)
 

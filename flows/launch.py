@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 from redraft.contracts.controller import Policy
 from redraft.contracts.errors import BadInput
+from redraft.contracts.records import STOPPED_ON_REQUEST
 from redraft.contracts.steps import HttpStep
 from redraft.flows.authority import with_standings
 from redraft.flows.holding import claim, ending_of, heartbeat, release
@@ -77,7 +78,7 @@ async def work(
             if not gateway.halt:
                 watcher.warning(f"Asked to stop: calls in flight have {GRACE_SECONDS} s to end.")
                 gateway.abandon_calls(GRACE_SECONDS)
-                gateway.stop("interrupted", "it was stopped on request")
+                gateway.stop("interrupted", STOPPED_ON_REQUEST)
 
         def beat() -> None:
             if Room.model_validate(client.perform(Renew(lease=lease))).stop:

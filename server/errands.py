@@ -6,7 +6,7 @@ from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from redraft.contracts.records import RunSpec
-from redraft.contracts.secrets import REDACTED
+from redraft.contracts.secrets import LOOPBACK, REDACTED
 from redraft.ledger.errands import Attendance, Errand, problem_of
 from redraft.ledger.home import Home
 from redraft.ledger.processes import child_environment
@@ -20,7 +20,7 @@ def _needs_the_users_environment(spec: RunSpec) -> bool:
     suite = Suite.model_validate(spec.suite)
     has_secrets = any(suite.key_variables()) or any(REDACTED in url for _, url in suite.addresses())
     # Reaching another host may take a proxy or a private authority.
-    goes_out = any(urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1") for _, url in suite.addresses())
+    goes_out = any(urlsplit(url).hostname not in LOOPBACK for _, url in suite.addresses())
     # Users' own code and commands may read any variable.
     has_code = any(name.endswith(".py") for name in spec.file_hashes)
     return (

@@ -9,9 +9,9 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from redraft.contracts.secrets import LOOPBACK
 from redraft.server.doorway import turned_back
 
-_LOOPBACK = frozenset({"127.0.0.1", "localhost", "::1"})
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
 
@@ -36,7 +36,7 @@ class Names:
     def __init__(self, listen: str | None = None, public_url: str | None = None) -> None:
         self._public_url = public_url
         self._public_host = public_url and urlsplit(public_url).netloc
-        self._known = {*_LOOPBACK, _name_in(listen or ""), _name_in(self._public_host or "")}
+        self._known = {*LOOPBACK, _name_in(listen or ""), _name_in(self._public_host or "")}
         self._listens_everywhere = not self._known.isdisjoint(_EVERY_INTERFACE)
 
     def has(self, host: str) -> bool:

@@ -8,6 +8,7 @@ from prefect import get_client
 
 from redraft.contracts.base import counted
 from redraft.contracts.errors import RedraftError
+from redraft.contracts.records import INTERRUPTED, STOPPED_ON_REQUEST
 from redraft.flows.holding import claim, ending_of, heartbeat, release
 from redraft.flows.interrupts import GRACE_SECONDS, STOPPING, hearing_interrupts
 from redraft.flows.job import Job
@@ -39,7 +40,7 @@ class _Leader:
             self._waits_for_workers = False
         else:
             self._watcher.warning(STOPPING)
-            self.halt = Halt("interrupted", "it was interrupted")
+            self.halt = Halt("interrupted", INTERRUPTED)
             # Not left to the loop, which may be waiting for Prefect while the workers spend.
             self._loop.run_in_executor(None, self._stop_workers)
         self._interrupted.set()
@@ -55,7 +56,7 @@ class _Leader:
     def _asked_to_stop(self) -> None:
         if not self.halt:
             self._watcher.warning(f"Asked to stop: calls in flight have {GRACE_SECONDS} s to end.")
-            self.halt = Halt("interrupted", "it was stopped on request")
+            self.halt = Halt("interrupted", STOPPED_ON_REQUEST)
 
     async def _pause(self, seconds: float) -> None:
         with suppress(TimeoutError):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from fastapi import APIRouter, Response
 
 from redraft.analysis.calibration.report import Calibration
+from redraft.analysis.counting import UNFINISHED
 from redraft.analysis.spend import DaySpend, spend_report
 from redraft.analysis.study import StudyRuns, study_report, study_runs
 from redraft.ledger.reader import Row
@@ -28,8 +29,7 @@ def studies(visit: Visiting) -> Response:
         version = visit.version(*parts)
         # As in the command, errors count as failures. Trials that never ran would mislead.
         cut_short = visit.reader.rows(
-            "SELECT 1 FROM trials WHERE run IN (SELECT unnest($runs::VARCHAR[])) "
-            "AND (outcome IS NULL OR (resumable AND outcome != 'error')) LIMIT 1",
+            f"SELECT 1 FROM trials WHERE run IN (SELECT unnest($runs::VARCHAR[])) AND {UNFINISHED} LIMIT 1",
             {"runs": [first["id"], *known.values()]},
         )
         if is_whole := not cut_short and {"best_of", "targeted", "scores"} <= known.keys():

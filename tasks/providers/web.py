@@ -20,7 +20,7 @@ from httpx_aiohttp import AiohttpTransport
 from pydantic_core import to_json
 
 from redraft.contracts.base import shorten, storable
-from redraft.contracts.secrets import Redactor
+from redraft.contracts.secrets import LOOPBACK, Redactor
 from redraft.tasks.providers.faults import CallFault, RateLimited, Rejected, Unavailable, Unreachable, Unusable
 
 MAX_REPLY_BYTES = 8 * 2**20
@@ -98,9 +98,7 @@ class Web:
 
     def __init__(self, url: str, timeout: float, redact: Redactor) -> None:
         parts = urlsplit(url)
-        direct = parts.hostname in ("127.0.0.1", "localhost", "::1") or urllib.request.proxy_bypass(
-            parts.hostname or ""
-        )
+        direct = parts.hostname in LOOPBACK or urllib.request.proxy_bypass(parts.hostname or "")
         proxy = None if direct else urllib.request.getproxies().get(parts.scheme)
         # httpx's own pool is eight times slower with many calls in flight. Idle connections are dropped sooner than
         # servers drop them, since a request on a dying one would count as possibly billed.
