@@ -66,8 +66,11 @@ class TrialFilter(Contract):
         if self.review:
             yield "seq IN (SELECT seq FROM reviewed WHERE run = $run AND state = $review)", {"review": self.review}
         if self.q:
-            # A case is stored as JSON, where a quote in it is escaped.
-            in_case = "SELECT id FROM cases WHERE run = $run AND contains(lower(fields::VARCHAR), lower($escaped))"
+            # A case is stored as JSON, where a quote in it is escaped. Its fields' names are not searched.
+            in_case = (
+                "SELECT id FROM cases WHERE run = $run AND if(contains(lower(fields::VARCHAR), lower($escaped)), "
+                "contains(lower(array_to_string(fields -> '$.*', ' ')), lower($escaped)), false)"
+            )
             in_trial = "contains(lower(concat_ws(' ', case_id, output, detail)), lower($q))"
             escaped = json.dumps(self.q, ensure_ascii=False)[1:-1]
             yield f"({in_trial} OR case_id IN ({in_case}))", {"q": self.q, "escaped": escaped}

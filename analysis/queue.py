@@ -1,5 +1,6 @@
 """What waits for a reviewer: escalations first, then a sample of the trials that the loop decided by itself."""
 
+import re
 from typing import Literal
 
 from redraft.analysis.counting import STANDINGS, WORKING_KINDS
@@ -13,6 +14,8 @@ _LARGEST_SAMPLE = 1000
 
 _NEWEST_RUNS = "SELECT arg_max(id, created_at) FROM runs WHERE kind = 'run' AND status != 'running' GROUP BY suite"
 _GIVEN_RUN = f"SELECT id FROM runs WHERE id = $run AND kind IN {WORKING_KINDS} AND status != 'running'"
+# Samples are shuffled, since their order must not give their verdicts away.
+_RANK = "row(source, -epoch_us(created_at), if(source = 'sample', hash(seq, run), seq))"
 
 
 class QueueItem(Contract):
@@ -26,6 +29,11 @@ class QueueItem(Contract):
     """Why it is here. None for a sample, whose verdict is hidden."""
     output: str | None
     """Its start."""
+
+    @property
+    def place(self) -> str:
+        """Where it stands in the queue's order. That holds after it has left, and whatever has joined since."""
+        return f"{self.source}.{self.seq}.{self.run}"
 
 
 class Queue(Contract):
@@ -48,35 +56,57 @@ def _samples(runs: str, size: int) -> str:
     """
 
 
+def _waiting(run: str | None, sample: int) -> str:
+    if not 0 <= sample <= _LARGEST_SAMPLE:
+        raise BadInput(f"The sample is from 0 to {_LARGEST_SAMPLE:,} trials of each kind, and not {sample}.")
+    samples = f"UNION ALL SELECT *, 'sample' FROM ({_samples(_GIVEN_RUN if run else _NEWEST_RUNS, sample or 1)})"
+    return f"""
+        SELECT run, seq, source, suite, {_RANK} AS rank FROM (
+            SELECT run, seq, 'escalation' AS source FROM ({STANDINGS})
+            WHERE state = 'open' AND ($run IS NULL OR run = $run) {samples * (sample > 0)}
+        ) JOIN runs ON id = run
+    """
+
+
+def neighbours(reader: Reader, run: str | None, sample: int, place: str) -> tuple[int, int]:
+    """The offsets of the items just before and just after a `QueueItem.place`."""
+    if not (parts := re.fullmatch(r"(escalation|sample)\.([0-9]{1,9})\.(.+)", place)):
+        raise BadInput(f"'{place}' is no place in the review queue.")
+    (row,) = reader.rows(
+        f"""
+        SELECT count(*) FILTER (rank < here) - 1 AS previous, count(*) FILTER (rank <= here) AS following
+        FROM ({_waiting(run, sample)}), (
+            SELECT {_RANK} AS here
+            FROM (SELECT $source AS source, $seq::INTEGER AS seq, id AS run, created_at FROM runs WHERE id = $of)
+        )
+        """,
+        {"run": run, "source": parts[1], "seq": int(parts[2]), "of": parts[3]},
+    )
+    return max(0, row["previous"]), row["following"]
+
+
 def review_queue(
     reader: Reader, run: str | None = None, sample: int = SAMPLE_SIZE, offset: int = 0, limit: int | None = None
 ) -> Queue:
     """Without `run`: the escalations of all runs, and a sample of each suite's newest."""
-    if not 0 <= sample <= _LARGEST_SAMPLE:
-        raise BadInput(f"The sample is from 0 to {_LARGEST_SAMPLE:,} trials of each kind, and not {sample}.")
-    samples = f"UNION ALL SELECT *, 'sample' FROM ({_samples(_GIVEN_RUN if run else _NEWEST_RUNS, sample or 1)})"
-    # Samples are shuffled, since their order must not give their verdicts away.
-    order = "source, created_at DESC, if(source = 'sample', hash(seq, run), seq)"
     (row,) = reader.rows(
         f"""
-        WITH waiting AS MATERIALIZED (
-            SELECT run, seq, source, suite, created_at FROM (
-                SELECT run, seq, 'escalation' AS source FROM ({STANDINGS})
-                WHERE state = 'open' AND ($run IS NULL OR run = $run) {samples * (sample > 0)}
-            ) JOIN runs ON id = run
-        )
+        WITH waiting AS MATERIALIZED ({_waiting(run, sample)})
         SELECT
             (SELECT count(*) FROM waiting WHERE source = 'escalation') AS escalations,
             (SELECT count(*) FROM waiting WHERE source = 'sample') AS samples,
             list({{
-                run: run, seq: seq, suite: suite, "case": case_id, trial: trial, source: source, output: output[:300],
+                run: run, seq: seq, suite: suite, "case": case_id, trial: trial, source: source,
+                output: coalesce(returned_output, output)[:300],
                 detail: if(source = 'escalation', coalesce(returned, why), NULL)
-            }} ORDER BY {order}) AS items
-        FROM (FROM waiting ORDER BY {order} LIMIT $limit OFFSET $offset)
+            }} ORDER BY rank) AS items
+        FROM (FROM waiting ORDER BY rank LIMIT $limit OFFSET $offset)
         JOIN (SELECT run, seq, case_id, trial, output FROM trials) USING (run, seq)
         LEFT JOIN (SELECT run, seq, any_value(detail) AS why FROM reviews GROUP BY ALL) USING (run, seq)
         LEFT JOIN (
-            SELECT run, seq, reviewer || '''s ' || action || ' was not accepted' AS returned FROM reviewed
+            SELECT r.run, r.seq, reviewer || '''s ' || action || ' was not accepted' AS returned,
+                later.output AS returned_output
+            FROM reviewed r JOIN trials later ON (later.run, later.seq) = (followed_by, followed_seq)
         ) USING (run, seq)
         """,
         {"run": run, "offset": offset, "limit": limit},

@@ -1,6 +1,7 @@
 """One trial before a reviewer: what they are shown, what they may decide, and the decision to store."""
 
 import getpass
+import re
 import uuid
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 
 from redraft.analysis.counting import WORKING_KINDS
 from redraft.analysis.trials import TrialStory, story_of
-from redraft.contracts.base import storable
+from redraft.contracts.base import shorten, storable
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import BadInput, suggest
@@ -45,6 +46,11 @@ def default_reviewer() -> str:
     with suppress(KeyError, OSError):
         return getpass.getuser()
     return ""
+
+
+def _as_typed(text: str) -> str:
+    """As it comes back from a browser's text field, which has one kind of line end and no NUL."""
+    return re.sub(r"\r\n?", "\n", storable(text)).replace("\0", "\ufffd").strip()
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,11 @@ class Docket:
         }
 
     @property
+    def title(self) -> str:
+        case = shorten(self.first.case, 120)
+        return f"{case}, trial {self.first.trial}" if self.spec.options.trials > 1 else case
+
+    @property
     def criteria(self) -> dict[str, Criterion]:
         """What the judges are asked of this case."""
         judges = (*self.suite.judges, *self.suite.holdout.judges)
@@ -125,13 +136,17 @@ class Docket:
             f"That repair is not open to this trial. {f'Choose from: {offered}.' if offered else 'None is.'}"
         )
 
+    def is_changed(self, text: str | None) -> bool:
+        """It differs from the output that can be edited."""
+        return bool(text and (step := self.editable) and _as_typed(text) != _as_typed(self.outputs[step].text))
+
     def _edit(self, text: str | None) -> dict[str, str]:
         if not (step := self.editable):
             raise BadInput("This trial has no output that can be edited.")
         text = storable(text or "").replace("\r\n", "\n")
         if not text.strip():
             raise BadInput("The edited output is empty. To refuse the output, reject it.")
-        if text.strip() == self.outputs[step].text.replace("\r\n", "\n").strip():
+        if not self.is_changed(text):
             raise BadInput("The edit changes nothing. To keep the output, accept it.")
         return {"step": step, "output": text}
 
@@ -150,6 +165,10 @@ class Docket:
             raise BadInput(f"There is no failure class '{ruling.failure}'. {suggest(ruling.failure, classes)}")
         if ruling.action == "accept" and not self.can_accept:
             raise BadInput(f"There is nothing to accept: the step '{self.suite.graph.last}' never gave an output.")
+        if ruling.action in ("accept", "repair") and self.is_changed(ruling.output):
+            raise BadInput(
+                f"You have edited the output, and this would {ruling.action} the original. Save the edit, or drop it."
+            )
         details = self._edit(ruling.output) if ruling.action == "edit" else {}
         if ruling.action == "accept":
             details = {"output": self.outputs[self.suite.graph.last].text}

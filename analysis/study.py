@@ -169,7 +169,7 @@ def _courses(reader: Reader, runs: StudyRuns, in_tokens: bool) -> dict[ArmName, 
 
     best_of = under(runs.best_of, "best_of")
     return {
-        "no_repair": {key: Course(c.costs[:1], c.accepted[:1], c is unanswered[key]) for key, c in best_of.items()},
+        "no_repair": {key: course.first_attempt for key, course in best_of.items()},
         "blind_retry": under(runs.best_of, "retry"),
         "best_of_n": best_of,
         "targeted": under(runs.targeted, "targeted"),

@@ -22,6 +22,10 @@ class Course:
     broke: bool = False
     """It ended in an error."""
 
+    @property
+    def first_attempt(self) -> "Course":
+        return Course(self.costs[:1], self.accepted[:1], self.broke and len(self.costs) == 1)
+
     def at(self, level: float) -> tuple[float, bool]:
         """As if it had been stopped at this cost. The first attempt is always paid for."""
         point = max(0, bisect_right(self.costs, level) - 1)

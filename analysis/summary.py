@@ -65,6 +65,11 @@ class RunSummary(Contract):
     ended_at: datetime | None
     prefect_url: str | None
 
+    @property
+    def under_way(self) -> int:
+        """Trials that were begun and have not ended. The rates count them as not passed."""
+        return self.pass_rate.n - (self.trials - self.outcomes["not_run"])
+
 
 def summaries(reader: Reader, run: str | Sequence[str] | None = None) -> list[RunSummary]:
     """Of one run, of several, or of all, newest first."""

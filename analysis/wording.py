@@ -30,6 +30,7 @@ REVIEW_STATES = {
     "open": "in the queue",
 }
 ARMS = {"no_repair": "no repair", "blind_retry": "blind retry", "best_of_n": "best of N", "targeted": "targeted repair"}
+BARE_FAIL = "A bare `fail` does not say what failed: label each criterion, or name the class under `failure`."
 VERDICTS = {"regression": "Regression", "improvement": "Improvement", "no_significant_change": "No significant change"}
 
 
@@ -37,6 +38,15 @@ def share_text(share: float) -> str:
     """Never 0% or 100% for a share that is only near it."""
     text = f"{share:.0%}"
     return "<1%" if text == "0%" and share > 0 else ">99%" if text == "100%" and share < 1 else text
+
+
+def spoken(name: str) -> str:
+    """A trial in the middle of its repairs is `not_run` too."""
+    return "not ended" if name == "not_run" else name.replace("_", " ")
+
+
+def under_way_text(trials: int) -> str:
+    return f"{trials:,} of these {'is' if trials == 1 else 'are'} still in the loop, and may yet pass."
 
 
 def p_text(value: float) -> str:

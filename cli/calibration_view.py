@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from redraft.analysis.calibration.confusion import Confusion, Figure
 from redraft.analysis.calibration.report import Agreement, Calibration, Scores
 from redraft.analysis.rates import Rate
+from redraft.analysis.wording import BARE_FAIL
 from redraft.cli.measuring_view import print_effort, share
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.base import counted, shorten
@@ -55,9 +56,8 @@ def _details(scores: Scores) -> None:
         say()
         headers = (title, "TP/TN/FP/FN/?", "precision", "recall", "specificity", "F1", "kappa")
         console().print(table(headers, (_detail(name, each) for name, each in scored.items())))
-    if scores.judge.specificity.n and not all(each.specificity.n for each in scores.classes.values()):
-        hint = "A bare `fail` does not say what failed: label each criterion, or name the class under `failure`."
-        say(plain(hint, "dim"))
+    if scores.has_bare_fails:
+        say(plain(BARE_FAIL, "dim"))
 
 
 def _agreement(agreement: Agreement) -> str:

@@ -64,9 +64,7 @@ def _failure_class(item: Docket) -> str:
 
 def _shown(item: Docket, place: str) -> Iterator[RenderableType]:
     state = "the verdict is hidden" if item.is_blind else item.story.outcome
-    yield plain(f"\n{place}{item.first.case}", "bold") + plain(
-        f" · {item.suite.name} · {item.first.run} · {state}", "dim"
-    )
+    yield plain(f"\n{place}{item.title}", "bold") + plain(f" · {item.suite.name} · {item.first.run} · {state}", "dim")
     fields = [(plain(name, "dim"), as_text(value)) for name, value in item.first.fields.items() if name != "id"]
     yield table(("", ""), fields)
     for step, output in item.outputs.items():

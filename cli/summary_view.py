@@ -10,7 +10,7 @@ from redraft.analysis.rates import Rate, TrialRate
 from redraft.analysis.spend import Spend
 from redraft.analysis.summary import RunSummary
 from redraft.analysis.trials import TrialResult
-from redraft.analysis.wording import OUTCOMES, REPAIRS, REVIEW_STATES, share_text
+from redraft.analysis.wording import OUTCOMES, REPAIRS, REVIEW_STATES, share_text, under_way_text
 from redraft.cli.terminal import OUTCOME_STYLES, console, plain, say, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
@@ -53,6 +53,8 @@ def _counts(title: str, counts: dict[str, int], meanings: dict[str, str]) -> Ite
 def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple[str, Text | str]]:
     yield "Passed first time", rate_text(run.first_pass_rate)
     yield "Passed in the end", rate_text(run.pass_rate)
+    if run.under_way:
+        yield "", plain(under_way_text(run.under_way), "yellow")
     if (worth := round(run.pass_rate.effective_n)) < run.pass_rate.n:
         yield "", plain(f"Related trials are alike: these weigh as {counted(worth, 'independent one')}.", "dim")
     if run.oracle_assisted:

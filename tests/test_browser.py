@@ -91,6 +91,8 @@ def test_watch_stop_resume_explore_review_and_share(project, provider, page):
     page.keyboard.press("Control+a")
     page.keyboard.type("A better answer. Regards")
     page.keyboard.press("Control+Enter")
+    expect(page.locator(".crumbs")).to_contain_text("2 of 3")
+    page.get_by_role("status").get_by_role("link").first.click()
     expect(page.locator("#review .final")).to_contain_text("A better answer. Regards")
     assert project.type("show", run, "--json").json["review"] == {"open": 1, "waiting": 0, "accepted": 2, "rejected": 1}
 

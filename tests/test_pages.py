@@ -16,8 +16,9 @@ from redraft.server.pages.charts import Axis
 from redraft.server.pages.flow_picture import flow_picture
 from redraft.server.pages.marking import changes, marked
 from redraft.server.pages.memo import Memo
-from tests.desk import HOSTILE, REPLIES, seq_of, write_suite
+from tests.desk import HOSTILE, REPLIES, seq_of, write_suite, writer
 from tests.project import wait_until
+from tests.stand_in import fault
 
 SECTIONS = ("/", "/review", "/compare", "/drift", "/studies", "/judges", "/spending")
 
@@ -47,6 +48,8 @@ def test_a_runs_pages_show_what_happened_and_only_as_text(project, provider, api
         ("failure=policy_violation&repair=regenerate", []),
         ("q=AWAY NOW", ["curt"]),
         ("q=%25'", []),
+        ("q=about", []),
+        ("q=onerror", sorted(REPLIES)),
         ("page=2", []),
     ):
         assert cases_on(visitor.page(f"/runs/{first}?{query}")) == cases
@@ -92,6 +95,19 @@ def test_a_runs_pages_show_what_happened_and_only_as_text(project, provider, api
     whole, subflow = (re.findall(r"flow-run/([\w-]+)", text)[-1] for text in (page, mended))
     api.assert_artifacts(whole, f"Run {first}", f"/runs/{first}")
     api.assert_artifacts(subflow, "1 trial:", f"/runs/{first}?repair=regenerate#trials")
+
+
+def test_a_step_that_broke_and_a_trial_that_is_under_way_are_shown_as_such(project, provider, visitor):
+    write_suite(project, ["fine"])
+    provider.scripts["writer"] = lambda _: fault(400)
+    broken = visitor.page(f"/runs/{project.run(status=3)['run']}/trials/0")
+    assert ("step failed" in broken, "Not reached" in broken) == (True, False)
+
+    write_suite(project, ["fine", "mended"])
+    provider.scripts["writer"] = lambda seen: fault(401) if seen.is_repair else writer(seen)
+    run = project.run(status=3)["run"]
+    for text in (visitor.page(f"/runs/{run}"), project.type("show", run).out):
+        assert "1 of these is still in the loop" in text
 
 
 def test_an_empty_home_says_what_to_run_and_the_key_opens_pages_alone(project, own_home, visitor):

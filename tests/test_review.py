@@ -1,5 +1,6 @@
 """What reviewers decide, and what follows from it."""
 
+import html
 import io
 import json
 import re
@@ -17,8 +18,8 @@ from redraft.contracts.trial import Drafted, Evaluated, Order, Reviewed, TrialSt
 from redraft.flows.measuring.specimens import pipeline_run
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import RecordDecision
-from tests.desk import SIGNED, seq_of, write_suite
-from tests.project import REPLY, judge
+from tests.desk import REPLIES, SIGNED, seq_of, write_suite
+from tests.project import REPLY, judge, wait_until
 from tests.stand_in import all_pass, fault, ruling, verdicts
 
 
@@ -145,7 +146,7 @@ def test_what_a_review_run_sent_is_not_sent_again_and_a_replaced_decision_is_dro
     assert [seen.output for seen in provider.asked("grader")[2:]] == ["Sent: b. Regards"]
 
 
-def test_an_accepted_abstention_has_its_output_and_a_cases_own_labels_are_no_verdicts(project):
+def test_an_accepted_abstention_has_its_output_and_a_cases_own_labels_are_no_verdicts(project, visitor):
     check = SIGNED | {"value": "fine"}
     criterion = {"id": "good", "ask": "Is it good?", "failure": "tone_mismatch"}
     project.provider.scripts["grader"] = verdicts(ruling("good", "fail", "fine"))
@@ -156,6 +157,8 @@ def test_an_accepted_abstention_has_its_output_and_a_cases_own_labels_are_no_ver
     assert project.run()["outcomes"]["abstained"] == 1
     assert project.type("review", "last", "a", "--accept", "--json").json[0]["output"] == "A fine answer."
     assert project.type("calibrate", "suite.yaml", "--judge", "quality", "--json").json["all"]["judge"]["fn"] == 1
+    (disputed,) = re.findall(r'class="line" href="([^"]*)"', judges := visitor.page("/judges"))
+    assert ("false fail</span>" in judges, ">fine</mark>" in visitor.page(disputed)) == (True, True)
 
 
 def test_no_decision_runs_an_unrepeatable_step_again():
@@ -163,3 +166,55 @@ def test_no_decision_runs_an_unrepeatable_step_again():
     assert {choice.step for choice in repair_choices(graph, {"plan", "pay", "reply"}, {"pay"})} == {"reply"}
     assert (repair_choices(graph, {"plan"}, {"pay"}), editable_step(graph, {"plan"}, {"pay"})) == ([], None)
     assert (repair_choices(graph, {"plan"}, ()), editable_step(graph, {"plan"}, ())) == ([("plan", "plan")], "plan")
+
+
+def test_the_queue_keeps_a_reviewers_place_and_never_drops_an_edit(project, provider, visitor):
+    def follow(page, key):
+        return visitor.get(html.unescape(re.search(rf'href="([^"]*)" data-key="{key}"', page.text)[1]))
+
+    def choose(page, action, **fields):
+        return visitor.post(str(page.url), data={"action": action, "reviewer": "Ada", **fields})
+
+    def case_on(page):
+        return re.search(r"<h1>(\w+)", page.text)[1]
+
+    write_suite(project)
+    run = project.run()["run"]
+    cases = [item["case"] for item in project.type("review", run, "--json").json["items"]]
+    page = follow(visitor.get(f"/review?run={run}"), "s")
+    for action in ("accept", "repair artifact reply"):
+        refused = choose(page, action, output="My own words")
+        assert (refused.status_code, "You have edited" in refused.text, "My own words" in refused.text) == (
+            400,
+            True,
+            True,
+        )
+    page = follow(choose(page, "reject"), "u")
+    page = choose(page, "accept", output=f"{REPLIES[cases[0]]}\r\n")
+    assert (case_on(page), case_on(follow(follow(page, "j"), "k"))) == (cases[1], cases[1])
+
+    for _ in range(3):
+        page = follow(page, "j")
+    page = choose(page, "edit", output="Not signed")
+    wait_until(lambda: project.sql(f"FROM reviewed WHERE run = '{run}' AND state = 'returned'"))
+    assert case_on(page) == cases[5]
+    end = choose(page, "reject")
+    assert (end.url.path, 'dir="auto">Not signed<' in end.text) == ("/review", True)
+    assert visitor.get("/review/next?after=nowhere").status_code == 400
+
+    choose(visitor.get(f"/review/{run}/{seq_of(project, run, cases[1])}"), "repair artifact reply", note="apologise")
+    wait_until(lambda: project.type("show", run, "--json").json["review"]["accepted"] == 2)
+    story = visitor.page(f"/runs/{run}/trials/{seq_of(project, run, cases[1])}")
+    for words in ("Repair 1 after review", "Changes from the reviewed output", "After review, 2 calls"):
+        assert words in story
+    wait_until(lambda: not project.sql(f"FROM runs WHERE parent = '{run}' AND status = 'running'"))
+
+
+def test_an_output_that_a_browser_sends_back_in_its_own_spelling_is_no_edit(project, provider):
+    provider.scripts["writer"] = "One\rtwo\0\nthree"
+    project.suite()
+    run = project.run("--trials", 2)["run"]
+    with HomeClient() as client:
+        item = docket(client, run, 0)
+    assert [item.is_changed(text) for text in ("One\r\ntwo\ufffd\r\nthree", None, "One")] == [False, False, True]
+    assert item.title == f"q0, trial {item.first.trial}"

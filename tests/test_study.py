@@ -89,3 +89,11 @@ def test_the_runs_budget_is_for_the_whole_study(project, provider):
     assert 4 <= len(provider.requests) < 12
     assert project.type("study", "--resume", "last", "--budget", 1).status == 0
     assert len(provider.requests) == 12
+
+
+def test_a_first_attempt_whose_judge_breaks_is_an_error_in_every_arm(project, provider, visitor):
+    scripted(project, provider)
+    provider.scripts["grader"] = lambda _: fault(400)
+    study = project.type("study", "suite.yaml", "--cap-tokens", 5000, "--limit", 1, "--json").json
+    assert [arm["errors"] for arm in study["arms"]] == [1, 1, 1, 1]
+    assert "holds the targeted repairs of a study" in visitor.page(f"/runs/{study['runs']['targeted']}")

@@ -23,6 +23,11 @@ class Scores(Contract):
     criteria: dict[str, Confusion]
     classes: dict[str, Confusion]
 
+    @property
+    def has_bare_fails(self) -> bool:
+        """Some outputs are labelled bad, and yet a class has none to be measured on."""
+        return bool(self.judge.specificity.n) and not all(each.specificity.n for each in self.classes.values())
+
 
 class Mistaken(Contract):
     """The judge missed the class that the label has, and reported one that the label clears."""

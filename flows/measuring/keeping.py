@@ -13,6 +13,7 @@ from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import KeepDocument
 
 _MOST_ERRORS = 0.05
+_KEPT_DISAGREEMENTS = 25
 
 
 def count_use(client: HomeClient, judge: str, pairs: Sequence[Pair]) -> int:
@@ -51,7 +52,9 @@ def keep(client: HomeClient, calibration: Calibration, fingerprint: Fingerprint,
             "judge": calibration.judge,
             "fingerprint": fingerprint,
             "measured": measurement(calibration, run, pairs),
-            "report": calibration.model_dump(exclude={"disagreements"}),
+            "report": calibration.model_copy(
+                update={"disagreements": calibration.disagreements[:_KEPT_DISAGREEMENTS]}
+            ).model_dump(),
         }
         client.perform(KeepDocument(id=run, kind="calibration", key=fingerprint.key, body=to_json(body).decode()))
     return calibration

@@ -40,7 +40,8 @@ def studies(visit: Visiting) -> Response:
 
 
 def _calibration(row: Row) -> Row:
-    return {**row, "report": Calibration.model_validate({**json.loads(row["report"]), "disagreements": ()})}
+    """One that an earlier release kept has no disagreements."""
+    return {**row, "report": Calibration.model_validate({"disagreements": (), **json.loads(row["report"])})}
 
 
 @router.get("/judges")
@@ -59,11 +60,17 @@ def judges(visit: Visiting) -> Response:
     (total,) = reader.rows(f"SELECT count(*) AS n FROM ({source})")
     newest = "kind = 'run' QUALIFY row_number() OVER (PARTITION BY suite ORDER BY created_at DESC) = 1"
     summaries = visit.summaries(visit.runs(newest, f"LIMIT {_ROWS_SHOWN}"))
+    shown = next(map(_calibration, chosen or rows), None)
+    disputed = shown and reader.rows(
+        "SELECT case_id, seq FROM trials WHERE run = $run AND case_id IN (SELECT unnest($ids::VARCHAR[]))",
+        {"run": shown["id"], "ids": [each.id for each in shown["report"].disagreements]},
+    )
     return visit.page(
         "judges.html",
+        seqs={row["case_id"]: row["seq"] for row in disputed or ()},
         in_use=[(run, judge) for run in summaries.values() for judge in run.trust.judges],
         calibrations=list(map(_calibration, rows)),
-        chosen=next(map(_calibration, chosen or rows), None),
+        chosen=shown,
         paging=paging.of(total["n"]),
     )
 

@@ -64,7 +64,7 @@ _environment.filters |= {
     "quoted": shlex.quote,
     "shorten": shorten,
     "since": _since,
-    "spaced": lambda name: name.replace("_", " "),
+    "spoken": wording.spoken,
     "text": as_text,
     "web_link": _web_link,
     "when": _when,

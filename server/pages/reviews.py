@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 from fastapi import APIRouter, Response
 
-from redraft.analysis.queue import SAMPLE_SIZE, Queue, review_queue
+from redraft.analysis.queue import SAMPLE_SIZE, Queue, neighbours, review_queue
 from redraft.analysis.reviewing import Docket, default_reviewer, docket
 from redraft.contracts.errors import BadInput
 from redraft.contracts.review import Decision, Ruling
@@ -22,8 +22,12 @@ _NAME_COOKIE = "redraft-reviewer"
 _DECISIONS_SHOWN = 10
 
 
+def _sample(visit: Visit) -> int:
+    return visit.number("sample", SAMPLE_SIZE)
+
+
 def _queue(visit: Visit, offset: int, limit: int) -> Queue:
-    return review_queue(visit.reader, visit.query.get("run"), visit.number("sample", SAMPLE_SIZE), offset, limit)
+    return review_queue(visit.reader, visit.query.get("run"), _sample(visit), offset, limit)
 
 
 def _scope(visit: Visit) -> dict[str, str]:
@@ -50,7 +54,7 @@ def queue(visit: Visiting) -> Response:
         "queue.html",
         queue=found,
         scope=_scope(visit),
-        sample=visit.number("sample", SAMPLE_SIZE),
+        sample=_sample(visit),
         paging=paging.of(found.escalations + found.samples),
         done=_just_decided(visit),
         waiting=[(row, stored_spec(reader, row["run"])) for row in waiting[:_DECISIONS_SHOWN]],
@@ -66,14 +70,17 @@ def queue(visit: Visiting) -> Response:
 
 @router.get("/next")
 def next_item(visit: Visiting) -> Response:
-    """A decided item leaves the queue, so the same place then holds the next."""
-    at, done = visit.number("at", 0), visit.query.get("done")
-    found = _queue(visit, at, 1)
+    """The item `after` or `before` a place, or else the one `at` an offset."""
+    at, (after, before, done) = visit.number("at", 0), map(visit.query.get, ("after", "before", "done"))
+    if place := after or before:
+        previous, following = neighbours(visit.reader, visit.query.get("run"), _sample(visit), place)
+        at = following if after else previous
+    found, onward = _queue(visit, at, 1), {**_scope(visit), "done": done, "after": done and after}
     if not found.items:
-        return go_to("/review", **_scope(visit), done=done)
+        return go_to("/review", **onward)
     (item,) = found.items
     return go_to(
-        f"/review/{item.run}/{item.seq}", **_scope(visit), at=at, of=found.escalations + found.samples, done=done
+        f"/review/{item.run}/{item.seq}", place=item.place, at=at, of=found.escalations + found.samples, **onward
     )
 
 
@@ -94,7 +101,8 @@ def _item_page(visit: Visit, item: Docket, typed: Mapping[str, str], problem: st
             for step, output in item.outputs.items()
         ],
         scope=_scope(visit),
-        at=visit.number("at", 0) if "at" in visit.query else None,
+        place=visit.query.get("place"),
+        at=visit.number("at", 0),
         of=visit.number("of", 0),
         done=_just_decided(visit),
         typed={"reviewer": reviewer, **typed},
@@ -110,7 +118,7 @@ def item(visit: Visiting, name: str, seq: int) -> Response:
 @router.post("/{name}/{seq:int}")
 async def decide(visit: Visiting, name: str, seq: int) -> Response:
     form, item = await visit.form(), await asyncio.to_thread(_docket, visit, name, seq)
-    in_queue = "at" in visit.query
+    in_queue = "place" in visit.query
     said = dict(zip(("action", "scope", "step"), form.get("action", "").split(), strict=False))
     written = {key: form.get(key) for key in ("failure", "note", "output")}
     ruling = Ruling.model_validate({**said, **written, "reviewer": form.get("reviewer", ""), "blind": in_queue})
@@ -122,7 +130,7 @@ async def decide(visit: Visiting, name: str, seq: int) -> Response:
     if decision.action in ("edit", "repair"):
         await asyncio.to_thread(visit.site.errands.ask, Errand(run=name, reviewed=True), item.spec)
     if in_queue:
-        response = go_to("/review/next", **_scope(visit), at=visit.query["at"], done=decision.id)
+        response = go_to("/review/next", **_scope(visit), after=visit.query["place"], done=decision.id)
     else:
         response = go_to(f"/runs/{name}/trials/{seq}#review")
     response.set_cookie(_NAME_COOKIE, quote(decision.reviewer), max_age=365 * 24 * 3600, samesite="lax", httponly=True)

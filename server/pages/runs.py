@@ -106,6 +106,7 @@ def trial(visit: Visiting, name: str, seq: int) -> Response:
     spec, (story,), later = stored_spec(reader, name), stories_of(reader, name, [seq]), sequels(reader, name, seq)
     names = {"run": name, "case": story.case}
     asked = reader.rows("FROM reviews WHERE run = $run AND seq = $seq", {"run": name, "seq": seq})
+    later_calls = [call for each in later if each.story for call in each.story.calls]
     visit.is_live = (run["status"] == "running" and not story.has_ended) or visit.site.errands.is_doing(name)
     return visit.page(
         "trial.html",
@@ -114,6 +115,7 @@ def trial(visit: Visiting, name: str, seq: int) -> Response:
         story=story,
         rounds=timeline(spec, story),
         sequels=list(zip(later, sequel_timelines(spec, story, later), strict=True)),
+        later_calls=[call for call in later_calls if call.role != "code" and call.state != "cached"],
         asked=asked[0] if asked else None,
         siblings=reader.rows(
             "SELECT seq, trial, outcome FROM trials WHERE run = $run AND case_id = $case ORDER BY trial LIMIT 100",

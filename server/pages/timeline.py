@@ -9,7 +9,7 @@ from redraft.analysis.trials import CallRecord, TrialStory
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.findings import Finding
 from redraft.contracts.records import Round, RunSpec
-from redraft.contracts.trial import Repair
+from redraft.contracts.trial import Finish, Repair
 from redraft.server.pages.marking import Change, Marked, changes, marked
 
 _SEEDED_KINDS = ("recheck", "repair", "review", "study", "holdout", "study_scores")
@@ -18,8 +18,8 @@ _SEEDED_KINDS = ("recheck", "repair", "review", "study", "holdout", "study_score
 @dataclass(frozen=True)
 class StepView:
     id: str
-    state: Literal["ran", "kept", "given", "skipped"]
-    """`given` came from a log or an earlier run. `skipped` was cut off by a failure before it."""
+    state: Literal["ran", "kept", "given", "failed", "skipped"]
+    """`given` came from a log or an earlier run. `failed` gave no output. `skipped` was never reached."""
     output: StepOutput | None = None
     earlier: StepOutput | None = None
     findings: Sequence[Finding] = ()
@@ -63,12 +63,15 @@ def _steps(
     outputs, before = round_.candidate.outputs, base.candidate.outputs if base else {}
     findings = [*(round_.evaluation.findings if round_.evaluation else ()), *held_out]
     called = {call.purpose.partition("/")[0] for call in calls}
+    cause = round_.decision.detail if isinstance(round_.decision, Finish) else None
     declared = {step["id"]: step for step in spec.suite["steps"]}
     for name in dict.fromkeys((*outputs, *declared)):
         output, step = outputs.get(name), declared.get(name, {})
         is_stored = spec.kind in _SEEDED_KINDS or step.get("kind") == "recorded" or step.get("recorded")
         is_given = round_.number == 1 and is_stored and f"step:{name}" not in called
-        if output is None:
+        if name not in round_.ran and (f"step:{name}" in called or (cause or "").startswith(f"step '{name}':")):
+            yield StepView(name, "failed")
+        elif output is None:
             yield StepView(name, "skipped")
         elif name not in round_.ran or (is_given and output == before.get(name)):
             yield StepView(name, "kept", output, None, [each for each in findings if each.step == name])

@@ -43,7 +43,8 @@ let usedAt = Date.now();
 async function keepFresh(pace, took = 0) {
   if (!pace && !document.querySelector("[data-idle-refresh]")) return;
   // A slow page asks less often, which leaves the machine to the run.
-  await new Promise((resolve) => setTimeout(resolve, Math.max(PAUSES[pace ?? "idle"], pace === "soon" ? 0 : 30 * took)));
+  const rest = pace === "soon" ? 0 : Math.min(30 * took, PAUSES.idle);
+  await new Promise((resolve) => setTimeout(resolve, Math.max(PAUSES[pace ?? "idle"], rest)));
   if (document.hidden || (!pace && Date.now() - usedAt > IDLE_LIMIT)) return keepFresh(pace);
   const began = performance.now();
   const response = await fetch(location.href).catch(() => null);
