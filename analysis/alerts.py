@@ -1,12 +1,12 @@
 """What is worth telling someone about a run that nobody watched."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from redraft.analysis.comparison import Comparison, compare
-from redraft.analysis.counting import begun
+from redraft.analysis.counting import DECIDED, begun
 from redraft.analysis.drift import Drift, drift
-from redraft.analysis.history import AMONG, suite_runs
+from redraft.analysis.history import AMONG, runs_before
 from redraft.analysis.sides import stored_side
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import Contract, counted, shorten
@@ -14,6 +14,9 @@ from redraft.contracts.money import dollars
 from redraft.contracts.records import INTERRUPTED, OUT_OF_BUDGET, STOPPED_ON_REQUEST
 from redraft.contracts.schedule import AlertKind
 from redraft.ledger.reader import Reader
+
+APPRAISED = "appraised"
+"""The kind of document that says that a run's alerts were sent."""
 
 _RUNS_SEARCHED = 20
 _CASES_IN_TEXT = 5
@@ -33,14 +36,21 @@ class Appraisal(Contract):
     alerts: tuple[Alert, ...]
 
 
-def _previous_run(reader: Reader, run: RunSummary) -> str | None:
+def _batches(reader: Reader, suite: str) -> set[str]:
+    """The suite's earlier batches. A typed run sends no alert, so what it saw first is still news to the next batch."""
+    query = "SELECT id FROM runs WHERE id IN (SELECT body ->> 'run' FROM documents WHERE kind = $kind AND key = $suite)"
+    return {row["id"] for row in reader.rows(query, {"kind": APPRAISED, "suite": suite})}
+
+
+def _previous_run(reader: Reader, run: RunSummary, batches: Collection[str]) -> str | None:
     """The newest with results for half of these cases, so that a stub of a run cannot hide a regression."""
-    runs = [row["id"] for row in suite_runs(reader, run.suite, until=run.run) if row["status"] != "running"]
+    ended = [row["id"] for row in runs_before(reader, run.suite, run.run)]
+    runs = [*[each for each in ended if each in batches][:_RUNS_SEARCHED], *ended[:_RUNS_SEARCHED]]
     rows = reader.rows(
         f"WITH result AS (SELECT DISTINCT run, case_id FROM ({begun(AMONG)}) WHERE decided) "
         "SELECT run, count(*) FILTER (case_id IN (SELECT case_id FROM result WHERE run = $run)) AS shared "
         "FROM result GROUP BY run",
-        {"runs": runs[: _RUNS_SEARCHED + 1], "run": run.run},
+        {"runs": [run.run, *runs], "run": run.run},
     )
     shared = {row["run"]: row["shared"] for row in rows}
     if not (own := shared.pop(run.run, 0)):
@@ -49,15 +59,15 @@ def _previous_run(reader: Reader, run: RunSummary) -> str | None:
     return next((str(each) for each in earlier if 2 * shared[each] >= own), earlier[0] if earlier else None)
 
 
-def _newly_escalated(reader: Reader, run: RunSummary) -> list[str]:
+def _newly_escalated(reader: Reader, run: RunSummary, batches: Collection[str]) -> list[str]:
     """A run in which a case had no result says nothing of it, so the one before that counts."""
     rows = reader.rows(
-        """
+        f"""
         WITH earlier AS (
             SELECT case_id, created_at, bool_or(outcome = 'escalated') AS escalated
             FROM trials JOIN runs ON runs.id = run
             WHERE suite = $suite AND kind = 'run' AND created_at < (SELECT created_at FROM runs WHERE id = $run)
-                AND outcome NOT IN ('error', 'not_run') AND resumable IS NOT true
+                AND {DECIDED} AND (len($runs::VARCHAR[]) = 0 OR {AMONG})
             GROUP BY case_id, created_at
         )
         SELECT id FROM cases
@@ -65,7 +75,7 @@ def _newly_escalated(reader: Reader, run: RunSummary) -> list[str]:
             AND id NOT IN (SELECT case_id FROM earlier GROUP BY case_id HAVING arg_max(escalated, created_at))
         ORDER BY position
         """,
-        {"suite": run.suite, "run": run.run},
+        {"suite": run.suite, "run": run.run, "runs": list(batches)},
     )
     return [row["id"] for row in rows]
 
@@ -128,7 +138,8 @@ def _cut_short(reader: Reader, run: RunSummary) -> Iterator[Alert]:
 def appraise(reader: Reader, run: RunSummary) -> Appraisal:
     """Of a suite's newest run, which has ended."""
     comparison = drifting = None
-    if previous := _previous_run(reader, run):
+    batches = _batches(reader, run.suite)
+    if previous := _previous_run(reader, run, batches):
         comparison = compare(stored_side(reader, previous), stored_side(reader, run.run))
         drifting = drift(reader, run.suite)
         drifting = drifting if drifting.run == run.run else None
@@ -137,6 +148,6 @@ def appraise(reader: Reader, run: RunSummary) -> Appraisal:
         alerts.append(_regression(comparison))
     if drifting and drifting.drifted:
         alerts.append(_drifted(drifting))
-    if cases := _newly_escalated(reader, run):
+    if cases := _newly_escalated(reader, run, batches):
         alerts.append(_escalation(cases))
     return Appraisal(comparison=comparison, drift=drifting, alerts=(*alerts, *_cut_short(reader, run)))

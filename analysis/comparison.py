@@ -84,7 +84,13 @@ def _side_notes(side: Side) -> Iterator[str]:
         yield f"{side.name} holds only the failures of run {side.run.parent}, so it is no fair sample."
     if side.run.oracle_assisted:
         yield f"{side.name} is oracle-assisted: an evaluator in its loop read hidden fields."
-    yield from side.run.trust.notes()
+
+
+def _trust_notes(before: Side, after: Side) -> Iterator[str]:
+    """One that holds for a single run names it."""
+    old, new = (side.run.trust.notes() if side.run else [] for side in (before, after))
+    for side, own, others in ((before, old, new), (after, new, old)):
+        yield from (note if note in others else f"In {side.name}: {note}" for note in own)
 
 
 def _case_notes(before: Side, after: Side, shared: Sequence[str]) -> Iterator[str]:
@@ -144,6 +150,7 @@ def compare(before: Side, after: Side) -> Comparison:
         *_case_notes(before, after, shared),
         *_side_notes(before),
         *_side_notes(after),
+        *_trust_notes(before, after),
     ]
     return Comparison(
         before=_compared(before),

@@ -12,6 +12,9 @@ Tallies = defaultdict[tuple[Any, ...], Tally]
 WORKING_KINDS = ("run", "recheck", "repair")
 """Runs of any other kind were made to measure something, and are no part of a suite's history."""
 
+DECIDED = "(outcome != 'error' AND resumable IS NOT true)"
+"""A trial with a result of its own."""
+
 UNFINISHED = "(outcome IS NULL OR (resumable AND outcome != 'error'))"
 """A trial that never began, or that the run's budget or an interrupt cut short."""
 

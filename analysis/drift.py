@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from redraft.analysis.counting import Tallies, begun, failures_in, shares
-from redraft.analysis.history import AMONG, suite_runs
+from redraft.analysis.history import AMONG, runs_before, suite_runs
 from redraft.analysis.paired import ALPHA
 from redraft.analysis.rates import TrialRate
 from redraft.analysis.summary import summary
@@ -83,7 +83,7 @@ def drift(reader: Reader, suite: str, factor: float = 3, window: int = 10) -> Dr
     if not runs:
         known = {row["suite"] for row in reader.rows("SELECT DISTINCT suite FROM runs WHERE kind = 'run'")} - {suite}
         raise BadInput(f"No run of a suite named '{suite}' has ended. {suggest(suite, known) if known else ''}".strip())
-    latest, earlier = summary(reader, runs[0]["id"]), runs[1 : window + 1]
+    latest, earlier = summary(reader, runs[0]["id"]), runs_before(reader, suite, runs[0]["id"])[:window]
     baseline = [row["id"] for row in earlier]
     failures = class_drifts(_class_shares(reader, baseline), _class_shares(reader, [latest.run]), factor)
     notes = []

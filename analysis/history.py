@@ -1,12 +1,13 @@
 """A suite's runs taken together."""
 
-from redraft.analysis.counting import WORKING_KINDS
+from redraft.analysis.counting import DECIDED, WORKING_KINDS
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput
 from redraft.ledger.reader import Reader, Row
 
 AMONG = "run IN (SELECT unnest($runs::VARCHAR[]))"
 _RUNS_SEARCHED = 20
+_WITH_RESULTS = f"SELECT run FROM trials WHERE {DECIDED}"
 
 
 class Unmoved(Contract):
@@ -24,11 +25,18 @@ def suite_runs(reader: Reader, suite: str, until: str | None = None) -> list[Row
     Only runs that made their own outputs: a recheck grades old ones again, and a repair holds only failures.
     """
     return reader.rows(
-        "SELECT id, status, contract_version, steps_version FROM runs WHERE suite = $suite AND kind = 'run' "
+        f"SELECT id, status, contract_version, steps_version, id IN ({_WITH_RESULTS}) AS has_results "
+        "FROM runs WHERE suite = $suite AND kind = 'run' "
         "AND ($until IS NULL OR created_at <= (SELECT created_at FROM runs WHERE id = $until)) "
         "ORDER BY created_at DESC",
         {"suite": suite, "until": until},
     )
+
+
+def runs_before(reader: Reader, suite: str, run: str) -> list[Row]:
+    """To set it against. Those that an outage or a spent budget left without results would crowd the others out."""
+    known = suite_runs(reader, suite, until=run)
+    return [row for row in known if row["id"] != run and row["status"] != "running" and row["has_results"]]
 
 
 def newest_run(reader: Reader, suite: str | None = None, besides: str | None = None) -> str:
@@ -46,14 +54,14 @@ def newest_run(reader: Reader, suite: str | None = None, besides: str | None = N
 
 
 def unmoved_cases(reader: Reader, run: str, suite: str) -> Unmoved:
-    runs = [row["id"] for row in suite_runs(reader, suite, until=run)[:_RUNS_SEARCHED]]
+    runs = [row["id"] for row in suite_runs(reader, suite, until=run) if row["has_results"]][:_RUNS_SEARCHED]
     if len(runs) < 2:
         return Unmoved(runs=len(runs))
     rows = reader.rows(
         f"""
         SELECT passes, list(case_id ORDER BY position) AS cases FROM (
             SELECT case_id, bool_and(outcome = 'accepted') AS passes FROM trials
-            WHERE {AMONG} AND outcome != 'error' AND resumable IS NOT true
+            WHERE {AMONG} AND {DECIDED}
             GROUP BY case_id HAVING min(run) != max(run) AND passes = bool_or(outcome = 'accepted')
         ) JOIN cases ON id = case_id AND run = $run GROUP BY passes
         """,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from redraft.analysis.counting import WORKING_KINDS, begun
-from redraft.analysis.history import AMONG, suite_runs
+from redraft.analysis.history import AMONG, runs_before
 from redraft.analysis.rounds import RoundRecord, round_records
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import Contract, counted
@@ -47,7 +47,7 @@ def _fell_over_rounds(rounds: Sequence[RoundRecord]) -> Caution | None:
 
 
 def _fell_since_last_run(reader: Reader, run: RunSummary) -> Caution | None:
-    earlier = [row["id"] for row in suite_runs(reader, run.suite, until=run.run) if row["id"] != run.run]
+    earlier = [row["id"] for row in runs_before(reader, run.suite, run.run)]
     if run.kind != "run" or not earlier:
         return None
     # A trial has a held-out evaluation exactly when it satisfied the loop.

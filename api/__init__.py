@@ -58,6 +58,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "judging":
+        return import_module("redraft.judging")
     for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"redraft.{module}"), name)

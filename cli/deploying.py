@@ -46,6 +46,8 @@ def deploy(*suites: Path, pool: str = "redraft", as_json: AsJson = False) -> Non
         return
     for each in deployed.deployments:
         say(plain(each.name, "bold"), f"  runs {each.schedule}" if each.schedule else "")
+        if each.paused:
+            say(plain("  It is paused in Prefect. Resume it there, or no tick will come.", "yellow"))
         if each.url:
             say(plain(f"  {each.url}", "dim"))
     say(f"\nResults go to {deployed.home}." + f" The pool '{pool}' is new." * deployed.pool_created)

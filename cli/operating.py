@@ -64,10 +64,14 @@ def spend(
 
 def status(*, as_json: AsJson = False) -> None:
     """Show where the home's servers listen, and the password of Prefect's UI."""
+    from redraft.contracts.secrets import public_url
     from redraft.ledger.home import Address, Home, Settings
 
-    home = Home(Settings.load().home)
+    settings = Settings.load()
+    home = Home(settings.home)
     server, prefect = Address.of_living(home.server_file), Address.of_living(home.prefect_file)
+    if settings.url:
+        say(f"Commands use the home at {public_url(settings.url)} (REDRAFT_URL), and not this local one.", stderr=True)
     if as_json:
         print_json(
             {

@@ -14,6 +14,8 @@ from redraft.analysis.wording import OUTCOMES, REPAIRS, REVIEW_STATES, share_tex
 from redraft.cli.terminal import OUTCOME_STYLES, console, plain, say, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
+from redraft.contracts.records import DAY_IS_SPENT
+from redraft.flows.orchestrator import uses_embedded
 from redraft.ledger.client import HomeClient
 
 
@@ -77,7 +79,8 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
 def _next_steps(client: HomeClient, run: RunSummary, notable: Sequence[TrialResult]) -> Iterator[tuple[str, str]]:
     yield client.printed_url(f"/runs/{run.run}", console().is_terminal), "this run in your browser"
     if run.status in ("incomplete", "interrupted"):
-        raised = " --budget USD" if "budget" in (run.reason or "") and run.budget.run is not None else ""
+        reason = run.reason or ""
+        raised = " --budget USD" * ("budget" in reason and DAY_IS_SPENT not in reason and run.budget.run is not None)
         yield f"redraft resume {run.run}{raised}", "go on; no stored reply is bought again"
     if run.review.waiting:
         yield f"redraft resume {run.run} --reviewed", "carry out the reviewers' edits and repairs"
@@ -91,7 +94,7 @@ def _next_steps(client: HomeClient, run: RunSummary, notable: Sequence[TrialResu
     yield f"redraft report {run.run}", "rates by check, route and round, and what they cost"
     yield f"redraft export {run.run}", "every trial as JSON lines"
     if run.prefect_url:
-        yield run.prefect_url, "the graph in Prefect; `redraft status` gives its password"
+        yield run.prefect_url, "the graph in Prefect" + "; `redraft status` gives its password" * uses_embedded()
 
 
 def print_figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> None:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from prefect.events import emit_event
 
 from redraft.analysis.alerts import Alert
+from redraft.contracts.base import digest
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.schedule import Alerts
 from redraft.deployments.webhook import WebhookFailed, call_webhook, inert
@@ -32,7 +33,9 @@ class Messenger:
         return {"suite": self.suite, "run": self.run, "url": url}
 
     def _todays(self, alert: Alert) -> str:
-        return f"alert {datetime.now(UTC):%Y-%m-%d} {alert.kind} {self.suite}"
+        # A mistyped parameter must not mute the outage that comes later. A run's own messages differ at every tick.
+        cause = "run" if self.run else digest(alert.message)[:12]
+        return f"alert {datetime.now(UTC):%Y-%m-%d} {alert.kind} {cause} {self.suite}"
 
     def _already_posted(self, alert: Alert) -> bool:
         with suppress(RedraftError):  # the home's failure may be what the alert is about

@@ -17,6 +17,7 @@ from redraft.contracts.errors import BadInput
 from redraft.deployments import entrypoints
 from redraft.deployments.registering import deployment_name, prefect_client, register
 from redraft.deployments.suites import file_of
+from redraft.flows.orchestrator import require_sendable_key
 from redraft.ledger.home import Home, Settings
 from redraft.readers.suite import LoadedSuite
 
@@ -27,6 +28,8 @@ class Deployment(Contract):
     id: str
     suite: str
     schedule: str | None
+    paused: bool
+    """Someone has paused it in Prefect, and deploying again leaves that as it is."""
     url: str | None
 
 
@@ -72,11 +75,13 @@ def _deployments(client: SyncPrefectClient, loaded: LoadedSuite, pool: str, home
     )
     for flow, parameters, schedule, more in flows:
         made = register(client, flow, name, {"suite": str(file_of(loaded)), **parameters}, schedule, **settings, **more)
+        stored = client.read_deployment(made)
         yield Deployment(
             name=f"{flow.name}/{name}",
             id=str(made),
             suite=suite.name,
             schedule=str(schedule) if schedule else None,
+            paused=stored.paused or not all(each.active for each in stored.schedules),
             url=url_for("deployment", obj_id=made),
         )
 
@@ -99,9 +104,10 @@ def deploy(suites: Sequence[LoadedSuite], pool: str) -> Deployed:
         )
     if not pool.strip() or deployment_name(pool) != pool or pool.lower().startswith("prefect"):
         raise BadInput(f"--pool: '{pool}' cannot name a pool. It may not start with 'prefect' or hold / % & > <.")
+    require_sendable_key()
     settings = Settings.load()
     home = Home(settings.home).folder
-    with prefect_client() as client:
+    with prefect_client(BadInput) as client:
         return Deployed(
             pool=pool,
             pool_created=_create_missing_pool(client, pool),

@@ -1,5 +1,6 @@
 """The flows that deployments start. Each ends Completed only where the same command would exit 0."""
 
+import json
 import os
 import signal
 import threading
@@ -12,7 +13,7 @@ from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
 
 from redraft import front, judging
-from redraft.analysis.alerts import Appraisal, appraise, failure_alert
+from redraft.analysis.alerts import APPRAISED, Appraisal, appraise, failure_alert
 from redraft.analysis.history import suite_runs
 from redraft.analysis.summary import RunSummary, summary
 from redraft.contracts.base import counted, shorten
@@ -28,6 +29,7 @@ from redraft.flows.artifacts import hosting_runs
 from redraft.flows.choosing import NothingNew
 from redraft.flows.interrupts import run_interruptibly
 from redraft.ledger.client import HomeClient
+from redraft.ledger.operations import KeepDocument
 from redraft.ledger.recall import find_run
 from redraft.readers.suite import LoadedSuite
 from redraft.tasks.watching import Watcher
@@ -167,6 +169,8 @@ def batch(
             with _undisturbed():
                 appraisal = appraise(client, ended)
                 _messenger(client, name, ended.run).send(appraisal.alerts, loaded.suite.alerts)
+                body = json.dumps({"run": ended.run})
+                client.perform(KeepDocument(id=f"{APPRAISED} {ended.run}", kind=APPRAISED, key=name, body=body))
         return _ending(ended, appraisal)
 
     return _attempt(suite, work, alert=True)

@@ -14,10 +14,10 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import PrefectException
 from prefect.settings import get_current_settings
 
-from redraft.contracts.base import digest, shorten
+from redraft.contracts.base import digest
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.schedule import Schedule
-from redraft.contracts.secrets import public_url
+from redraft.flows.orchestrator import prefect_fault
 
 
 class PrefectUnavailable(RedraftError):
@@ -25,17 +25,12 @@ class PrefectUnavailable(RedraftError):
 
 
 @contextmanager
-def prefect_client() -> Iterator[SyncPrefectClient]:
-    where = f"Prefect at {public_url(get_current_settings().api.url or '')}"
+def prefect_client(fault: type[RedraftError] = PrefectUnavailable) -> Iterator[SyncPrefectClient]:
     try:
         with get_client(sync_client=True) as client:
             yield client
-    except httpx.HTTPStatusError as error:
-        status = error.response.status_code
-        hint = "Check PREFECT_API_KEY or PREFECT_API_AUTH_STRING." if status in (401, 403) else error.response.text
-        raise PrefectUnavailable(f"{where} answered {status}. {shorten(hint)}") from None
     except (httpx.HTTPError, httpx.InvalidURL, PrefectException) as error:
-        raise PrefectUnavailable(f"{where} cannot be used: {str(error) or type(error).__name__}") from None
+        raise fault(prefect_fault(get_current_settings().api.url or "", error)) from None
 
 
 def deployment_name(suite: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from redraft.analysis.counting import DECIDED
 from redraft.contracts.base import counted, digest
 from redraft.contracts.candidate import Case
 from redraft.contracts.errors import BadInput, KeyPath, Problem
@@ -68,7 +69,7 @@ def _unseen(suite: str, cases: Sequence[Case]) -> list[Case]:
             return list(cases)
         rows = client.rows(
             "SELECT DISTINCT case_id FROM trials JOIN runs ON runs.id = trials.run "
-            "WHERE suite = $suite AND kind = 'run' AND outcome NOT IN ('error', 'not_run') AND resumable IS NOT TRUE",
+            f"WHERE suite = $suite AND kind = 'run' AND {DECIDED}",
             {"suite": suite},
         )
     seen = {row["case_id"] for row in rows}

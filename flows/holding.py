@@ -11,10 +11,10 @@ from datetime import UTC, datetime
 from redraft.analysis.counting import UNFINISHED
 from redraft.contracts.base import counted
 from redraft.contracts.errors import HomeUnavailable, LeaseLost
-from redraft.contracts.records import OUT_OF_BUDGET
+from redraft.contracts.records import DAY_IS_SPENT, OUT_OF_BUDGET
 from redraft.flows.job import Job
 from redraft.ledger.client import HomeClient
-from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease
+from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease, Renew, Room
 from redraft.ledger.processes import Holder
 from redraft.tasks.gateway import Halt
 
@@ -52,15 +52,22 @@ async def heartbeat(beat: Callable[[], None]) -> AsyncIterator[None]:
         await asyncio.to_thread(thread.join)
 
 
-def ending_of(client: HomeClient, run: str, halt: Halt | None) -> Halt | None:
+def _out_of_budget(client: HomeClient, lease: Lease, trials: int) -> Halt:
+    which = ""
+    with suppress(LeaseLost):  # whoever has the run now says how it ends
+        which = f": {DAY_IS_SPENT}" * Room.model_validate(client.perform(Renew(lease=lease))).of_day
+    return Halt("incomplete", f"{OUT_OF_BUDGET} with {counted(trials, 'trial')} to go{which}")
+
+
+def ending_of(client: HomeClient, lease: Lease, halt: Halt | None) -> Halt | None:
     (left,) = client.rows(
         "SELECT count(*) FILTER (outcome = 'error') AS errors, "
         f"count(*) FILTER {UNFINISHED} AS unfinished "
         "FROM trials WHERE run = $run",
-        {"run": run},
+        {"run": lease.run},
     )
     if left["unfinished"]:
-        return halt or Halt("incomplete", f"{OUT_OF_BUDGET} with {counted(left['unfinished'], 'trial')} to go")
+        return halt or _out_of_budget(client, lease, left["unfinished"])
     return (
         halt or Halt("incomplete", f"{counted(left['errors'], 'trial')} ended in an error") if left["errors"] else None
     )

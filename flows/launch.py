@@ -95,7 +95,7 @@ async def work(
                 raise
         finally:
             await postbox.close()
-            release(client, lease, gateway.halt if workers else ending_of(client, lease.run, gateway.halt))
+            release(client, lease, gateway.halt if workers else ending_of(client, lease, gateway.halt))
     return lease, gateway.halt
 
 

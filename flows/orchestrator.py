@@ -6,6 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import httpx
+
+from redraft.contracts.base import shorten
+from redraft.contracts.errors import BadInput
+from redraft.contracts.secrets import public_url
 from redraft.ledger.client import HomeClient
 
 # Prefect reads these on import. A program that imported it first keeps its own choices.
@@ -33,9 +38,20 @@ def import_flows() -> None:
     import redraft.flows.batch  # noqa: F401
 
 
+def require_sendable_key() -> None:
+    """Prefect's client would try it for a minute, and then fail in words that repeat it."""
+    from prefect.settings import get_current_settings
+
+    api = get_current_settings().api
+    key = api.key.get_secret_value() if api.key and not api.auth_string else ""
+    if not (key.isascii() and key.isprintable() and key == key.rstrip()):
+        raise BadInput("The value of PREFECT_API_KEY has characters that no key has. Copy it again.")
+
+
 @contextmanager
 def prefect_server(client: HomeClient) -> Iterator[None]:
     if not uses_embedded():
+        require_sendable_key()
         yield
         return
     from prefect import settings
@@ -58,3 +74,15 @@ def prefect_server(client: HomeClient) -> Iterator[None]:
             os.environ[name] = ",".join(filter(None, [os.environ.get(name) or os.environ.get("NO_PROXY"), "127.0.0.1"]))
     with settings.temporary_settings(updates):
         yield
+
+
+def prefect_fault(where: str, error: Exception) -> str:
+    """What to tell someone whose own Prefect cannot be used."""
+    if isinstance(error, httpx.HTTPStatusError):
+        credentials = "Check PREFECT_API_KEY or PREFECT_API_AUTH_STRING."
+        status = error.response.status_code
+        hints = {401: credentials, 403: credentials, 404: "PREFECT_API_URL usually ends in /api."}
+        cause = f"it answered {status}. {hints.get(status) or shorten(error.response.text)}"
+    else:
+        cause = f"{(str(error) or type(error).__name__).rstrip('.')}. Check PREFECT_API_URL."
+    return f"The Prefect server at {public_url(where)} cannot be used: {cause}"

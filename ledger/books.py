@@ -251,7 +251,8 @@ class Books:
             pairs = zip(of_run, day_share, strict=True)
             return Cap(*(min((limit for limit in pair if limit is not None), default=None) for pair in pairs))
 
-        return Room(left=tighter(1), share=tighter(sharers))
+        left = tighter(1)
+        return Room(left=left, share=tighter(sharers), of_day=left == of_day != of_run)
 
     def _balances(self, book: _RunBook, call: _Call) -> dict[BudgetName, _Balance]:
         return {"trial": book.trials[call.seq], "run": book.total, "day": self._day(book.suite, call.day)}

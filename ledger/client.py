@@ -38,7 +38,7 @@ class HomeClient:
         self._tries = _TRIES
         self.home = Home(folder or settings.home)
         self._remote = None if folder else settings.url
-        self._token = settings.token or ""
+        self._token = (settings.token or "").strip()
         self._url = self._remote
         timeout = httpx.Timeout(180, connect=5)
         # Loading certificates takes longer than most commands, and loopback needs none.
@@ -153,7 +153,18 @@ class HomeClient:
         url, headers = _route(url, token, route)
         return self._http.post(url, content=body, headers=headers)
 
+    def _require_token(self) -> None:
+        """httpx would refuse it too, in words that repeat it."""
+        if not self._token:
+            raise BadInput(
+                "REDRAFT_URL is set, and REDRAFT_TOKEN is not. `redraft status --json` prints it at the home."
+            )
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise BadInput("The value of REDRAFT_TOKEN has characters that no token has. Copy it again.")
+
     def _call(self, route: str, payload: object) -> Any:
+        if self._remote:
+            self._require_token()
         body = to_json(payload)
         for attempt in range(self._tries):
             url = self._url or self.connect()

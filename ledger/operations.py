@@ -137,6 +137,8 @@ class Room(Contract):
     """Under the run's and the day's caps, after what is settled."""
     share: Cap
     """The same, with the day's part divided among the runs that are drawing on it."""
+    of_day: bool = Field(default=False, exclude_if=lambda of_day: not of_day)
+    """It is the day's cap that leaves so little."""
     stop: bool = Field(default=False, exclude_if=lambda stop: not stop)
     """Someone has asked for the run to stop."""
     backlog: Backlog | None = Field(default=None, exclude_if=lambda backlog: backlog is None)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, get_args
 
+import duckdb
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ValidationError
@@ -59,6 +60,11 @@ def create_app(
 
     for error in (*STATUS_OF, ValidationError):
         app.add_exception_handler(error, explain)
+
+    @app.exception_handler(duckdb.IOException)
+    async def explain_damage(request: Request, error: Exception) -> Response:
+        damage = HomeUnavailable(f"The ledger cannot be read: {error}. If its file is damaged, restore a whole backup.")
+        return await explain(request, damage)
 
     @app.post("/api/post")
     async def post(request: Request) -> Response:

@@ -108,3 +108,11 @@ def test_a_bad_flag_is_refused_before_anything_is_spent(project, provider, flags
     assert (typed.status, provider.requests) == (2, [])
     assert said in typed.err
     assert not (project.folder / "out").exists()
+
+
+def test_a_note_on_one_runs_judge_names_that_run(project):
+    graded(project, judges=[judge()])
+    judged = project.run("--limit", 1)["run"]
+    graded(project)
+    notes = project.type("compare", judged, project.run("--limit", 1)["run"], "--json").json["notes"]
+    assert any(note.startswith(f"In {judged}: Judge 'quality' is uncalibrated") for note in notes)

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -156,3 +157,22 @@ def test_a_request_that_meets_sqlites_lock_is_tried_again_inside_the_prefect_ser
 
     response = asyncio.run(post())
     assert (response.status_code, response.content, bodies) == (201, b"done", [b"state"] * 3)
+
+
+def test_a_token_is_trimmed_and_never_repeated(project, monkeypatch):
+    server = project.type("up", "--json").json["server"]
+    monkeypatch.setenv("REDRAFT_URL", server["url"])
+    for token, status, said in (("{}\r", 0, ""), ("", 2, "REDRAFT_TOKEN is not"), ("{}\nmore", 2, "no token has")):
+        monkeypatch.setenv("REDRAFT_TOKEN", token.format(server["token"]))
+        typed = project.type("sql", "SELECT 1")
+        assert (typed.status, said in typed.err, server["token"] in typed.err) == (status, True, False), typed.err
+    assert f"Commands use the home at {server['url']}" in project.type("status").err
+
+
+def test_a_ledger_that_was_cut_short_is_named(project, own_home):
+    own_home.folder.mkdir()
+    with open_database(own_home.database, migrations()) as connection:
+        connection.execute("INSERT INTO documents (id) SELECT md5(range::VARCHAR) FROM range(100000)")
+    os.truncate(own_home.database, own_home.database.stat().st_size // 2)
+    typed = project.type("sql", "SELECT max(md5(id)) FROM documents")
+    assert (typed.status != 0, str(own_home.database) in typed.err) == (True, True), typed.err

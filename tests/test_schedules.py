@@ -7,6 +7,7 @@ import logging
 import signal
 import threading
 import uuid
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -17,7 +18,7 @@ from redraft.deployments import webhook
 from redraft.deployments.overlap import SuiteBusy, require_unserved
 from redraft.ledger.client import HomeClient
 from tests.project import questions, wait_until
-from tests.stand_in import in_turn
+from tests.stand_in import fault, in_turn
 from tests.test_docs import blocks
 
 KEY, HOOK_PATH = "key-that-stays-secret", "/hook/path-that-stays-secret"
@@ -126,8 +127,28 @@ def test_ticks_share_the_day_budget_and_yield_to_a_typed_run(project, own_home, 
 
     states = [tick(), tick()]
     assert [(state.name, state.is_failed()) for state in states] == [("Incomplete", True)] * 2
+    assert all("the suite's cap for the day is reached" in state.message for state in states)
     assert 0 < provider.billed_usd <= 0.0012
     assert [[alert["kind"] for alert in body["alerts"]] for body in hook()] == [["budget"]]
+
+
+def test_neither_a_typed_run_nor_runs_without_results_hide_a_regression(project, own_home, provider, hook, monkeypatch):
+    from redraft.deployments.entrypoints import batch
+
+    monkeypatch.setattr("redraft.analysis.alerts._RUNS_SEARCHED", 1)
+    project.suite(12, checks=[FINE], alerts=ALERTS)
+    assert batch("suite.yaml", return_state=True).is_completed()
+    good = project.type("show", "last", "--json").json["run"]
+    provider.scripts["writer"] = lambda _: fault(401)
+    for parameters in ({"cases": "gone.jsonl"}, {"cases": "gone.jsonl"}, {}):
+        assert batch("suite.yaml", **parameters, return_state=True).is_failed()
+    provider.scripts["writer"] = "No."
+    project.run()
+    assert project.type("drift", "suite.yaml", "--runs", 1, "--json").json["baseline_runs"] == [good]
+    assert batch("suite.yaml", return_state=True).name == "Regression"
+    kinds = [[alert["kind"] for alert in body["alerts"]] for body in hook()]
+    assert kinds == [["failure"], ["failure"], ["regression", "escalation"]]
+    assert hook()[-1]["alerts"][0]["details"]["previous_run"] == good
 
 
 def test_a_failing_webhook_is_tried_again_and_is_never_named(project, own_home, provider, hook, capsys, caplog):
@@ -176,8 +197,29 @@ def test_deploy_registers_three_deployments_and_follows_the_schedule(project, ow
     parameters = made[2]["parameter_openapi_schema"]
     assert (parameters["required"], "labels" in parameters["properties"]) == (["suite", "judge"], True)
     assert KEY not in json.dumps(made)
+    api.patch(f"/deployments/{made[0]['id']}/schedules/{made[0]['schedules'][0]['id']}", json={"active": False})
+    assert project.type("deploy", "suite.yaml", "--pool", pool).out.count("It is paused in Prefect") == 1
     again = deploy()[0]
     assert (again["id"], again["schedules"]) == (made[0]["id"], [])
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "said"), [("", None, "ends in /api"), ("/api", f"{KEY}\r", "characters that no key has")]
+)
+@pytest.mark.parametrize("command", ["deploy", "run"])
+def test_a_prefect_that_cannot_be_used_is_named_without_its_key(project, own_home, provider, command, path, key, said):
+    from prefect import settings
+
+    provider.scripts = defaultdict(lambda: lambda _: web.Response(status=404))
+    changes = {
+        settings.PREFECT_API_URL: f"http://127.0.0.1:{provider.port}{path}",
+        settings.PREFECT_API_AUTH_STRING: "",
+        settings.PREFECT_API_KEY: key or "",
+    }
+    project.suite()
+    with settings.temporary_settings(changes):
+        typed = project.type(command, "suite.yaml", "--pool", "any")
+    assert (typed.status, said in typed.err, KEY in typed.err) == (2, True, False), typed.err
 
 
 @pytest.mark.parametrize(

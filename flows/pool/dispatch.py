@@ -16,6 +16,7 @@ from prefect.states import Cancelled, Crashed
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.records import Pool
 from redraft.contracts.secrets import public_url
+from redraft.flows.orchestrator import prefect_fault
 from redraft.flows.pool.worker import worker_flow
 from redraft.ledger.operations import Lease
 
@@ -46,10 +47,7 @@ class Dispatch:
             if pools[name].is_push_pool or await prefect.read_workers_for_work_pool(name, online, limit=1):
                 return None
         except PREFECT_FAULTS as error:
-            cause = f"status {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else str(error)
-            raise BadInput(
-                f"The Prefect server at {server} cannot be used: {cause}. Check PREFECT_API_URL and its credentials."
-            ) from None
+            raise BadInput(prefect_fault(server, error)) from None
         return f"The pool '{name}' has no live worker. Start one with: prefect worker start --pool {name}"
 
     async def _deploy(self) -> UUID:

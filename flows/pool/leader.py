@@ -120,6 +120,6 @@ async def lead(job: Job, client: HomeClient, watcher: Watcher, run: str | None) 
             if not isinstance(error, RedraftError):
                 raise
         finally:
-            release(client, lease, ending_of(client, lease.run, leader.halt))
+            release(client, lease, ending_of(client, lease, leader.halt))
             await crew.dismiss()
     return lease.run
