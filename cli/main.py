@@ -22,7 +22,7 @@ from redraft.cli import (
 from redraft.cli.terminal import BAD_INPUT, INCOMPLETE, complain
 from redraft.contracts.errors import BadInput, RedraftError
 
-_COLLECT_AFTER = 200_000
+_COLLECT_AFTER = 500_000
 
 app = App(
     name="redraft",

@@ -1,7 +1,7 @@
 """Sandboxed Jinja, rendered once. Data goes into a template and is never rendered as one."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Self
@@ -50,6 +50,10 @@ class _Environment(ImmutableSandboxedEnvironment):
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
         return super().getattr(obj, attribute)
+
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
+        # Jinja's own is a ChainMap, and copying that is most of the work of a short template.
+        return {**self.globals, **(d or {})}
 
 
 _ENVIRONMENT = _Environment(undefined=StrictUndefined, finalize=as_text)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx
+from pydantic import SecretStr
 
 from redraft.contracts.base import shorten
 from redraft.contracts.errors import BadInput
@@ -54,25 +55,25 @@ def prefect_server(client: HomeClient) -> Iterator[None]:
         require_sendable_key()
         yield
         return
-    from prefect import settings
+    from prefect.context import SettingsContext, get_settings_context
 
-    address = client.start_prefect(wait=True)
-    updates: dict[Any, Any] = {
-        settings.PREFECT_API_URL: f"{address.url}/api",
-        # A link into the older UI ends in "page not found" where this one asks for the password.
-        settings.PREFECT_UI_URL: f"{address.url}/v2",
-        settings.PREFECT_API_AUTH_STRING: address.login,
-        settings.PREFECT_API_KEY: "",
-        settings.PREFECT_CLIENT_CSRF_SUPPORT_ENABLED: False,
-        settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False,
-    }
+    address, around = client.start_prefect(wait=True), get_settings_context()
+    api: dict[str, Any] = {"url": f"{address.url}/api", "auth_string": SecretStr(address.login), "key": SecretStr("")}
     if client.home.one_certificate.exists():
-        updates[settings.PREFECT_API_SSL_CERT_FILE] = str(client.home.one_certificate)
+        api["ssl_cert_file"] = str(client.home.one_certificate)
+    unasked = {"csrf_support_enabled": False, "server_version_check_enabled": False}
+    # Copies, since `temporary_settings` reads the environment again for each of fifty groups of settings.
+    changes = {
+        "api": around.settings.api.model_copy(update=api),
+        "client": around.settings.client.model_copy(update=unasked),
+        # A link into the older UI ends in "page not found" where this one asks for the password.
+        "ui_url": f"{address.url}/v2",
+    }
     # Prefect's clients obey proxy variables, and loopback must not go through one.
     for name in ("no_proxy", "NO_PROXY"):
         if any(key.lower().endswith("_proxy") for key in os.environ) and "127.0.0.1" not in os.environ.get(name, ""):
             os.environ[name] = ",".join(filter(None, [os.environ.get(name) or os.environ.get("NO_PROXY"), "127.0.0.1"]))
-    with settings.temporary_settings(updates):
+    with SettingsContext(profile=around.profile, settings=around.settings.model_copy(update=changes)):
         yield
 
 

@@ -10,6 +10,10 @@ from pydantic_core import to_json
 from redraft.ledger.client import ANSWERS, HomeClient
 from redraft.ledger.operations import Answer, Post, Reserve, Settle
 
+# More entries go in halves, so that the calls of one are sent while the other is committed. In a single request, every
+# slot would wait for the same commit.
+_SMALL_BATCH = 64
+
 
 class Postbox:
     def __init__(self, client: HomeClient) -> None:
@@ -52,7 +56,8 @@ class Postbox:
 
     async def _send(self) -> None:
         while self._gathered:
-            batch, self._gathered = self._gathered, []
+            size = max(_SMALL_BATCH, len(self._gathered) // 2)
+            batch, self._gathered = self._gathered[:size], self._gathered[size:]
             try:
                 answers = await self._deliver([entry for entry, _ in batch])
             except Exception as error:

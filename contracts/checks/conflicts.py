@@ -56,7 +56,7 @@ def conflicts(checks: Sequence[tuple[KeyPath, Check]], last_step: str) -> Iterat
 
 def case_conflict(check: Check, others: Sequence[Check], last_step: str, names: Names) -> str | None:
     """Why the values that this case gives `check` cannot hold together with one of the others."""
-    if names_in(check) != {"case"}:
+    if not any(_are_rivals(check, other, last_step) for other in others) or names_in(check) != {"case"}:
         return None
     # A value from a step is no conflict in the contract: repairing that step may change it.
     rivals = (other for other in others if _are_rivals(check, other, last_step) and names_in(other) <= {"case"})
