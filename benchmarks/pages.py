@@ -35,6 +35,7 @@ def addresses(small: str, large: str) -> Iterator[str]:
     for query in ("", "?page=1500", "?q=question 17", "?failure=incomplete_answer&checks=failed"):
         yield f"/runs/{large}{query}"
     yield from (f"/runs/{large}/trials/77777", "/review", f"/review/{large}/77760")
+    yield f"/review/next?after=escalation.77760.{large}"
     yield from (f"/compare?before={small}&after={large}", "/drift", "/studies", "/judges", "/spending")
 
 

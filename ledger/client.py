@@ -151,7 +151,10 @@ class HomeClient:
 
     def _send(self, url: str, token: str, route: str, body: bytes) -> httpx.Response:
         url, headers = _route(url, token, route)
-        return self._http.post(url, content=body, headers=headers)
+        response = self._http.post(url, content=body, headers=headers)
+        # It has been read. Its stream refers back to it, which would keep both bodies until the next collection.
+        response.stream = httpx.ByteStream(b"")
+        return response
 
     def _require_token(self) -> None:
         """httpx would refuse it too, in words that repeat it."""

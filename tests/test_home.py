@@ -1,6 +1,7 @@
 """A home's one server, and its file across releases."""
 
 import asyncio
+import gc
 import gzip
 import json
 import os
@@ -176,3 +177,17 @@ def test_a_ledger_that_was_cut_short_is_named(project, own_home):
     os.truncate(own_home.database, own_home.database.stat().st_size // 2)
     typed = project.type("sql", "SELECT max(md5(id)) FROM documents")
     assert (typed.status != 0, str(own_home.database) in typed.err) == (True, True), typed.err
+
+
+def test_a_request_leaves_no_body_for_the_collector(project):
+    project.type("up")
+    with HomeClient() as client:
+        client.rows("SELECT 1")
+        gc.collect()
+        gc.disable()
+        try:
+            client.rows("SELECT 'left behind'")
+            sent = [each for each in gc.get_objects() if type(each) is httpx.Request and each.url.path == "/api/query"]
+            assert not any(b"left behind" in each.content for each in sent)
+        finally:
+            gc.enable()
