@@ -63,7 +63,8 @@ def watching(browser: httpx.Client, client: HomeClient) -> Iterator[None]:
         pause = 1.5
         while not ended.wait(pause):
             (newest,) = client.rows("SELECT arg_max(id, created_at) AS id FROM runs WHERE id NOT LIKE 'large%'")
-            pause = max(1.5, 30 * browser.get(f"/runs/{newest['id']}").raise_for_status().elapsed.total_seconds())
+            took = browser.get(f"/runs/{newest['id']}").raise_for_status().elapsed.total_seconds()
+            pause = max(1.5, min(30 * took, 5))
 
     thread = threading.Thread(target=watch)
     thread.start()

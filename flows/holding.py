@@ -55,7 +55,8 @@ async def heartbeat(beat: Callable[[], None]) -> AsyncIterator[None]:
 def _out_of_budget(client: HomeClient, lease: Lease, trials: int) -> Halt:
     which = ""
     with suppress(LeaseLost):  # whoever has the run now says how it ends
-        which = f": {DAY_IS_SPENT}" * Room.model_validate(client.perform(Renew(lease=lease))).of_day
+        room = Room.model_validate(client.perform(Renew(lease=lease, which_cap=True)))
+        which = f": {DAY_IS_SPENT}" * room.of_day
     return Halt("incomplete", f"{OUT_OF_BUDGET} with {counted(trials, 'trial')} to go{which}")
 
 

@@ -122,6 +122,8 @@ class SaveTrials(Contract):
 class Renew(Contract):
     lease: Lease
     prefect_url: str | None = None
+    which_cap: bool = Field(default=False, exclude_if=lambda which_cap: not which_cap)
+    """Asks for `Room.of_day`, which a client of an earlier release would refuse."""
 
 
 class Backlog(Contract):

@@ -202,7 +202,8 @@ class Ledger:
         run = ask.lease.run
         work = backlog(self.database, ask.lease, self.leases.of_run(run)) if self.leases.is_worker(ask.lease) else None
         room = self._books.room(run, self.leases.runs())
-        return room.model_copy(update={"stop": self.leases.is_stopping(run), "backlog": work})
+        of_day = room.of_day and ask.which_cap
+        return room.model_copy(update={"of_day": of_day, "stop": self.leases.is_stopping(run), "backlog": work})
 
     def _dismiss_workers(self, lead: Lease) -> None:
         """A leader that leaves has waited for them as long as it will."""

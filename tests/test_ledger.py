@@ -253,3 +253,12 @@ def test_a_worker_with_the_homes_host_name_is_timed_like_any_other(desk):
     frozen, clone = desk.join(machine=this_machine()), desk.join(machine=this_machine(), process=stranger)
     desk.outlast(clone)
     assert (frozen in desk.ledger.leases, clone in desk.ledger.leases) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("budget", "of_day"), [({"day": 1}, True), ({"day": 1, "run": 2}, True), ({"day": 2, "run": 1}, False)]
+)
+def test_room_names_the_tighter_cap_only_to_a_client_that_asks(desk, budget, of_day):
+    lease = desk.begin(spec={"budget": Budget(**budget)})
+    assert desk.ledger.perform(Renew(lease=lease, which_cap=True)).of_day == of_day
+    assert desk.ledger.perform(Renew(lease=lease)).model_dump().keys() == {"left", "share"}
