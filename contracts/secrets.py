@@ -17,6 +17,11 @@ _KEY_IN_PATH = re.compile(r"\bsk-[A-Za-z0-9_-]{8,}")
 _SHORTEST_SECRET = 8
 
 
+def fits_header(value: str) -> bool:
+    """An HTTP client refuses any other, in words that repeat it."""
+    return value.isascii() and value.isprintable()
+
+
 def url_secrets(url: str) -> list[str]:
     parts = urlsplit(url)
     in_query = [value for name, value in parse_qsl(parts.query) if _SECRET_PARAMETER.search(name)]

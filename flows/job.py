@@ -15,7 +15,7 @@ from redraft.contracts.errors import BadInput, KeyPath, Problem, suggest
 from redraft.contracts.judges import Judge
 from redraft.contracts.money import NANO, Price, dollars
 from redraft.contracts.records import Checkpoint, Pool, RunOptions, RunSpec
-from redraft.contracts.secrets import REDACTED, Redactor, public_url, url_secrets
+from redraft.contracts.secrets import REDACTED, Redactor, fits_header, public_url, url_secrets
 from redraft.contracts.steps import HttpStep, SearchStep
 from redraft.contracts.suite import Mode, Suite
 from redraft.contracts.trial import Draft
@@ -106,7 +106,7 @@ def _missing_keys(suite: Suite) -> Iterator[Problem]:
             near = suggest(variable, [name for name in os.environ if name != variable and "KEY" in name.upper()])
             hint = near if near.startswith("Did") else "Export it first."
             yield Problem(path, f"the environment variable {variable} is not set. {hint}")
-        elif not (value.isascii() and value.isprintable()):
+        elif not fits_header(value):
             yield Problem(path, f"the value of {variable} has characters that no key has. Copy it again.")
 
 

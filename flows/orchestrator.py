@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from redraft.contracts.base import shorten
 from redraft.contracts.errors import BadInput
-from redraft.contracts.secrets import public_url
+from redraft.contracts.secrets import fits_header, public_url
 from redraft.ledger.client import HomeClient
 
 # Prefect reads these on import. A program that imported it first keeps its own choices.
@@ -45,7 +45,7 @@ def require_sendable_key() -> None:
 
     api = get_current_settings().api
     key = api.key.get_secret_value() if api.key and not api.auth_string else ""
-    if not (key.isascii() and key.isprintable() and key == key.rstrip()):
+    if not (fits_header(key) and key == key.rstrip()):
         raise BadInput("The value of PREFECT_API_KEY has characters that no key has. Copy it again.")
 
 

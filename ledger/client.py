@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost, RedraftError
-from redraft.contracts.secrets import public_url
+from redraft.contracts.secrets import fits_header, public_url
 from redraft.ledger.errands import Attendance, Errand
 from redraft.ledger.formats import migrations
 from redraft.ledger.home import Address, Home, Settings, page_key, this_build
@@ -157,12 +157,11 @@ class HomeClient:
         return response
 
     def _require_token(self) -> None:
-        """httpx would refuse it too, in words that repeat it."""
         if not self._token:
             raise BadInput(
                 "REDRAFT_URL is set, and REDRAFT_TOKEN is not. `redraft status --json` prints it at the home."
             )
-        if not (self._token.isascii() and self._token.isprintable()):
+        if not fits_header(self._token):
             raise BadInput("The value of REDRAFT_TOKEN has characters that no token has. Copy it again.")
 
     def _call(self, route: str, payload: object) -> Any:

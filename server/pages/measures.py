@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 
 from redraft.analysis.calibration.report import Calibration
 from redraft.analysis.counting import UNFINISHED
+from redraft.analysis.history import AMONG
 from redraft.analysis.spend import DaySpend, spend_report
 from redraft.analysis.study import StudyRuns, study_report, study_runs
 from redraft.ledger.reader import Row
@@ -29,7 +30,7 @@ def studies(visit: Visiting) -> Response:
         version = visit.version(*parts)
         # As in the command, errors count as failures. Trials that never ran would mislead.
         cut_short = visit.reader.rows(
-            f"SELECT 1 FROM trials WHERE run IN (SELECT unnest($runs::VARCHAR[])) AND {UNFINISHED} LIMIT 1",
+            f"SELECT 1 FROM trials WHERE {AMONG} AND {UNFINISHED} LIMIT 1",
             {"runs": [first["id"], *known.values()]},
         )
         if is_whole := not cut_short and {"best_of", "targeted", "scores"} <= known.keys():
@@ -60,7 +61,8 @@ def judges(visit: Visiting) -> Response:
     (total,) = reader.rows(f"SELECT count(*) AS n FROM ({source})")
     newest = "kind = 'run' QUALIFY row_number() OVER (PARTITION BY suite ORDER BY created_at DESC) = 1"
     summaries = visit.summaries(visit.runs(newest, f"LIMIT {_ROWS_SHOWN}"))
-    shown = next(map(_calibration, chosen or rows), None)
+    listed = list(map(_calibration, rows))
+    shown = _calibration(chosen[0]) if chosen else next(iter(listed), None)
     disputed = shown and reader.rows(
         "SELECT case_id, seq FROM trials WHERE run = $run AND case_id IN (SELECT unnest($ids::VARCHAR[]))",
         {"run": shown["id"], "ids": [each.id for each in shown["report"].disagreements]},
@@ -69,7 +71,7 @@ def judges(visit: Visiting) -> Response:
         "judges.html",
         seqs={row["case_id"]: row["seq"] for row in disputed or ()},
         in_use=[(run, judge) for run in summaries.values() for judge in run.trust.judges],
-        calibrations=list(map(_calibration, rows)),
+        calibrations=listed,
         chosen=shown,
         paging=paging.of(total["n"]),
     )

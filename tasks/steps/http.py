@@ -10,7 +10,7 @@ from redraft.contracts.base import shorten
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import narrow, parse_json
-from redraft.contracts.secrets import public_url
+from redraft.contracts.secrets import fits_header, public_url
 from redraft.contracts.steps import HttpStep
 from redraft.contracts.templates import Names, as_text, fill, printable
 from redraft.tasks.live import LiveTrial
@@ -34,7 +34,7 @@ def _names(trial: LiveTrial, step: HttpStep, brief: Brief) -> Names:
 
 def _headers(step: HttpStep, names: Names) -> dict[str, str]:
     headers = {name: template.render(names) for name, template in step.headers.items()}
-    if broken := [name for name, value in headers.items() if not (value.isascii() and value.isprintable())]:
+    if broken := [name for name, value in headers.items() if not fits_header(value)]:
         raise TrialFailed(f"the header {broken[0]} can hold only printable ASCII")
     if step.api_key_env:
         key = os.environ[step.api_key_env].strip()
