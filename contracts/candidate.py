@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from redraft.contracts.base import Contract, digest
 from redraft.contracts.templates import Fields, Items, Names, printable
@@ -55,8 +55,10 @@ class StepOutput(Contract):
     passages: tuple[Passage, ...] | None = None
     calls: tuple[ToolUse, ...] | None = None
     query: str | None = None
-    """What was searched for. Like `truncated`, it describes the output and is no part of its identity."""
+    """What was searched for. Like the fields below, it describes the output and is no part of its identity."""
     truncated: bool = False
+    blind: bool = Field(default=False, exclude_if=lambda blind: not blind)
+    """A repair made it without reading the findings, so that repair was a plain retry."""
 
     @classmethod
     def of_passages(cls, passages: Collection[Passage], query: str | None = None) -> "StepOutput":
@@ -65,7 +67,7 @@ class StepOutput(Contract):
 
     @cached_property
     def hash(self) -> str:
-        return digest(self.model_dump(mode="json", exclude={"query", "truncated"}, exclude_defaults=True))
+        return digest(self.model_dump(mode="json", exclude={"query", "truncated", "blind"}, exclude_defaults=True))
 
     @property
     def value(self) -> Any:
