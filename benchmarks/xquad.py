@@ -27,10 +27,9 @@ def model_at(url: str | None, provider: str, **settings: object) -> dict[str, ob
         return {"provider": "local", "model": MODEL, **settings}
     return {
         "provider": provider,
-        "model": "smollm2",
+        "model": "served",
         "base_url": url,
         "price": {"input": 0, "output": 0},
-        "timeout": 600,
         **settings,
     }
 
@@ -39,19 +38,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with corpus.jsonl and questions.jsonl")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--url", help="a server with the same model, in place of the embedded one")
+    parser.add_argument("--url", help="a server's model, in place of the embedded one")
     parser.add_argument("--provider", default="openai")
+    parser.add_argument("--api", choices=["chat", "responses"])
+    parser.add_argument("--cases", type=int, default=40)
+    parser.add_argument("--max-tokens", type=int, default=64)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    write_rows(arguments.out / "cases.jsonl", sample(arguments.data / "questions.jsonl", 40, 0))
+    write_rows(arguments.out / "cases.jsonl", sample(arguments.data / "questions.jsonl", arguments.cases, 0))
     corpus = str((arguments.data / "corpus.jsonl").resolve())
     prompt = "{{ passages | map(attribute='text') | join('\n\n') }}\n\nQuestion: {{ case.question }}"
     on_topic = {"id": "on_topic", "ask": "Does it answer the question?", "failure": "incomplete_answer", "soft": True}
+    settings = {"max_tokens": arguments.max_tokens, "temperature": 0, "api": arguments.api}
     suite = {
         "name": "xquad",
         "cases": "cases.jsonl",
         "hidden": ["answers", "answer_starts", "gold_ids"],
-        "models": {"small": model_at(arguments.url, arguments.provider, max_tokens=64, temperature=0)},
+        "models": {"small": model_at(arguments.url, arguments.provider, **settings)},
         "steps": [
             {"id": "passages", "kind": "search", "corpus": corpus, "query": "{{ case.question }}", "top_k": 1},
             {"id": "reply", "kind": "model", "model": "small", "system": "Answer in a few words.", "prompt": prompt},

@@ -1,5 +1,6 @@
 """What `validate` says of a suite: its graph, its routes, and what a run can cost."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from redraft.cli.terminal import console, plain, say, table
@@ -11,6 +12,7 @@ from redraft.contracts.routes import REPAIR_FOR
 from redraft.contracts.rules import Rule
 from redraft.contracts.suite import Suite
 from redraft.flows.job import Job
+from redraft.flows.model_calls import ModelCall
 
 
 def _rule(suite: Suite, name: str, kind: str, rule: Rule, step: str) -> dict[str, Any]:
@@ -74,6 +76,7 @@ def describe(job: Job) -> dict[str, Any]:
         "routes": {rule["failure"]: str(suite.ladders[rule["failure"]]) for rule in rules},
         "schedule": suite.schedule and {**suite.schedule.model_dump(), "text": str(suite.schedule)},
         "alerts": suite.alerts and suite.alerts.model_dump(),
+        "warnings": list(estimate.warnings(budget)),
         "cost": {
             "least_usd": estimate.least.nanousd * trials / NANO,
             "most_usd": min([uncapped, *(cap for cap in caps if cap is not None)]),
@@ -119,3 +122,14 @@ def print_plan(plan: dict[str, Any]) -> None:
     say(f"Most cost:  {dollars(cost['most_usd'])}", plain(f"  {most}", "dim"))
     if cost["unpriced_models"]:
         say(plain(f"Not counted, since no price is known: {', '.join(cost['unpriced_models'])}", "yellow"))
+    for warning in plan["warnings"]:
+        say(plain(f"Warning: {warning}", "yellow"))
+
+
+def print_calls(calls: Sequence[ModelCall]) -> None:
+    for call in calls:
+        verdict = plain("works", "green") if call.works else plain("does not work", "red")
+        cost = "price not known" if call.usd is None else dollars(call.usd)
+        say(f"\n{call.name} ({call.model}, {call.protocol}, {call.asked}): ", verdict, plain(f"  {cost}", "dim"))
+        for note in call.notes:
+            say(f"  {note}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from redraft.cli import running
 from redraft.cli.concluding import Ending
-from redraft.cli.terminal import AsJson, json_text, plain, print_json, say
+from redraft.cli.terminal import MISSED, AsJson, json_text, plain, print_json, say
 from redraft.contracts.errors import BadInput, suggest
 
 _DEMO = "grounded"
@@ -65,8 +65,10 @@ def init(example: str = _DEMO, /, *, to: Path | None = None) -> None:
     say(f"  redraft validate {suite}\n  redraft run {suite}")
 
 
-def validate(suite: Path, /, *, cases: Path | None = None, trials: int = 1, as_json: AsJson = False) -> None:
-    """Check a suite, and print its graph, its routes and what a run can cost. Spends nothing.
+def validate(
+    suite: Path, /, *, cases: Path | None = None, trials: int = 1, call: bool = False, as_json: AsJson = False
+) -> int:
+    """Check a suite, and print its graph, its routes and what a run can cost. Spends nothing without --call.
 
     Parameters
     ----------
@@ -76,18 +78,27 @@ def validate(suite: Path, /, *, cases: Path | None = None, trials: int = 1, as_j
         Use these cases in place of the suite's.
     trials
         Trials of each case, for the estimate.
+    call
+        Also make the smallest real call to each model, and say what works. Exits 1 if one does not.
     """
-    from redraft.cli.plan_view import describe, print_plan
+    from redraft.cli.plan_view import describe, print_calls, print_plan
     from redraft.flows.choosing import NothingNew, with_seen_cases
+    from redraft.flows.model_calls import call_models
     from redraft.front import load_suite, plan
 
-    with running.watched():
+    with running.watched() as watcher:
         try:
             job = plan(suite, cases=cases, trials=trials)
         except NothingNew as nothing:
             say(f"{nothing} The figures below are for all of them.", stderr=True)
             job = plan(with_seen_cases(load_suite(suite)), trials=trials)
-    (print_json if as_json else print_plan)(describe(job))
+        calls = call_models(job, watcher) if call else []
+    if as_json:
+        print_json(describe(job) | ({"calls": calls} if call else {}))
+    else:
+        print_plan(describe(job))
+        print_calls(calls)
+    return 0 if all(each.works for each in calls) else MISSED
 
 
 def schema() -> None:

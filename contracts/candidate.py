@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from operator import not_
 from typing import Any
 
 from pydantic import Field, JsonValue
@@ -57,7 +58,9 @@ class StepOutput(Contract):
     query: str | None = None
     """What was searched for. Like the fields below, it describes the output and is no part of its identity."""
     truncated: bool = False
-    blind: bool = Field(default=False, exclude_if=lambda blind: not blind)
+    out_of_turns: bool = Field(default=False, exclude_if=not_)
+    """What cut it off was an agent's `max_turns`."""
+    blind: bool = Field(default=False, exclude_if=not_)
     """A repair made it without reading the findings, so that repair was a plain retry."""
 
     @classmethod
@@ -67,7 +70,9 @@ class StepOutput(Contract):
 
     @cached_property
     def hash(self) -> str:
-        return digest(self.model_dump(mode="json", exclude={"query", "truncated", "blind"}, exclude_defaults=True))
+        return digest(
+            self.model_dump(mode="json", exclude={"query", "truncated", "out_of_turns", "blind"}, exclude_defaults=True)
+        )
 
     @property
     def value(self) -> Any:

@@ -1,5 +1,7 @@
 """The models that a suite calls, and what passes to and from them."""
 
+import re
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -12,7 +14,17 @@ _OFFICIAL = {
     "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
     "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
 }
+_REGIONAL_HOSTS = ("eu.api.openai.com", "us.api.openai.com")
 _RESERVED_PARAMS = frozenset({"max_tokens", "max_completion_tokens", "n", "stream", "model", "messages"})
+_RESERVED_IN_RESPONSES = frozenset({"max_output_tokens", "input", "instructions", "background"})
+_CHAT_ONLY_PARAMS = frozenset(
+    {"audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs", "modalities", "prediction"}
+    | {"presence_penalty", "response_format", "seed", "stop", "web_search_options"}
+)
+_OPENAI_NAME = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
+_REASONING_NAME = re.compile(r"\b(gpt-([5-9]|oss)|o[1-9]\b|claude-[a-z]+-[5-9]\b|gemini-(2\.5|[3-9]))")
+# Anthropic's SDK allows an hour for 128,000 tokens.
+_SECONDS_PER_TOKEN = 3600 / 128_000
 
 
 def _web_address(url: str) -> str:
@@ -44,19 +56,23 @@ class Model(Contract):
     """`openai` is any compatible server; `local` runs in this process, as does `nli`, an entailment model."""
     model: str
     """The provider's name for it. For `local` and `nli`, a Hugging Face id or a folder."""
+    api: Literal["chat", "responses"] | None = None
+    """For `openai`. Left out: `responses` at OpenAI's own address, unless a setting needs `chat`; elsewhere `chat`."""
     max_tokens: PositiveInt = 1024
-    """The cap on each reply, reasoning included. It bounds the call's hold."""
+    """The cap on each reply, reasoning included. Left out, for a model that is known to reason: up to 8,192."""
     temperature: Annotated[float, Field(ge=0)] | None = None
     seed: int | None = None
     base_url: Url | None = None
     api_key_env: VariableName | None = None
     """The variable that holds the key. The provider's usual one is used only at the provider's own address."""
+    api_key_header: str | None = None
+    """Authorization gets `Bearer` before the key; any other header gets the key alone. Left out: the usual one."""
     price: Price | None = None
     """Left out: looked up for known models."""
-    timeout: PositiveFloat = 120
-    """Seconds for one whole call."""
+    timeout: PositiveFloat = 600
+    """Seconds for one whole call. Left out: longer where `max_tokens` is over 21,333."""
     retries: NonNegativeInt = 3
-    """Further tries after a passing fault. A rate limit gets three times as many."""
+    """Further tries after a transient error. A rate limit gets three times as many."""
     requests_per_minute: PositiveInt | None = None
     tokens_per_minute: PositiveInt | None = None
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
@@ -64,13 +80,42 @@ class Model(Contract):
     structured_output: bool = True
     """Send schemas for the server to enforce. Replies are validated here either way."""
     params: dict[str, JsonValue] = Field(default_factory=dict)
-    """Further fields of the request, such as `reasoning_effort`."""
+    """Further fields of the request, such as `reasoning_effort`. Objects are merged with Redraft's own."""
 
     @model_validator(mode="after")
     def _keeps_the_hold_an_upper_bound(self) -> Self:
-        if reserved := sorted(_RESERVED_PARAMS & self.params.keys()):
+        taken = _RESERVED_PARAMS | (_RESERVED_IN_RESPONSES if self.api == "responses" else set())
+        if reserved := sorted(taken & self.params.keys()):
             raise ValueError(f"`params` cannot set `{reserved[0]}`, since each call's hold depends on it")
+        if self.api and self.provider != "openai":
+            raise ValueError("`api` is for `provider: openai`")
+        if self.api == "responses" and self.seed is not None:
+            raise ValueError("the Responses API takes no `seed`. Leave it out, or use `api: chat`")
         return self
+
+    @cached_property
+    def protocol(self) -> str:
+        """`chat`, `responses`, or else the provider's name."""
+        if self.provider != "openai":
+            return self.provider
+        chat_only = self.params.keys() & (_CHAT_ONLY_PARAMS | _RESERVED_IN_RESPONSES)
+        needs_chat = chat_only or self.seed is not None or self.max_tokens_field or "-search-" in self.model
+        return self.api or ("responses" if self.is_official and not needs_chat else "chat")
+
+    @cached_property
+    def is_openais(self) -> bool:
+        """One of OpenAI's hosted models, at any address."""
+        return self.provider == "openai" and (self.is_official or bool(_OPENAI_NAME.match(self.model)))
+
+    @property
+    def reasons_by_default(self) -> bool:
+        return bool(_REASONING_NAME.search(self.model))
+
+    @property
+    def deadline(self) -> float:
+        """Seconds for one call."""
+        given = "timeout" in self.model_fields_set
+        return self.timeout if given else max(self.timeout, self.max_tokens * _SECONDS_PER_TOKEN)
 
     @property
     def in_process(self) -> bool:
@@ -81,10 +126,14 @@ class Model(Contract):
         return self.base_url or _OFFICIAL[self.provider][0]
 
     @property
+    def is_regional(self) -> bool:
+        return self.provider == "openai" and urlsplit(self.url)[:2] in [("https", host) for host in _REGIONAL_HOSTS]
+
+    @cached_property
     def is_official(self) -> bool:
         if self.in_process:
             return False
-        return urlsplit(self.url)[:2] == urlsplit(_OFFICIAL[self.provider][0])[:2]
+        return self.is_regional or urlsplit(self.url)[:2] == urlsplit(_OFFICIAL[self.provider][0])[:2]
 
     @property
     def key_variable(self) -> str | None:
@@ -97,11 +146,24 @@ class ToolCall(Contract):
     arguments: JsonValue
 
 
+class NativeTurn(Contract):
+    """An assistant's turn as its provider sent it. Reasoning and signatures must go back unchanged."""
+
+    protocol: str
+    content: Any
+    tokens: int
+    """What the turn's output was, which bounds what its hidden reasoning is billed as input."""
+
+
 class Message(Contract):
     role: Literal["user", "assistant", "tool"]
     content: str
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
+    native: NativeTurn | None = None
+
+    def native_to(self, protocol: str) -> Any:
+        return self.native.content if self.native and self.native.protocol == protocol else None
 
 
 class ToolSchema(Contract):
@@ -117,6 +179,8 @@ class Request(Contract):
     tools: tuple[ToolSchema, ...] = ()
     shared_system: bool = False
     """Many calls begin with this system text, so it is worth caching."""
+    without: frozenset[str] = Field(default=frozenset(), exclude=True)
+    """Fields that the server seems to have refused in this request, which the next try leaves out."""
 
     @classmethod
     def of(cls, prompt: str, **fields: Any) -> "Request":
@@ -131,13 +195,27 @@ class Request(Contract):
     def input_bound(self, recorded: str | None = None) -> int:
         """At most this many tokens: one for each byte, and room for what servers add around messages."""
         hidden_prompt = 1024 if self.json_schema or self.tools else 0
-        return len((recorded or self.recorded()).encode()) + 16 * len(self.messages) + 256 + hidden_prompt
+        framing = sum(16 + (message.native.tokens if message.native else 0) for message in self.messages)
+        return len((recorded or self.recorded()).encode()) + framing + 256 + hidden_prompt
+
+
+StopKind = Literal["stop", "length", "refusal", "unfinished"]
+"""How a turn ended: whole; at the token cap; refused or filtered; or in any other way."""
 
 
 class Reply(Contract):
     text: str
-    finish: Literal["stop", "length", "refusal"] = "stop"
+    finish: StopKind = "stop"
+    stop_reason: str | None = None
+    """The provider's own word, where the turn was not whole."""
+    reasoned: bool = False
+    """The provider sent, or counted, reasoning apart from the text."""
     tool_calls: tuple[ToolCall, ...] = ()
+    hosted_calls: tuple[ToolCall, ...] = ()
+    """Tools that the provider ran itself."""
+    native: NativeTurn | None = None
+    blind: bool = False
+    """From a user's function that did not read its findings."""
     usage: Usage | None = None
     model: str | None = None
     """The version that the provider reports."""

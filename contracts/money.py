@@ -2,6 +2,8 @@
 
 import math
 from decimal import Decimal
+from functools import cached_property
+from operator import mul, not_
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
@@ -13,6 +15,9 @@ NANO = 10**9
 MOST_USD = 1_000_000_000
 Usd = Annotated[float, Field(ge=0, le=MOST_USD)]
 BudgetName = Literal["run", "trial", "day"]
+
+_WRITE_FACTOR, _LONG_WRITE_FACTOR = Decimal("1.25"), 2
+_SEARCH_NANOUSD = NANO // 100
 
 
 def to_nano(usd: float) -> int:
@@ -88,6 +93,14 @@ class Usage(Contract):
     output: NonNegativeInt
     cache_read: NonNegativeInt = 0
     cache_write: NonNegativeInt = 0
+    cache_write_long: NonNegativeInt = Field(default=0, exclude_if=not_)
+    """Those of `cache_write` that are kept for an hour or more."""
+    searches: NonNegativeInt = Field(default=0, exclude_if=not_)
+    """Web searches that the provider made."""
+    factor: NonNegativeFloat = Field(default=1, exclude_if=lambda factor: factor == 1)
+    """On the price, where the reply reports another service tier, speed or region than the model is priced for."""
+    reported_usd: Usd | None = Field(default=None, exclude_if=not_)
+    """The provider's own figure for the call, which takes the place of any price."""
 
 
 class Rates(Contract):
@@ -98,21 +111,26 @@ class Rates(Contract):
     cache_read: NonNegativeFloat | None = None
     """The `input` rate where it is not given."""
     cache_write: NonNegativeFloat | None = None
-    """The `input` rate where it is not given."""
+    """1.25 times the `input` rate where it is not given. Writes for an hour or more cost twice the `input` rate."""
+
+    @cached_property
+    def _exact(self) -> tuple[Decimal, ...]:
+        """For fresh input, cache reads, cache writes, long cache writes and output."""
+        fresh = Decimal(str(self.input))
+        read = fresh if self.cache_read is None else Decimal(str(self.cache_read))
+        write = fresh * _WRITE_FACTOR if self.cache_write is None else Decimal(str(self.cache_write))
+        return fresh, read, write, max(write, fresh * _LONG_WRITE_FACTOR), Decimal(str(self.output))
 
     def cost(self, usage: Usage) -> int:
-        fresh = usage.input - usage.cache_read - usage.cache_write
-        billed = (
-            (fresh, self.input),
-            (usage.cache_read, self.input if self.cache_read is None else self.cache_read),
-            (usage.cache_write, self.input if self.cache_write is None else self.cache_write),
-            (usage.output, self.output),
-        )
-        return math.ceil(sum(tokens * Decimal(str(rate)) for tokens, rate in billed if tokens) * 1000)
+        fresh, short = usage.input - usage.cache_read - usage.cache_write, usage.cache_write - usage.cache_write_long
+        tokens = (fresh, usage.cache_read, short, usage.cache_write_long, usage.output)
+        return math.ceil(sum(map(mul, tokens, self._exact)) * 1000 * Decimal(str(usage.factor)))
 
-    def most(self, input_tokens: int, output_tokens: int) -> int:
-        dearest = max(self.input, self.cache_read or 0, self.cache_write or 0)
-        return math.ceil((input_tokens * Decimal(str(dearest)) + output_tokens * Decimal(str(self.output))) * 1000)
+    def most(self, input_tokens: int, output_tokens: int, written: int, long: bool) -> int:
+        fresh, read, write, long_write, output = self._exact
+        plain = max(fresh, read)
+        premium = max(Decimal(0), (long_write if long else write) - plain)
+        return math.ceil((input_tokens * plain + written * premium + output_tokens * output) * 1000)
 
 
 class Tier(Rates):
@@ -129,11 +147,21 @@ class Price(Rates):
         return [self, *sorted((tier for tier in self.tiers if input_tokens > tier.above), key=lambda tier: tier.above)]
 
     def bill(self, usage: Usage) -> int:
-        return self._reached(usage.input)[-1].cost(usage)
+        if usage.reported_usd:
+            return to_nano(usage.reported_usd)
+        return self._reached(usage.input)[-1].cost(usage) + usage.searches * _SEARCH_NANOUSD
 
-    def bound(self, input_tokens: int, output_tokens: int) -> int:
-        """The most that a call within these token counts can cost."""
-        return max(rates.most(input_tokens, output_tokens) for rates in self._reached(input_tokens))
+    def bound(self, input_tokens: int, output_tokens: int, written: int = 0, long: bool = False) -> int:
+        """The most that a call within these counts can cost. `written` of its input may go to a prompt cache."""
+        return max(rates.most(input_tokens, output_tokens, written, long) for rates in self._reached(input_tokens))
+
+    def times(self, factor: float) -> "Price":
+        def scaled(rates: Rates) -> dict[str, float]:
+            given = rates.model_dump(include=set(Rates.model_fields), exclude_none=True)
+            return {name: float(Decimal(str(rate)) * Decimal(str(factor))) for name, rate in given.items()}
+
+        tiers = [{"above": tier.above, **scaled(tier)} for tier in self.tiers]
+        return Price.model_validate({**scaled(self), "tiers": tiers})
 
 
 FREE = Price(input=0, output=0)

@@ -12,9 +12,14 @@ LOOPBACK = frozenset({"127.0.0.1", "localhost", "::1"})
 _SECRET_PARAMETER = re.compile(
     r"(key|token|secret|password|signature|credential)$|^(sig|auth|code|pass)$", re.IGNORECASE
 )
+_ORDINARY_PARAMETER = re.compile(
+    r"(sort|order|group|partition|range|primary|foreign|row|lookup|search|filter|cache|page|next)[_-]?(key|token)$",
+    re.IGNORECASE,
+)
 _KEY_IN_PATH = re.compile(r"\bsk-[A-Za-z0-9_-]{8,}")
 # Shorter values are placeholders, such as the "none" that local servers take, and occur in ordinary text.
 _SHORTEST_SECRET = 8
+_WORD_OR_TWO = re.compile(r"(?!.{16})[A-Za-z]+([_ -][A-Za-z]+)?")
 
 
 def fits_header(value: str) -> bool:
@@ -24,9 +29,19 @@ def fits_header(value: str) -> bool:
 
 def url_secrets(url: str) -> list[str]:
     parts = urlsplit(url)
-    in_query = [value for name, value in parse_qsl(parts.query) if _SECRET_PARAMETER.search(name)]
+    in_query = [
+        value
+        for name, value in parse_qsl(parts.query)
+        if _SECRET_PARAMETER.search(name) and not _ORDINARY_PARAMETER.search(name)
+    ]
     login = parts.password or parts.username
     return [secret for secret in (*in_query, unquote(login or ""), *_KEY_IN_PATH.findall(parts.path)) if secret]
+
+
+def _without(secrets: Iterable[str], text: str) -> str:
+    for secret in secrets:
+        text = text.replace(secret, REDACTED)
+    return text
 
 
 class Redactor:
@@ -37,16 +52,20 @@ class Redactor:
             if len(secret) >= _SHORTEST_SECRET
             for spelling in (secret, quote(secret, safe=""))
         }
-        self._secrets = sorted(spellings, key=len, reverse=True)
+        self._all = sorted(spellings, key=len, reverse=True)
+        # A key such as "anything" is also a word, which a right answer may hold.
+        self._distinct = [secret for secret in self._all if not _WORD_OR_TWO.fullmatch(secret)]
+
+    def error(self, message: str) -> str:
+        """An error's text without any secret, even one that is an ordinary word."""
+        return _without(self._all, message)
 
     def __call__(self, value: Any) -> Any:
         """Text or JSON data without the secrets."""
-        if not self._secrets:
+        if not self._distinct:
             return value
         if isinstance(value, str):
-            for secret in self._secrets:
-                value = value.replace(secret, REDACTED)
-            return value
+            return _without(self._distinct, value)
         if isinstance(value, dict):
             return {key: self(item) for key, item in value.items()}
         return [self(item) for item in value] if isinstance(value, list | tuple) else value

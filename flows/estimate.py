@@ -1,7 +1,7 @@
 """What a run can cost, worked out from sizes before anything is spent."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from redraft.contracts.candidate import Case, Passage
@@ -9,7 +9,8 @@ from redraft.contracts.criteria import Example
 from redraft.contracts.errors import KeyPath
 from redraft.contracts.judges import CRITERIA_PER_CALL, VERDICT_ASKS, Judge
 from redraft.contracts.models import Request
-from redraft.contracts.money import FREE, Amount, Price, Usage, to_nano
+from redraft.contracts.money import FREE, NANO, Amount, Budget, Price, Usage, dollars, to_nano
+from redraft.contracts.pricing import Pricing
 from redraft.contracts.steps import AgentStep, HttpStep, ModelStep, PythonStep, SearchStep, Step
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import as_text, templates_in
@@ -35,6 +36,22 @@ class Estimate:
     """Every round and every re-ask, each at its hold."""
     smallest_holds: Mapping[KeyPath, Amount]
     """For each call that a passing trial must make."""
+    largest_holds: Mapping[str, Amount]
+    """By the id of the step or judge, in a first round with the largest case."""
+
+    def warnings(self, budget: Budget) -> Iterator[str]:
+        """A call is sent only while its whole hold fits, so a large hold leaves part of a budget unusable."""
+        for name, cap in budget.caps().items():
+            for unit, limit in enumerate(cap):
+                caller = max(self.largest_holds, key=lambda id: self.largest_holds[id][unit], default=None)
+                hold = self.largest_holds[caller][unit] if caller else 0
+                if limit and hold > limit * (0.5 if name == "trial" else 0.2):
+                    held, has = (f"{n:,} tokens" if unit else dollars(n / NANO) for n in (hold, limit))
+                    yield (
+                        f"One call of '{caller}' can hold {held} of the {name}'s budget of {has}, for its prompt and "
+                        "all of `max_tokens`. No call is sent once less than its hold is left, however little it "
+                        "would cost. Lower `max_tokens`, or raise the budget by that much."
+                    )
 
 
 class Estimator:
@@ -45,7 +62,10 @@ class Estimator:
         cases: Sequence[Case],
         corpora: Mapping[str, Sequence[Passage]],
     ) -> None:
-        self._suite, self._prices, self._corpora, self._cases = suite, prices, corpora, cases
+        self._suite, self._corpora, self._cases = suite, corpora, cases
+        self._pricing = {
+            name: Pricing(model, prices.get(name) or FREE, suite.budget) for name, model in suite.models.items()
+        }
         sizes: dict[str, list[int]] = {}
         for case in cases:
             for name, value in case.fields.items():
@@ -55,7 +75,7 @@ class Estimator:
     def _output_bytes(self, step: Step) -> int:
         recorded = self._fields.get(step.recorded_field or "", (0, 0))[1]
         if isinstance(step, ModelStep | AgentStep):
-            return max(recorded, self._suite.models[step.model].max_tokens * _BYTES_PER_TOKEN)
+            return max(recorded, self._pricing[step.model].max_tokens * _BYTES_PER_TOKEN)
         if isinstance(step, SearchStep):
             sizes = sorted(len(passage.model_dump_json().encode()) for passage in self._corpora[step.corpus])
             return sum(sizes[-(step.max_passages or 4 * step.top_k) :]) + recorded
@@ -74,12 +94,11 @@ class Estimator:
         return fewest, most
 
     def _hold(self, model: str, prompt_bytes: int) -> Amount:
-        tokens, output = prompt_bytes + _FRAMING, self._suite.models[model].max_tokens
-        return Amount((self._prices.get(model) or FREE).bound(tokens, output), tokens + output)
+        return self._pricing[model].hold(prompt_bytes + _FRAMING)
 
     def _bill(self, model: str, prompt_bytes: int) -> Amount:
         usage = Usage(input=prompt_bytes // _BYTES_PER_TOKEN, output=1)
-        return Amount((self._prices.get(model) or FREE).bill(usage), usage.input + 1)
+        return Amount(self._pricing[model].price.bill(usage), usage.input + 1)
 
     def _calls(self, judge: Judge) -> tuple[int, int]:
         """The fewest and the most that one of its members makes for a candidate."""
@@ -98,6 +117,7 @@ class Estimator:
         rounds = 1 if suite.mode == "grade" else suite.stop.rounds
         least = first = most = Amount()
         smallest: dict[KeyPath, Amount] = {}
+        holds: dict[str, Amount] = {}
         for index, step in enumerate(suite.steps):
             fewest, largest = self._prompt_bytes(step)
             if isinstance(step, HttpStep | PythonStep) and step.cost:
@@ -116,7 +136,8 @@ class Estimator:
                 if key == "model" and not step.recorded:
                     smallest["steps", index] = self._hold(model, fewest)
                     least = least.plus(self._bill(model, fewest))
-                    first, most = first.plus(self._hold(model, largest)), most.plus(self._hold(model, largest))
+                    holds[step.id] = self._hold(model, largest)
+                    first, most = first.plus(holds[step.id]), most.plus(holds[step.id])
         for path, judge in suite.evaluators():
             if isinstance(judge, Judge):
                 fewest, (fewest_calls, calls) = self._prompt_bytes(judge.shown)[0], self._calls(judge)
@@ -124,8 +145,9 @@ class Estimator:
                 judged = self._output_bytes(suite.graph.steps[suite.step_of(judge)])
                 for model, _ in judge.members:
                     hold = self._hold(model, largest + judged)
+                    holds[judge.id] = max(hold, holds.get(judge.id, hold))
                     rubric = 0 if suite.models[model].provider == "nli" else _RUBRIC_BYTES * 3 // 4
                     smallest.setdefault(path, self._hold(model, fewest + rubric if rubric else 0))
                     least, first = least.plus(self._bill(model, fewest), fewest_calls), first.plus(hold, calls)
                     most = most.plus(hold, calls * VERDICT_ASKS * (1 if path[0] == "holdout" else rounds))
-        return Estimate(least, first, most, smallest)
+        return Estimate(least, first, most, smallest, holds)

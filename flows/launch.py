@@ -6,6 +6,8 @@ from contextlib import AsyncExitStack
 
 from redraft.contracts.controller import Policy
 from redraft.contracts.errors import BadInput
+from redraft.contracts.money import FREE
+from redraft.contracts.pricing import Pricing
 from redraft.contracts.records import STOPPED_ON_REQUEST
 from redraft.contracts.steps import HttpStep
 from redraft.flows.authority import with_standings
@@ -52,13 +54,16 @@ async def work(
             client.start_prefect(wait=False)
         models = {}
         for name, price in job.spec.prices.items():
-            models[name] = ModelClient.open(
-                suite.models[name], price, job.loaded.folder, options.concurrency, watcher, redact
-            )
+            pricing = Pricing(suite.models[name], price or FREE, suite.budget)
+            models[name] = ModelClient.open(pricing, job.loaded.folder, options.concurrency, watcher, redact)
             stack.push_async_callback(models[name].provider.close)
             if price is None:
                 watcher.warning(f"The price of {suite.models[name].model} is not known, so spend leaves it out.")
-        webs = {step.id: Web(step.url, step.timeout, redact) for step in suite.steps if isinstance(step, HttpStep)}
+        webs = {
+            step.id: Web(step.url, step.timeout, redact, per_item=True)
+            for step in suite.steps
+            if isinstance(step, HttpStep)
+        }
         for web in webs.values():
             stack.push_async_callback(web.close)
         indexes = {name: SearchIndex(passages) for name, passages in job.corpora.items()}

@@ -21,7 +21,7 @@ async def _draft_and_evaluate(cohort: Cohort, stage: Stage) -> Stage:
     for step in suite.graph.order:
         if needing(cohort, step):
             after = [await step_task(after[0], step, wait_for=after[1:])]
-        if (suite.gates[step] or suite.graph.steps[step].kind == "agent") and past_the_gates(cohort):
+        if any(suite.gates[step] or trial.outputs[step].truncated for trial in past_the_gates(cohort)):
             after = [await checks_task(after[0], step, wait_for=after[1:])]
     for trial in cohort.in_round:
         trial.end_steps()

@@ -4,6 +4,7 @@ from typing import Any
 
 from redraft.contracts.models import Model
 from redraft.contracts.money import FREE, Price
+from redraft.contracts.pricing import asked_service, region_factor, service_factor
 
 _RATES = {
     "input": "input_mtok",
@@ -21,12 +22,23 @@ def price_of(model: Model) -> Price | None:
 
 
 def _look_up(model: Model) -> Price | None:
+    """For the service tier, speed and region that the model asks for."""
+    standard, asked = _listed(model, None), asked_service(model)
+    if standard is None or not asked:
+        return standard and standard.times(region_factor(model))
+    # The table gives standard rates, without a word, for a tier or speed that it lacks.
+    if (special := _listed(model, asked)) and special != standard:
+        return special.times(region_factor(model))
+    factor = service_factor(*asked.values())
+    return None if factor is None else standard.times(max(factor, 1)).times(region_factor(model))
+
+
+def _listed(model: Model, context: Any) -> Price | None:
     from genai_prices import Usage, calc_price  # slow to import
 
-    tier = model.params.get("service_tier")
-    context: Any = {"service_tier": tier} if isinstance(tier, str) else None
     # A known host has its own prices. Any other is taken for a gateway to the protocol's own models.
-    for provider in ({"provider_api_url": model.url}, {"provider_id": model.provider}):
+    places: tuple[Any, ...] = ({"provider_api_url": model.url}, {"provider_id": model.provider})
+    for provider in places[model.is_official :]:
         try:
             listed = calc_price(Usage(), model.model, price_context=context, **provider).model_price
         except LookupError:

@@ -41,8 +41,6 @@ class Member:
             if reply.finish == "length" or not reply.text.strip():
                 limit = f"`max_tokens` ({client.model.max_tokens})"
                 raise Unreadable(f"the verdict is cut off or empty: raise {limit} of model '{self.model}'", final=True)
-            if reply.finish == "refusal":
-                raise Unreadable("the judge declined to answer")
             understood = understand(reply.text)
             self.versions.add(reply.model or "")
             return understood

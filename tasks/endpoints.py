@@ -51,10 +51,12 @@ class Throttle:
 
 
 class Endpoint:
-    def __init__(self, name: str, lane: Lane, retries: int, concurrency: int) -> None:
+    def __init__(self, name: str, lane: Lane, retries: int, concurrency: int, retries_timeouts: bool = True) -> None:
         self.name = name
         self.lane = lane
         self.retries = retries
+        self.retries_timeouts = retries_timeouts
+        """Not for a model: a call that timed out is billed, and the next would take as long."""
         self.throttle = Throttle(concurrency)
         self.pending = asyncio.Semaphore(concurrency)
         """Held across a call's retries, so that during an outage no further cases are tried."""

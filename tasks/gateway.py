@@ -18,7 +18,7 @@ from redraft.contracts.secrets import Redactor
 from redraft.ledger.batching import Postbox
 from redraft.ledger.operations import Lane, Lease, Reserve, Settle
 from redraft.ledger.recall import StoredCall
-from redraft.tasks.calls import Call, Halted, MayHaveRun, OutOfBudget
+from redraft.tasks.calls import Call, Halted, MayHaveRun, OutOfBudget, Unreadable
 from redraft.tasks.providers.faults import CallFault, RateLimited, Unavailable, Unusable
 from redraft.tasks.purse import Purse
 from redraft.tasks.retries import with_retries
@@ -77,7 +77,8 @@ class Gateway:
     async def call(self, purse: Purse, call: Call[T]) -> T:
         key = purse.key(call.purpose, call.fingerprint, call.any_round)
         if key in purse.replies:
-            return call.read(Reply.model_validate_json(purse.replies[key]))
+            with suppress(Unreadable):  # an earlier release took it for an answer
+                return call.read(Reply.model_validate_json(purse.replies[key]))
         if call.once and key in purse.maybe_sent:
             raise MayHaveRun(f"{call.endpoint.name} may have run before the run was cut off, and is not repeatable")
         try:
@@ -102,7 +103,7 @@ class Gateway:
         try:
             return await with_retries(lambda: self._attempt(purse, call, key), endpoint, call.once, self._sleep)
         except CallFault as fault:
-            message = self._redact(f"{endpoint.name}: {fault}")
+            message = self._redact.error(f"{endpoint.name}: {fault}")
             if isinstance(fault, Unusable):
                 self.stop("incomplete", message)
                 raise Halted from None
@@ -183,7 +184,7 @@ class Gateway:
 
     def _settle(self, purse: Purse, call: Call[T], key: str, name: str, **facts: Any) -> Awaitable[None]:
         """Queues the settlement at once. Await the result to know that it is stored."""
-        error = self._redact(storable(facts.pop("error", None)))
+        error = self._redact.error(storable(facts.pop("error"))) if "error" in facts else None
         entry = Settle(call=name, run=self._lease.run, error=error, **facts)
         answer = self._postbox.post(entry)
 

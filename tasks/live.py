@@ -138,7 +138,7 @@ class LiveTrial:
         if self.finish:
             return
         self._resumable = resumable
-        self._decide(Blocked(cause=cause, detail=shorten(self._shop.redact(storable(detail)), 2000)))
+        self._decide(Blocked(cause=cause, detail=shorten(self._shop.redact.error(storable(detail)), 2000)))
         if cause == "budget" and resumable and not self.purse.has_bought and not self.rounds:
             self.halted, self.action = True, self.checkpoint.action  # it never began
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
 
 from redraft.tasks.endpoints import Endpoint
-from redraft.tasks.providers.faults import Adjusted, RateLimited, Unavailable, Unreachable
+from redraft.tasks.providers.faults import Adjusted, RateLimited, TimedOut, Unavailable, Unreachable
 
 T = TypeVar("T")
 
@@ -22,11 +22,11 @@ async def with_retries(
     attempt: Callable[[], Awaitable[T]], endpoint: Endpoint, once: bool, sleep: Callable[[float], Awaitable[None]]
 ) -> T:
     """With `once`, only a request that surely had no effect is tried again."""
-    passing, began_at = (RateLimited, Unreachable) if once else (Unavailable, Adjusted), time.monotonic()
+    transient, began_at = (RateLimited, Unreachable) if once else (Unavailable, Adjusted), time.monotonic()
     # Nearly every call works at once, and tenacity would be a tenth of the work for it.
     try:
         return await attempt()
-    except passing as fault:
+    except transient as fault:
         first = [fault]
 
     async def again() -> T:
@@ -36,7 +36,7 @@ async def with_retries(
 
     stop = _Patience(endpoint, began_at)
     return await AsyncRetrying(
-        retry=retry_if_exception_type(passing), stop=stop, wait=_wait, sleep=sleep, reraise=True
+        retry=retry_if_exception_type(transient), stop=stop, wait=_wait, sleep=sleep, reraise=True
     )(again)
 
 
@@ -61,6 +61,8 @@ class _Patience:
 
     def __call__(self, state: RetryCallState) -> bool:
         fault = _fault_in(state)
+        if isinstance(fault, TimedOut) and not self._endpoint.retries_timeouts:
+            return True
         if isinstance(fault, Adjusted):
             return state.attempt_number > _MOST_ADJUSTMENTS + self._endpoint.retries
         if not isinstance(fault, RateLimited):

@@ -1,8 +1,8 @@
-"""Reading a judge's reply. Nothing is guessed, mended or given a default: what is unclear is an error."""
+"""Reading a judge's reply. Nothing is guessed, completed or given a default: what is unclear is an error."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,8 @@ from redraft.contracts.findings import Confidence, Evidence
 from redraft.contracts.routes import Scope
 from redraft.tasks.calls import Unreadable
 
-_OBJECT_START = re.compile(r'\{\s*"')
+_OBJECT_START = re.compile(r"""\{\s*(?=["']|\w+\s*:)["']?(?P<key>\w*)""")
+_LONGEST_JSON5 = 20_000
 _MOST_OBJECTS = 200
 
 
@@ -31,13 +32,28 @@ class Ruling:
     level: int | None = None
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(given: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    pairs = list(given)
     if len(found := dict(pairs)) < len(pairs):
         raise Unreadable("a key is given twice")
     return found
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def _object_at(text: str, start: int) -> tuple[Any, int]:
+    """And where it ends. JSON5 allows a trailing comma or single quotes, and never closes or edits anything."""
+    with suppress(ValueError, RecursionError):
+        return _DECODER.raw_decode(text, start)
+    import json5  # slow, and seldom needed
+
+    try:
+        piece = text[start : start + _LONGEST_JSON5]
+        value, _, end = json5.parse(piece, strict=False, consume_trailing=False, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        return None, start
+    return (None, start) if value is None else (value, start + end)
 
 
 def _embedded(text: str, key: str) -> Iterator[tuple[str, Any]]:
@@ -47,24 +63,16 @@ def _embedded(text: str, key: str) -> Iterator[tuple[str, Any]]:
             raise Unreadable("it holds too many objects")
         if start.start() < end:
             continue
-        try:
-            value, end = _DECODER.raw_decode(text, start.start())
-        except (ValueError, RecursionError):
-            if text.startswith(f'{key}"', start.end()):
-                raise Unreadable("it holds a verdict that is not valid JSON") from None
-            continue
-        if key in value:
+        value, end = _object_at(text, start.start())
+        if value is None and start["key"] == key:
+            raise Unreadable("it holds a verdict that is not valid JSON")
+        if value is not None and key in value:
             yield text[start.start() : end], value
 
 
 def _verdict_object(text: str, output: str, key: str = "criteria") -> Any:
     with suppress(ValueError, RecursionError):
         return _DECODER.decode(text.strip())
-    thought, closed, rest = text.partition("</think>")
-    if closed and (thought.lstrip().startswith("<think>") or not _OBJECT_START.search(thought)):
-        text = rest
-    elif text.lstrip().startswith("<think>"):
-        raise Unreadable("its reasoning never ended")
     found = list(_embedded(text, key))
     if not found:
         raise Unreadable("it holds no JSON verdict")

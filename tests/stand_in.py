@@ -1,4 +1,4 @@
-"""A scripted provider on loopback. It speaks both protocols, and keeps its own count of what it billed."""
+"""A scripted provider on loopback. It speaks all three protocols, and keeps its own count of what it billed."""
 
 import asyncio
 import inspect
@@ -23,6 +23,7 @@ class Seen:
     raw: web.Request = field(repr=False)
     input_tokens: int = 0
     output_tokens: int = 0
+    answer: dict | None = None
 
     @property
     def model(self):
@@ -31,14 +32,15 @@ class Seen:
     @property
     def text(self):
         """Everything that the model was shown."""
-        system = self.body.get("system") or ""
+        system = self.body.get("system") or self.body.get("instructions") or ""
         parts = [system if isinstance(system, str) else system[0]["text"]]
-        parts += [m["content"] if isinstance(m["content"], str) else json.dumps(m["content"]) for m in self.messages]
+        contents = [m.get("content", m.get("output", m.get("arguments"))) for m in self.messages]
+        parts += [content if isinstance(content, str) else json.dumps(content) for content in contents]
         return "\n".join(filter(None, parts))
 
     @property
     def messages(self):
-        return self.body["messages"]
+        return self.body.get("messages") or self.body["input"]
 
     @property
     def is_repair(self):
@@ -64,6 +66,10 @@ class Say:
     tools: list = field(default_factory=list)
     """Pairs of a name and its arguments."""
     model: str | None = None
+    reasoning: str | None = None
+    refusal: str | None = None
+    more: dict = field(default_factory=dict)
+    """Further fields of the reply."""
 
 
 def fault(status, message="no", headers=None, **error):
@@ -167,15 +173,18 @@ class StandIn:
         if isinstance(reply, web.StreamResponse):
             return reply
         say = reply if isinstance(reply, Say) else Say(reply)
-        cap = body.get("max_tokens") or body["max_completion_tokens"]
+        cap = body.get("max_tokens") or body.get("max_output_tokens") or body["max_completion_tokens"]
         seen.input_tokens, seen.output_tokens = len(seen.text) // 4 + 1, min(cap, len(say.text or "") // 4 + 1)
-        answer = (_anthropic if request.path.endswith("/messages") else _openai)(seen, say)
+        answer = {"messages": _anthropic, "responses": _responses}.get(request.path.rpartition("/")[2], _chat)(
+            seen, say
+        )
         if say.usage is not None:
             answer["usage"] = say.usage or None
-        return web.json_response({"model": say.model or seen.model, **answer})
+        seen.answer = {"id": f"reply_{len(self.requests)}", "model": say.model or seen.model, **answer, **say.more}
+        return web.json_response(seen.answer)
 
 
-def _openai(seen, say):
+def _chat(seen, say):
     calls = [
         {
             "id": f"call_{len(seen.messages)}_{n}",
@@ -184,10 +193,50 @@ def _openai(seen, say):
         }
         for n, (name, args) in enumerate(say.tools)
     ]
-    message = {"role": "assistant", "content": say.text, "tool_calls": calls or None}
+    message = {"role": "assistant", "content": say.text, "refusal": say.refusal, "tool_calls": calls or None}
+    if say.reasoning:
+        message["reasoning_content"] = say.reasoning
+    tokens = {"prompt_tokens": seen.input_tokens, "completion_tokens": seen.output_tokens}
     return {
-        "choices": [{"message": message, "finish_reason": say.finish or "stop"}],
-        "usage": {"prompt_tokens": seen.input_tokens, "completion_tokens": seen.output_tokens},
+        "object": "chat.completion",
+        "created": 0,
+        "choices": [
+            {"index": 0, "message": message, "finish_reason": say.finish or ("tool_calls" if calls else "stop")}
+        ],
+        "usage": {**tokens, "total_tokens": sum(tokens.values())},
+    }
+
+
+def _responses(seen, say):
+    turn, output = len(seen.messages), []
+    if say.reasoning:
+        output.append({"type": "reasoning", "id": f"rs_{turn}", "summary": [], "encrypted_content": say.reasoning})
+    if say.text or say.refusal:
+        text = {"type": "output_text", "text": say.text, "annotations": []}
+        content = [{"type": "refusal", "refusal": say.refusal} if say.refusal else text]
+        output.append(
+            {"type": "message", "id": f"msg_{turn}", "role": "assistant", "status": "completed", "content": content}
+        )
+    for n, (name, args) in enumerate(say.tools):
+        output.append(
+            {"type": "function_call", "call_id": f"call_{turn}_{n}", "name": name, "arguments": json.dumps(args)}
+        )
+    return {
+        "object": "response",
+        "created_at": 0.0,
+        "status": "incomplete" if say.finish else "completed",
+        "incomplete_details": say.finish and {"reason": say.finish},
+        "output": output,
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": seen.input_tokens,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": seen.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": seen.input_tokens + seen.output_tokens,
+        },
     }
 
 
@@ -196,8 +245,11 @@ def _anthropic(seen, say):
         {"type": "tool_use", "id": f"use_{len(seen.messages)}_{n}", "name": name, "input": args}
         for n, (name, args) in enumerate(say.tools)
     ]
+    thinking = [{"type": "thinking", "thinking": "", "signature": say.reasoning}] if say.reasoning else []
     return {
-        "content": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": say.text}, *calls],
-        "stop_reason": say.finish or "end_turn",
+        "type": "message",
+        "role": "assistant",
+        "content": [*thinking, *([{"type": "text", "text": say.text}] if say.text else []), *calls],
+        "stop_reason": say.finish or ("tool_use" if calls else "end_turn"),
         "usage": {"input_tokens": seen.input_tokens, "output_tokens": seen.output_tokens},
     }

@@ -1,4 +1,4 @@
-"""The two protocols, and providers that misbehave."""
+"""The protocols, and providers that misbehave."""
 
 import asyncio
 import gzip
@@ -65,7 +65,7 @@ def test_anthropic_requests_cache_the_rubric_and_ask_for_the_schema(project, pro
 
 
 def test_openai_itself_gets_the_newer_cap_name_and_a_cache_key():
-    model = Model(provider="openai", model="gpt-5-mini", max_tokens=9)
+    model = Model(provider="openai", model="gpt-6-luna", api="chat", max_tokens=9)
     body = OpenAI(model, "key", None, print).body(Request.of("hi", system="rubric", shared_system=True))
     assert (body["max_completion_tokens"], "max_tokens" in body, "prompt_cache_key" in body) == (9, False, True)
 
@@ -98,7 +98,7 @@ def test_openai_itself_gets_the_newer_cap_name_and_a_cache_key():
     ],
 )
 def test_each_convention_of_usage_gives_the_same_bill(protocol, usage, nanousd):
-    counted = protocol(Model(provider="openai", model="m"), None, None, print).usage(usage)
+    counted = protocol(Model(provider="openai", model="m"), None, None, print).usage({"usage": usage})
     assert Price(input=1, output=4, cache_read=0.1, cache_write=1.25).bill(counted) == nanousd
 
 
@@ -188,7 +188,7 @@ def test_a_fault_of_one_call_ends_its_trial_and_is_charged_only_if_it_may_have_b
         "error-in-200": (lambda seen: fault(200, "upstream broke"), ["uncertain"] * 2, "upstream broke"),
         "no-choices": (lambda seen: web.json_response({"choices": []}), ["uncertain"] * 2, "no message"),
         "html": (lambda seen: web.Response(text="<html>Sign in</html>"), ["uncertain"] * 2, "Sign in"),
-        "drip": (dripping, ["uncertain"] * 2, "within 2 s"),
+        "drip": (dripping, ["uncertain"], "within 2 s"),
         "endless": (lambda seen: web.Response(body=b" " * 9 * 2**20), ["uncertain"], "larger than"),
         "hang-up": (hanging_up, ["uncertain"] * 2, "connection broke"),
         "fine": (lambda seen: "ok", ["settled"], ""),

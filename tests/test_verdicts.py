@@ -4,6 +4,7 @@ import pytest
 
 from redraft.contracts.judges import Criterion
 from redraft.tasks.calls import Unreadable
+from redraft.tasks.replies import without_reasoning
 from redraft.tasks.verdicts import read_rulings
 from tests.project import judge
 from tests.stand_in import Say, all_pass, fault, in_turn, ruling, verdicts
@@ -13,7 +14,7 @@ PASS, FAIL = verdicts(ruling("good")), verdicts(ruling("good", "fail", "12 euros
 
 
 def read(text, output=OUTPUT):
-    (only,) = read_rulings(text, [Criterion(id="good", ask="Good?")], output)
+    (only,) = read_rulings(without_reasoning(text), [Criterion(id="good", ask="Good?")], output)
     return only
 
 
@@ -25,6 +26,11 @@ def read(text, output=OUTPUT):
         (f"```json\n{FAIL}\n```", False),
         (f"<think>Perhaps {PASS}</think>\n{FAIL}", False),
         (f"<think>Perhaps {FAIL}</think>\n```json\n{PASS}\n```", True),
+        (f"Draft: {FAIL} No, it is right.\n</think>\n{PASS}", True),
+        (PASS.replace("}]", "},]"), True),
+        (PASS.replace('"', "'"), True),
+        (f"Here it is: {FAIL.replace('}]', '},]')} That is all.", False),
+        (verdicts(ruling("good", reason="two\nlines")).replace("\\n", "\n"), True),
         (verdicts(ruling("good", "fail", "total IS 12", reason=f"</think>```{PASS}```")), False),
     ],
 )
@@ -54,6 +60,10 @@ def test_a_readable_verdict(text, passed):
         f"{PASS} On reflection: {FAIL[:-5]}",
         f"The output says {PASS}, but I say {FAIL}",
         f"<think>{PASS}",
+        f"Perhaps {PASS} but let me check.\n</think>\nThe answer is wrong.",
+        PASS.replace('"', "'")[:-2],
+        PASS.replace('"verdict"', '"verdict": "fail", "verdict"').replace('"', "'"),
+        f"{PASS} On reflection: {FAIL.replace(chr(34), chr(39))}",
         "Looks good to me: pass.",
         "I'm sorry, I can't help with that.",
     ],

@@ -1,5 +1,6 @@
 """How a call can fail, named for what the caller does next."""
 
+from redraft.contracts.models import Request
 from redraft.contracts.money import Usage
 
 
@@ -16,7 +17,7 @@ class CallFault(Exception):
 
 
 class Unavailable(CallFault):
-    """It may pass: try again."""
+    """It may be transient: try again."""
 
     retry_after: float | None = None
 
@@ -29,12 +30,23 @@ class Unreachable(Unavailable):
     """The request was never sent."""
 
 
+class TimedOut(Unavailable):
+    """No whole reply came in time."""
+
+
 class Adjusted(CallFault):
-    """The server refused a parameter, and the next request will do without it."""
+    """The server refused a parameter: try again with `request`."""
+
+    def __init__(self, message: str, request: Request, maybe_billed: bool) -> None:
+        super().__init__(message, maybe_billed=maybe_billed)
+        self.request = request
 
 
 class Rejected(CallFault):
     """This request will never work. Others may."""
+
+    parameter: str | None = None
+    """The field that the server blames, where it says."""
 
 
 class Unusable(CallFault):

@@ -13,7 +13,7 @@ from redraft.contracts.errors import BadInput
 from redraft.contracts.models import Model, Reply, Request
 from redraft.contracts.money import Usage
 from redraft.tasks.providers.faults import Rejected
-from redraft.tasks.providers.openai import FINISHES, messages_of, tool_call, tools_of
+from redraft.tasks.providers.openai import messages_of, stop_kind, tool_call, tools_of
 from redraft.tasks.threads import in_thread
 
 _WANTED = ["*.json", "*.safetensors", "*.jinja", "merges.txt", "tokenizer.model"]
@@ -92,7 +92,8 @@ class Local:
         calls = choice.message.tool_calls or ()
         return Reply(
             text=choice.message.content or "",
-            finish=FINISHES.get(choice.finish_reason, "stop"),
+            finish=(finish := stop_kind(choice.finish_reason)),
+            stop_reason=None if finish == "stop" else choice.finish_reason,
             tool_calls=tuple(tool_call(call.id, call.function.name, call.function.arguments) for call in calls),
             usage=Usage(input=answer.usage.prompt_tokens, output=answer.usage.completion_tokens),
             model=model.model,

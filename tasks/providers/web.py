@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -21,7 +21,15 @@ from pydantic_core import to_json
 
 from redraft.contracts.base import shorten, storable
 from redraft.contracts.secrets import LOOPBACK, Redactor
-from redraft.tasks.providers.faults import CallFault, RateLimited, Rejected, Unavailable, Unreachable, Unusable
+from redraft.tasks.providers.faults import (
+    CallFault,
+    RateLimited,
+    Rejected,
+    TimedOut,
+    Unavailable,
+    Unreachable,
+    Unusable,
+)
 
 MAX_REPLY_BYTES = 8 * 2**20
 LONGEST_WAIT_SECONDS = 120
@@ -31,7 +39,9 @@ _USUAL_HEADERS = {
     "accept-encoding": "gzip, deflate",
     "user-agent": f"python-httpx/{httpx.__version__}",
 }
-_NO_CREDIT = re.compile(r"insufficient_quota|spend_limit|usage_limit|credit.balance|specified API usage limits")
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|spend_limit|usage_limit|credit balance is too low|specified API usage limits"
+)
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD]")
 _GATEWAY_TIMEOUTS = (504, 524)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
@@ -71,21 +81,32 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def _words_of(body: str) -> str:
+def _error_in(body: str) -> dict[str, Any]:
     try:
         error = json.loads(body)["error"]
-        return shorten(str(error.get("message", error) if isinstance(error, dict) else error), 500)
-    except (ValueError, KeyError, TypeError):
-        return shorten(" ".join(body.split()), 300)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        error = " ".join(body.split())
+    return error if isinstance(error, dict) else {"message": error}
 
 
-def fault_of(status: int, headers: Mapping[str, str], body: str) -> CallFault:
-    message = f"HTTP {status}: {_words_of(body)}"
-    if status in (401, 402, 403, 404, 405) or status < 400 or (status < 500 and _NO_CREDIT.search(body)):
+def _words_of(body: str) -> str:
+    error = _error_in(body)
+    return shorten(str(error.get("message", error)), 500)
+
+
+def fault_of(status: int, headers: Mapping[str, str], body: str, per_item: bool = False) -> CallFault:
+    """With `per_item`, a 403 or 404 is about the one thing that was asked for, and not the key or the address."""
+    message, error = f"HTTP {status}: {_words_of(body)}", _error_in(body)
+    moderated = isinstance(error.get("metadata"), dict) and "reasons" in error["metadata"]  # OpenRouter's form
+    if status in (403, 404) and (per_item or moderated):
+        return Rejected(message)
+    if status in (401, 402, 403, 404, 405, 407) or status < 400 or (status < 500 and _NO_CREDIT.search(body)):
         return Unusable(message)
-    passing = status in (408, 409, 429) or status >= 500
-    if not {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing):
-        return Rejected(message, maybe_billed=status in _GATEWAY_TIMEOUTS)
+    transient = status in (408, 409, 429) or status >= 500
+    if not {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient):
+        rejected = Rejected(message, maybe_billed=status in _GATEWAY_TIMEOUTS)
+        rejected.parameter = error["param"] if isinstance(error.get("param"), str) else None
+        return rejected
     fault = (RateLimited if status == 429 else Unavailable)(message, maybe_billed=status in _GATEWAY_TIMEOUTS)
     fault.retry_after = retry_after(headers)
     if fault.retry_after and fault.retry_after > LONGEST_WAIT_SECONDS:
@@ -93,10 +114,15 @@ def fault_of(status: int, headers: Mapping[str, str], body: str) -> CallFault:
     return fault
 
 
-class Web:
-    """Calls to one host."""
+class Body(NamedTuple):
+    text: str
+    media_type: str
 
-    def __init__(self, url: str, timeout: float, redact: Redactor) -> None:
+
+class Web:
+    """Calls to one host. `per_item` is as for `fault_of`."""
+
+    def __init__(self, url: str, timeout: float, redact: Redactor, per_item: bool = False) -> None:
         parts = urlsplit(url)
         direct = parts.hostname in LOOPBACK or urllib.request.proxy_bypass(parts.hostname or "")
         proxy = None if direct else urllib.request.getproxies().get(parts.scheme)
@@ -111,23 +137,27 @@ class Web:
         self._cookies: httpx.Cookies | None = None
         self._timeout = timeout
         self._redact = redact
+        self._per_item = per_item
 
     async def close(self) -> None:
         await self._transport.aclose()
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str], json: Any = None) -> str:
+    async def send(self, method: str, url: str, headers: Mapping[str, str], json: Any = None) -> Body:
         """The body of a successful answer. Raises a CallFault, never chained: causes can hold the address."""
         fault: CallFault
         try:
             async with asyncio.timeout(self._timeout):
                 return await self._exchange(method, url, headers, json)
         except TimeoutError:
-            fault = Unavailable(f"no whole reply within {self._timeout:g} s (`timeout`)", maybe_billed=True)
+            fault = TimedOut(f"no whole reply within {self._timeout:g} s (`timeout`)", maybe_billed=True)
         except (httpx.HTTPError, aiohttp.ClientError) as error:
-            if isinstance(error.__cause__, _NEVER_SENT):
-                fault = Unreachable(self._redact(str(error)))
+            if isinstance(refusal := error.__cause__, aiohttp.ClientHttpProxyError):
+                # The proxy opened no tunnel. The error's own text may hold its login.
+                fault = (Unreachable if refusal.status >= 500 else Unusable)(f"the proxy gave HTTP {refusal.status}")
+            elif isinstance(error.__cause__, _NEVER_SENT):
+                fault = Unreachable(self._redact.error(str(error)))
             else:
-                fault = Unavailable(self._redact(f"the connection broke: {error}"), maybe_billed=True)
+                fault = Unavailable(self._redact.error(f"the connection broke: {error}"), maybe_billed=True)
         raise fault
 
     def _request(self, method: str, url: str, headers: Mapping[str, str], body: Any) -> httpx.Request:
@@ -147,7 +177,7 @@ class Web:
         request.read()
         return request
 
-    async def _exchange(self, method: str, url: str, headers: Mapping[str, str], sent: Any) -> str:
+    async def _exchange(self, method: str, url: str, headers: Mapping[str, str], sent: Any) -> Body:
         raw, request = bytearray(), self._request(method, url, headers, sent)
         response = await self._transport.handle_async_request(request)
         try:
@@ -162,20 +192,21 @@ class Web:
         if "set-cookie" in response.headers:
             self._cookies = self._cookies or httpx.Cookies()
             self._cookies.extract_cookies(response)
-        body: str = self._redact(raw.decode(errors="replace"))
+        text = raw.decode(errors="replace")
         if not response.is_success:
-            raise fault_of(response.status_code, response.headers, body)
-        return body
+            raise fault_of(response.status_code, response.headers, self._redact.error(text), self._per_item)
+        return Body(self._redact(text), response.headers.get("content-type", "").partition(";")[0].strip().lower())
 
     async def post_json(self, url: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> dict[str, Any]:
-        text = await self.send("POST", url, headers, json=body)
+        text = (await self.send("POST", url, headers, json=body)).text
         try:
             answer = storable(json.loads(text)) if _ESCAPED_SURROGATE.search(text) else json.loads(text)
         except (ValueError, RecursionError):
             answer = None
         if not isinstance(answer, dict):
             raise Unavailable(f"the reply is not a JSON object: {_words_of(text)}", maybe_billed=True)
-        if error := answer.get("error"):
+        # A Responses reply that failed has usage to bill, so its own reader takes it.
+        if (error := answer.get("error")) and answer.get("status") != "failed":
             code = error.get("code") if isinstance(error, dict) else None
             fault = fault_of(code if isinstance(code, int) and code >= 400 else 500, {}, text)
             raise type(fault)(f"HTTP 200 with an error: {_words_of(text)}", maybe_billed=True)

@@ -7,7 +7,7 @@ from typing import Any
 from redraft.contracts.assessment import Assessment
 from redraft.contracts.candidate import StepOutput, ToolUse
 from redraft.contracts.findings import Evidence, Observation
-from redraft.contracts.models import Message, Request, ToolCall
+from redraft.contracts.models import Message, NativeTurn, Request, ToolCall
 from redraft.contracts.rules import Rule
 from redraft.contracts.steps import AgentStep, Step
 from redraft.contracts.templates import as_text
@@ -20,10 +20,10 @@ from redraft.tasks.usercode import ToolError, call_user
 from redraft.tasks.workshop import Workshop
 
 
-def _exchange(said: str, uses: Sequence[ToolUse]) -> list[Message]:
+def _exchange(said: str, uses: Sequence[ToolUse], native: NativeTurn | None = None) -> list[Message]:
     calls = tuple(ToolCall(id=use.id, name=use.name, arguments=use.arguments) for use in uses)
     results = [Message(role="tool", content=use.result or "", tool_call_id=use.id) for use in uses]
-    return [Message(role="assistant", content=said, tool_calls=calls), *results]
+    return [Message(role="assistant", content=said, tool_calls=calls, native=native), *results]
 
 
 def _sound_calls(brief: Brief) -> list[ToolUse]:
@@ -90,23 +90,33 @@ async def _converse(
     for turn in range(1, step.max_turns + 1):
         call = shop.models[step.model].call(request, f"step:{step.id}/turn {turn}", "generator", lambda reply: reply)
         reply = await shop.gateway.call(trial.purse, replace(call, once=not step.repeatable))
+        made += [ToolUse(**dict(hosted)) for hosted in reply.hosted_calls]
         # Tools are not run on the last turn: nothing would read their results.
         if not (reply.tool_calls and request.tools) or turn == step.max_turns:
             break
         for tool_call in reply.tool_calls:
             made.append(await _use(shop, trial, step, tool_call, made))
-        request = request.followed_by(*_exchange(reply.text, made[-len(reply.tool_calls) :]))
-    return StepOutput(text=reply.text, calls=tuple(made), truncated=reply.finish == "length" or bool(reply.tool_calls))
+        request = request.followed_by(*_exchange(reply.text, made[-len(reply.tool_calls) :], reply.native))
+    out_of_turns = bool(reply.tool_calls)
+    return StepOutput(
+        text=reply.text,
+        calls=tuple(made),
+        truncated=reply.finish == "length" or out_of_turns,
+        out_of_turns=out_of_turns,
+    )
 
 
 def unanswered(step: Step, output: StepOutput) -> list[Assessment]:
-    """An agent that is cut off has failed, even where no check of the suite would notice."""
-    if not (isinstance(step, AgentStep) and output.truncated):
+    """An output that is cut off has failed, even where no check of the suite would notice."""
+    if not output.truncated:
         return []
+    limit, within = "max_tokens", "short enough for `max_tokens`"
+    if output.out_of_turns and isinstance(step, AgentStep):
+        limit, within = "turns", f"within {step.max_turns} turns"
     cut_off = Observation(
         passed=False,
-        expected=f"a whole answer within {step.max_turns} turns and `max_tokens`",
+        expected=f"a whole answer, {within}",
         observed="it was cut off",
-        evidence=Evidence.absent("a final answer"),
+        evidence=Evidence.absent("the end of the answer"),
     )
-    return [Assessment(f"{step.id}.turns", "check", Rule(id="turns", failure="incomplete_answer"), step.id, [cut_off])]
+    return [Assessment(f"{step.id}.{limit}", "check", Rule(id=limit, failure="incomplete_answer"), step.id, [cut_off])]

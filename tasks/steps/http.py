@@ -12,12 +12,13 @@ from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import narrow, parse_json
 from redraft.contracts.secrets import fits_header, public_url
 from redraft.contracts.steps import HttpStep
-from redraft.contracts.templates import Names, as_text, fill, printable
+from redraft.contracts.templates import Names, as_text, fill, names_in, printable
 from redraft.tasks.live import LiveTrial
 from redraft.tasks.steps.brief import Brief
 from redraft.tasks.steps.outputs import output_of
 from redraft.tasks.steps.recording import fixed_price_call
 from redraft.tasks.steps.search import extended
+from redraft.tasks.steps.streams import Events, events_in, streamed_text
 from redraft.tasks.workshop import Workshop
 
 
@@ -42,7 +43,10 @@ def _headers(step: HttpStep, names: Names) -> dict[str, str]:
     return headers
 
 
-def _output(step: HttpStep, body: str) -> StepOutput:
+def _output(step: HttpStep, body: str | Events) -> StepOutput:
+    if not isinstance(body, str):
+        streamed = streamed_text(body, step.output)
+        return output_of(step, streamed.text).model_copy(update={"truncated": streamed.truncated})
     value: Any = body
     if step.output:
         if (found := narrow(StepOutput(text=body), step.output)) is None:
@@ -68,15 +72,23 @@ async def run_http(shop: Workshop, trial: LiveTrial, step: HttpStep, brief: Brie
     url = str(httpx.URL(address).copy_merge_params(params)) if params else address
     body, headers = fill(step.body, names), _headers(step, names)
     method = step.method or ("GET" if body is None else "POST")
+
+    async def work() -> str | Events:
+        reply = await shop.webs[step.id].send(method, url, headers, json=body)
+        events = events_in(reply)
+        return reply.text if events is None else events
+
     call = fixed_price_call(
         shop.endpoint(public_url(step.url), step.retries, step.requests_per_minute),
         f"step:{step.id}",
         {"method": method, "url": public_url(url), "body": body},
-        lambda: shop.webs[step.id].send(method, url, headers, json=body),
+        work,
         usd=step.cost,
         repeatable=step.repeatable,
         read=lambda text: _output(step, text),
         in_process=False,
     )
     output: StepOutput = await shop.gateway.call(trial.purse, call)
-    return output.model_copy(update={"query": names["query"]}) if step.query else output
+    if step.query:
+        return output.model_copy(update={"query": names["query"]})
+    return output.model_copy(update={"blind": True}) if brief.repair and "repair" not in names_in(step) else output

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.fields import graft
-from redraft.contracts.models import Message, Request
+from redraft.contracts.models import Message, Reply, Request
 from redraft.contracts.steps import ModelStep
+from redraft.tasks.calls import Unreadable
 from redraft.tasks.live import LiveTrial
 from redraft.tasks.steps.brief import Brief
 from redraft.tasks.steps.outputs import structured
@@ -42,6 +43,12 @@ def _mended(brief: Brief, new: StepOutput) -> StepOutput:
     return structured(json.dumps(graft(old.data, new.data, filter(None, paths))))
 
 
+def _without_calls(reply: Reply) -> Reply:
+    if reply.tool_calls:
+        raise Unreadable(f"the model called {reply.tool_calls[0].name}, and only an `agent` step runs tools")
+    return reply
+
+
 async def run_model(shop: Workshop, trial: LiveTrial, step: ModelStep, brief: Brief) -> StepOutput:
     names = trial.names()
     system = step.system and step.system.render(names)
@@ -50,7 +57,7 @@ async def run_model(shop: Workshop, trial: LiveTrial, step: ModelStep, brief: Br
         # In words as well, for servers that do not enforce it.
         system = "\n\n".join(filter(None, [system, f"Reply with JSON that fits this schema: {json.dumps(schema)}"]))
     request = briefed(step.prompt.render(names), system, brief).model_copy(update={"json_schema": schema})
-    call = shop.models[step.model].call(request, f"step:{step.id}", "generator", lambda reply: reply)
+    call = shop.models[step.model].call(request, f"step:{step.id}", "generator", _without_calls)
     reply = await shop.gateway.call(trial.purse, replace(call, once=not step.repeatable))
     output = StepOutput(text=reply.text) if schema is None else _mended(brief, structured(reply.text))
     return output.model_copy(update={"truncated": True}) if reply.finish == "length" else output

@@ -3,13 +3,16 @@
 import asyncio
 from collections import Counter
 from concurrent.futures import Future
+from functools import cached_property
 from typing import Any
 
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.errors import TrialFailed, suggest
+from redraft.contracts.findings import RepairNote
 from redraft.contracts.models import Request
 from redraft.contracts.steps import PythonStep
 from redraft.tasks.live import LiveTrial
+from redraft.tasks.replies import whole_text
 from redraft.tasks.steps.brief import Brief
 from redraft.tasks.steps.outputs import output_of
 from redraft.tasks.steps.recording import as_json_data, fixed_price_call
@@ -28,16 +31,29 @@ class StepContext:
         """The outputs of the steps that this one needs."""
         self.repair = brief.repair
         """Which repair this is. None on a first run, and where only the inputs have changed."""
-        self.findings = list(brief.notes)
-        self.feedback = brief.problems()
-        """The findings as lines for a prompt. Empty on a first run."""
-        self.previous: Any = brief.previous and brief.previous.value
-        """The output to revise or add to."""
-        self._shop, self._trial, self._step = shop, trial, step
+        self._shop, self._trial, self._step, self._brief = shop, trial, step, brief
         self._loop = asyncio.get_running_loop()
         self._asked: Counter[tuple[str, str | None, str]] = Counter()
         self._calls: list[Future[str]] = []
         self._closed = False
+
+    @cached_property
+    def findings(self) -> list[RepairNote]:
+        return list(self._brief.notes)
+
+    @cached_property
+    def feedback(self) -> str:
+        """The findings as lines for a prompt. Empty on a first run."""
+        return self._brief.problems()
+
+    @cached_property
+    def previous(self) -> Any:
+        """The output to revise or add to."""
+        return self._brief.previous and self._brief.previous.value
+
+    def _was_blind(self) -> bool:
+        """A cached property is among the attributes once it has been read."""
+        return self.repair is not None and not vars(self).keys() & {"findings", "feedback", "previous"}
 
     def ask(self, model: str, prompt: str, *, system: str | None = None) -> str:
         """Calls one of the suite's models, within its budgets."""
@@ -57,7 +73,7 @@ class StepContext:
         same = (model, request.system, request.messages[0].content)
         self._asked[same] += 1
         purpose = f"step:{self._step.id}/ask {self._asked[same]}"
-        call = self._shop.models[model].call(request, purpose, "generator", lambda reply: reply.text)
+        call = self._shop.models[model].call(request, purpose, "generator", whole_text)
         self._calls.append(
             asyncio.run_coroutine_threadsafe(self._shop.gateway.call(self._trial.purse, call), self._loop)
         )
@@ -84,11 +100,12 @@ async def run_python(shop: Workshop, trial: LiveTrial, step: PythonStep, brief: 
     call = fixed_price_call(
         shop.endpoint(step.function),
         f"step:{step.id}",
-        {"function": step.function, "repair": brief.repair, "feedback": context.feedback},
+        {"function": step.function, "repair": brief.repair, "feedback": brief.problems()},
         work,
         usd=step.cost,
         repeatable=step.repeatable,
         read=lambda value: output_of(step, value),
+        was_blind=context._was_blind,
     )
     output: StepOutput = await shop.gateway.call(trial.purse, call)
     return output

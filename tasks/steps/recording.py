@@ -31,12 +31,17 @@ def fixed_price_call(
     repeatable: bool,
     read: Callable[[Any], Any] = lambda value: value,
     in_process: bool = True,
+    was_blind: Callable[[], bool] = lambda: False,
 ) -> Call[Any]:
     """`work` gives JSON data, which `read` turns into the result."""
     price = Amount(to_nano(usd or 0), 0)
 
     async def send() -> Reply:
-        return Reply(text=json.dumps(await work(), ensure_ascii=False))
+        return Reply(text=json.dumps(await work(), ensure_ascii=False), blind=was_blind())
+
+    def result(reply: Reply) -> Any:
+        value = read(json.loads(reply.text))
+        return value.model_copy(update={"blind": True}) if reply.blind else value
 
     return Call(
         endpoint=endpoint,
@@ -47,7 +52,7 @@ def fixed_price_call(
         hold=price,
         send=send,
         bill=lambda _: price,
-        read=lambda reply: read(json.loads(reply.text)),
+        read=result,
         once=not repeatable,
         # The request does not show whether the code or the service behind it has changed.
         cacheable=False,

@@ -52,7 +52,9 @@ def _as_retrieval(trial: LiveTrial, step: Step, brief: Brief, output: StepOutput
         found = merged(
             brief.previous.passages, found, step.max_passages or 4 * max(len(first.passages or ()), len(found))
         )
-    return StepOutput.of_passages(found, output.query)
+    return StepOutput.of_passages(found, output.query).model_copy(
+        update=output.model_dump(include={"truncated", "blind"})
+    )
 
 
 async def run_step(shop: Workshop, trial: LiveTrial, name: str, brief: Brief) -> None:

@@ -37,8 +37,9 @@ async def run_search(shop: Workshop, trial: LiveTrial, step: SearchStep, brief: 
         return brief.previous
     if step.rewrite_with:
         request = Request.of(_REWRITE.format(query=query, problems=brief.problems()))
-        call = shop.models[step.rewrite_with].call(request, f"step:{step.id}", "generator", lambda reply: reply.text)
-        query = (await shop.gateway.call(trial.purse, call)).strip() or query
+        call = shop.models[step.rewrite_with].call(request, f"step:{step.id}", "generator", lambda reply: reply)
+        reply = await shop.gateway.call(trial.purse, call)
+        query = extended(query, brief) if reply.finish == "length" else reply.text.strip() or query
     else:
         query = extended(query, brief)
     found = index.search(query, step.top_k, skip={passage.id for passage in old})
