@@ -11,7 +11,7 @@ from redraft.analysis.sides import stored_side
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import Contract, counted, shorten
 from redraft.contracts.money import dollars
-from redraft.contracts.records import INTERRUPTED, OUT_OF_BUDGET, STOPPED_ON_REQUEST
+from redraft.contracts.records import HOLD_TOO_LARGE, INTERRUPTED, OUT_OF_BUDGET, STOPPED_ON_REQUEST
 from redraft.contracts.schedule import AlertKind
 from redraft.ledger.reader import Reader
 
@@ -123,7 +123,7 @@ def failure_alert(cause: str) -> Alert:
 
 def _cut_short(reader: Reader, run: RunSummary) -> Iterator[Alert]:
     reason = run.reason or ""
-    if run.status == "incomplete" and reason.startswith(OUT_OF_BUDGET):
+    if run.status == "incomplete" and reason.startswith((OUT_OF_BUDGET, HOLD_TOO_LARGE)):
         details = {"usd": run.spend.usd, "budget": run.budget.model_dump(exclude_none=True)}
         yield Alert(kind="budget", message=f"After {dollars(run.spend.usd)}, {reason}.", details=details)
     elif run.status != "finished" and reason not in (INTERRUPTED, STOPPED_ON_REQUEST):

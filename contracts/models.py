@@ -195,8 +195,10 @@ class Request(Contract):
     def input_bound(self, recorded: str | None = None) -> int:
         """At most this many tokens: one for each byte, and room for what servers add around messages."""
         hidden_prompt = 1024 if self.json_schema or self.tools else 0
+        # JSON takes two bytes for each of these, and the model sees one.
+        escapes = sum(message.content.count(character) for message in self.messages for character in '\n"\\')
         framing = sum(16 + (message.native.tokens if message.native else 0) for message in self.messages)
-        return len((recorded or self.recorded()).encode()) + framing + 256 + hidden_prompt
+        return len((recorded or self.recorded()).encode()) - escapes + framing + 256 + hidden_prompt
 
 
 StopKind = Literal["stop", "length", "refusal", "unfinished"]

@@ -18,6 +18,7 @@ RunStatus = Literal["running", "finished", "incomplete", "interrupted"]
 INTERRUPTED = "it was interrupted"
 STOPPED_ON_REQUEST = "it was stopped on request"
 OUT_OF_BUDGET = "the budget ran out"
+HOLD_TOO_LARGE = "the next call cannot be held"
 DAY_IS_SPENT = "the suite's cap for the day is reached, until 00:00 UTC"
 
 

@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 from redraft.analysis.counting import UNFINISHED
 from redraft.contracts.base import counted
 from redraft.contracts.errors import HomeUnavailable, LeaseLost
-from redraft.contracts.records import DAY_IS_SPENT, OUT_OF_BUDGET
+from redraft.contracts.money import NANO, dollars
+from redraft.contracts.records import DAY_IS_SPENT, HOLD_TOO_LARGE, OUT_OF_BUDGET
 from redraft.flows.job import Job
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease, Renew, Room
@@ -19,6 +20,10 @@ from redraft.ledger.processes import Holder
 from redraft.tasks.gateway import Halt
 
 _HEARTBEAT_SECONDS = 2
+_LARGEST_HOLD = (
+    "SELECT [max(held_nanousd), max(held_tokens)] AS hold, [sum(nanousd), sum(tokens)] AS spent "
+    "FROM calls WHERE run = $run"
+)
 
 
 def claim(client: HomeClient, job: Job, run: str | None) -> Lease:
@@ -53,11 +58,20 @@ async def heartbeat(beat: Callable[[], None]) -> AsyncIterator[None]:
 
 
 def _out_of_budget(client: HomeClient, lease: Lease, trials: int) -> Halt:
-    which = ""
+    reason = f"{OUT_OF_BUDGET} with {counted(trials, 'trial')} to go"
     with suppress(LeaseLost):  # whoever has the run now says how it ends
         room = Room.model_validate(client.perform(Renew(lease=lease, which_cap=True)))
-        which = f": {DAY_IS_SPENT}" * room.of_day
-    return Halt("incomplete", f"{OUT_OF_BUDGET} with {counted(trials, 'trial')} to go{which}")
+        (calls,) = client.rows(_LARGEST_HOLD, {"run": lease.run})
+        for left, hold, spent, in_money in zip(room.left, calls["hold"], calls["spent"], (True, False), strict=True):
+            # With more than a tenth of the budget left, "ran out" would mislead.
+            if left and hold and left > (left + spent) / 10 and hold > left / 2:
+                needs, has = (dollars(n / NANO) if in_money else f"{n:,} tokens" for n in (hold, left))
+                reason = (
+                    f"{HOLD_TOO_LARGE}, with {counted(trials, 'trial')} to go: a call reserves up to {needs} for its "
+                    f"prompt and `max_tokens`, and {has} is left. Lower `max_tokens`, or raise the budget"
+                )
+        reason += f": {DAY_IS_SPENT}" * room.of_day
+    return Halt("incomplete", reason)
 
 
 def ending_of(client: HomeClient, lease: Lease, halt: Halt | None) -> Halt | None:

@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -13,7 +13,8 @@ from redraft.contracts.candidate import Case, Passage, StepOutput
 from redraft.contracts.consistency import case_problems
 from redraft.contracts.errors import BadInput, KeyPath, Problem, suggest
 from redraft.contracts.judges import Judge
-from redraft.contracts.money import NANO, Price, dollars
+from redraft.contracts.money import NANO, Budget, Price, dollars
+from redraft.contracts.pricing import unbounded_setting
 from redraft.contracts.records import Checkpoint, Pool, RunOptions, RunSpec
 from redraft.contracts.secrets import REDACTED, Redactor, fits_header, public_url, url_secrets
 from redraft.contracts.steps import HttpStep, SearchStep
@@ -125,6 +126,16 @@ def _unpriced(suite: Suite, prices: Mapping[str, Price | None]) -> Iterator[Prob
             )
 
 
+def _unbounded(suite: Suite, names: Iterable[str]) -> Iterator[Problem]:
+    for name in names if suite.budget != Budget() else ():
+        if setting := unbounded_setting(suite.models[name]):
+            yield Problem(
+                ("models", name),
+                f"with {setting}, the provider adds input or fees that have no upper bound, so the budget cannot be "
+                "kept. Leave it out, or run without a budget.",
+            )
+
+
 def _caps_too_small(suite: Suite, estimate: Estimate) -> Iterator[Problem]:
     for name, cap in suite.budget.caps().items():
         for path, hold in estimate.smallest_holds.items():
@@ -174,7 +185,8 @@ def prepare(
     suite, pool = loaded.suite, _POOL.get()
     if prices is None:
         prices = {name: price_of(suite.models[name]) for name in sorted(suite.step_models() | suite.judge_models())}
-    loaded.refuse([*case_problems(suite, cases), *(() if pool else _missing_keys(suite)), *_unpriced(suite, prices)])
+    keys = () if pool else _missing_keys(suite)
+    loaded.refuse([*case_problems(suite, cases), *keys, *_unpriced(suite, prices), *_unbounded(suite, prices)])
     hashes, materials = _file_hashes(loaded), Materials(loaded)
     corpora = {
         step.corpus: read_corpus(loaded.path(step.corpus)) for step in suite.steps if isinstance(step, SearchStep)

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from redraft.contracts.controller import Policy
 from redraft.contracts.errors import BadInput
 from redraft.contracts.money import FREE
-from redraft.contracts.pricing import Pricing
+from redraft.contracts.pricing import Pricing, unbounded_setting
 from redraft.contracts.records import STOPPED_ON_REQUEST
 from redraft.contracts.steps import HttpStep
 from redraft.flows.authority import with_standings
@@ -59,6 +59,8 @@ async def work(
             stack.push_async_callback(models[name].provider.close)
             if price is None:
                 watcher.warning(f"The price of {suite.models[name].model} is not known, so spend leaves it out.")
+            if setting := unbounded_setting(suite.models[name]):
+                watcher.warning(f"With {setting}, {suite.models[name].model} may charge fees that spend leaves out.")
         webs = {
             step.id: Web(step.url, step.timeout, redact, per_item=True)
             for step in suite.steps

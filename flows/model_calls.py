@@ -10,7 +10,6 @@ from dataclasses import replace
 from redraft.contracts.base import Contract
 from redraft.contracts.entailment import Claims
 from redraft.contracts.errors import RedraftError
-from redraft.contracts.fields import parse_json
 from redraft.contracts.models import Reply, Request, ToolSchema
 from redraft.contracts.money import FREE, NANO
 from redraft.contracts.pricing import Pricing
@@ -62,7 +61,7 @@ def _requests(suite: Suite, name: str) -> dict[str, Request]:
         return {"text": Request.of(Claims(passages=("It works.",), claims=("It works.",)).model_dump_json())}
     steps, requests = [step for step in suite.steps if name in step.model_names().values()], {}
     if name in suite.judge_models() or any(isinstance(step, ModelStep) and step.shape for step in steps):
-        requests["schema"] = Request.of('Reply with this JSON: {"ok": true}', json_schema=_OK)
+        requests["schema"] = Request.of("Is the sky blue? Answer in a word.", json_schema=_OK)
     if any(isinstance(step, AgentStep) for step in steps):
         requests["tools"] = Request.of("Call the tool ping, with ok true.", tools=(_PING,))
     return requests or {"text": Request.of("Reply with the word OK.")}
@@ -80,10 +79,9 @@ def _notes_on(reply: Reply, request: Request, client: ModelClient) -> Iterator[s
     if request.tools and not answer.tool_calls:
         yield "It took the tool, but did not call it."
     if request.json_schema:
-        try:
-            parse_json(answer.text)
-        except ValueError:
-            yield "Its reply was not JSON, so the server does not enforce schemas."
+        # The prompt does not show the schema, so only a server that enforces it gives this key.
+        if '"ok"' not in answer.text:
+            yield "The server does not enforce schemas. Replies are validated here, so more of them may fail."
 
 
 async def _call(

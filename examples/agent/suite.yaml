@@ -5,7 +5,7 @@ cases: cases.jsonl
 hidden: [must_say]
 
 models:
-  clerk: {provider: openai, model: gpt-5-mini, max_tokens: 2000}
+  clerk: {provider: openai, model: gpt-6.1-terra, max_tokens: 2000}
 
 steps:
   - id: clerk
