@@ -78,10 +78,9 @@ def _notes_on(reply: Reply, request: Request, client: ModelClient) -> Iterator[s
     answer = answer_in(reply, request, client.model)
     if request.tools and not answer.tool_calls:
         yield "It took the tool, but did not call it."
-    if request.json_schema:
-        # The prompt does not show the schema, so only a server that enforces it gives this key.
-        if '"ok"' not in answer.text:
-            yield "The server does not enforce schemas. Replies are validated here, so more of them may fail."
+    # The prompt does not show the schema, so only a server that enforces it gives this key.
+    if request.json_schema and '"ok"' not in answer.text:
+        yield "The server does not enforce schemas. Replies are validated here, so more of them may fail."
 
 
 async def _call(
