@@ -11,7 +11,8 @@ from redraft.analysis.alerts import Alert
 from redraft.contracts.base import digest
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.schedule import Alerts
-from redraft.deployments.webhook import WebhookFailed, call_webhook, inert
+from redraft.deployments.webhook import WebhookFailed, address_in, call_webhook
+from redraft.deployments.webhook_bodies import body_for
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import KeepDocument
 
@@ -60,11 +61,11 @@ class Messenger:
         if not (settings and due):
             return
         about, title = self._about, f"Redraft: {self.suite}" + f", run {self.run}" * bool(self.run)
-        lines = [inert(" ".join(line.split())) for line in (title, *(f"{each.kind}: {each.message}" for each in due))]
-        text = "\n".join(filter(None, [*lines, about["url"]]))
-        payload = {"text": text, "mrkdwn": False, **about, "alerts": [each.model_dump(mode="json") for each in due]}
+        lines = [" ".join(line.split()) for line in (title, *(f"{each.kind}: {each.message}" for each in due))]
+        data = {**about, "alerts": [each.model_dump(mode="json") for each in due]}
         try:
-            call_webhook(settings.webhook_env, payload)
+            body = body_for(address_in(settings.webhook_env), lines, about["url"], data)
+            call_webhook(settings.webhook_env, body)
         except WebhookFailed as error:
             self.warn(f"The webhook in {settings.webhook_env} was not delivered: {error}.")
             return

@@ -22,7 +22,7 @@ class WebhookFailed(RedraftError):
         self.passing = passing
 
 
-def _address(variable: str) -> httpx.URL:
+def address_in(variable: str) -> httpx.URL:
     if not (value := os.environ.get(variable, "").strip()):
         raise WebhookFailed(f"the environment variable {variable} is not set")
     try:
@@ -37,14 +37,9 @@ def _address(variable: str) -> httpx.URL:
 def webhook_problems(suite: Suite) -> Iterator[Problem]:
     try:
         if suite.alerts:
-            _address(suite.alerts.webhook_env)
+            address_in(suite.alerts.webhook_env)
     except WebhookFailed as error:
         yield Problem(("alerts", "webhook_env"), f"{error}.")
-
-
-def inert(text: str) -> str:
-    """Chat servers read <…> as a link or a mention, and some read a bare @channel as one."""
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@\u200b")
 
 
 @contextmanager
@@ -78,4 +73,4 @@ def call_webhook(variable: str, payload: Mapping[str, Any]) -> None:
         reraise=True,
     )
     with _unlogged():
-        retrying(_post, _address(variable), payload)
+        retrying(_post, address_in(variable), payload)

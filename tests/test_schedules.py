@@ -166,6 +166,20 @@ def test_a_failing_webhook_is_tried_again_and_is_never_named(project, own_home, 
     assert first == again and "&lt;!channel&gt; @\u200ball forged" in first["text"]
 
 
+@pytest.mark.parametrize(
+    ("hosts", "fields"), [("DISCORD_HOSTS", ["content", "allowed_mentions"]), ("GOOGLE_CHAT_HOSTS", ["text"])]
+)
+def test_discord_and_google_chat_are_sent_only_their_own_fields(project, own_home, hook, monkeypatch, hosts, fields):
+    from redraft.deployments import webhook_bodies
+    from redraft.deployments.entrypoints import batch
+
+    monkeypatch.setattr(webhook_bodies, hosts, {"127.0.0.1"})
+    project.suite(alerts=ALERTS, cases="gone.jsonl")
+    batch("suite.yaml", return_state=True)
+    (body,) = hook()
+    assert (list(body), "gone.jsonl" in body[fields[0]]) == (fields, True)
+
+
 def test_a_suite_that_broke_is_refused_at_its_tick_and_alerts(project, own_home, hook):
     from redraft.deployments.entrypoints import batch
 
