@@ -13,6 +13,7 @@ from redraft.analysis.trials import TrialResult, TrialReview, trial_results
 from redraft.cli.junit_view import write_junit
 from redraft.cli.markdown_view import write_markdown
 from redraft.cli.terminal import json_text, plain
+from redraft.contracts.errors import RedraftError
 from redraft.ledger.reader import Reader
 
 # Spreadsheets skip leading space, and some take the full-width signs too.
@@ -60,7 +61,10 @@ def write_parquet(reader: Reader, run: str, file: BinaryIO) -> None:
         lines, table = Path(folder, "trials.jsonl"), Path(folder, "trials.parquet")
         with lines.open("wb") as staged:
             write_jsonl(reader, run, staged)
-        database.read_json(str(lines), columns=columns, format="newline_delimited").write_parquet(str(table))
+        try:
+            database.read_json(str(lines), columns=columns, format="newline_delimited").write_parquet(str(table))
+        except duckdb.IOException as error:
+            raise RedraftError(f"The Parquet file cannot be made: {error}") from None
         with table.open("rb") as made:
             shutil.copyfileobj(made, file)
 

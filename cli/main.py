@@ -1,7 +1,7 @@
 """The entry point. Commands import what they need when they run, so that `--help` is instant."""
 
 import gc
-import os
+import logging
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -19,7 +19,8 @@ from redraft.cli import (
     starting,
     studying,
 )
-from redraft.cli.terminal import BAD_INPUT, INCOMPLETE, complain
+from redraft.cli.streams import guard
+from redraft.cli.terminal import BAD_INPUT, INCOMPLETE, Warnings, complain
 from redraft.contracts.errors import BadInput, RedraftError
 
 _COLLECT_AFTER = 500_000
@@ -48,6 +49,9 @@ def exit_status(arguments: Sequence[str]) -> int:
     except RedraftError as error:
         complain(str(error))
         return INCOMPLETE
+    except OSError as error:  # such as a full disk
+        complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        return INCOMPLETE
     except KeyboardInterrupt:
         complain("Interrupted.")
         return INCOMPLETE
@@ -56,11 +60,15 @@ def exit_status(arguments: Sequence[str]) -> int:
 def main() -> None:
     # Imports make many objects that never die, and by default the collector walks them all again and again.
     gc.set_threshold(_COLLECT_AFTER, 20, 20)
-    try:
-        status = exit_status(sys.argv[1:])
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
+    out, err = guard("stdout"), guard("stderr")
+    logger = logging.getLogger("redraft")
+    logger.addHandler(Warnings())
+    logger.propagate = False
+    status = exit_status(sys.argv[1:])
+    sys.stdout.flush()
+    if out.failure:
+        complain(f"Standard output cannot be written: {out.failure.strerror}.")
+    if out.failure or err.failure:
+        status = status or INCOMPLETE
     gc.freeze()  # and once more on the way out
     sys.exit(status)

@@ -2,9 +2,13 @@
 
 from redraft.cli.terminal import AsJson, console, plain, print_json, say, table
 from redraft.cli.upkeep import backup, prune
-from redraft.contracts.errors import BadInput
+from redraft.contracts.errors import BadInput, RedraftError
 
 _CALLS_SHOWN = 50
+_TROUBLE = {
+    "busy": "  is busy, and has not answered yet",
+    "frozen": "  does not answer. `redraft down` ends it.",
+}
 
 
 def spend(
@@ -66,10 +70,12 @@ def status(*, as_json: AsJson = False) -> None:
     """Show where the home's servers listen, and the password of Prefect's UI."""
     from redraft.contracts.secrets import public_url
     from redraft.ledger.home import Address, Home, Settings
+    from redraft.ledger.watchdog import condition_of
 
     settings = Settings.load()
     home = Home(settings.home)
     server, prefect = Address.of_living(home.server_file), Address.of_living(home.prefect_file)
+    state, prefect_state = (condition_of(each) if each else "down" for each in (server, prefect))
     if settings.url:
         say(f"Commands use the home at {public_url(settings.url)} (REDRAFT_URL), and not this local one.", stderr=True)
     if as_json:
@@ -77,17 +83,19 @@ def status(*, as_json: AsJson = False) -> None:
             {
                 "home": home.folder,
                 "server": server
-                and {"url": server.url, "pid": server.process.pid, "token": server.secret}
+                and {"url": server.url, "pid": server.process.pid, "token": server.secret, "state": state}
                 | server.model_dump(include={"listen", "public_url"}, exclude_none=True),
-                "prefect": prefect and {"url": prefect.url, "pid": prefect.process.pid, "password": prefect.login},
+                "prefect": prefect
+                and {"url": prefect.url, "pid": prefect.process.pid, "password": prefect.login, "state": prefect_state},
             }
         )
         return
     say(f"Home     {home.folder}")
-    say(f"Server   {server.url if server else 'down'}")
+    say(f"Server   {server.url if server else 'down'}", plain(_TROUBLE.get(state, ""), "red"))
     if server and (others := [each for each in (server.listen, server.public_url) if each]):
         say(f"Others   {', '.join(others)}  token: see `redraft status --json`")
-    say(f"Prefect  {f'{prefect.url}  password: {prefect.login}' if prefect else 'down'}")
+    where = f"{prefect.url}  password: {prefect.login}" if prefect else "down"
+    say(f"Prefect  {where}", plain(_TROUBLE.get(prefect_state, ""), "red"))
 
 
 def up(*, as_json: AsJson = False) -> None:
@@ -97,6 +105,7 @@ def up(*, as_json: AsJson = False) -> None:
 
     with HomeClient(Settings.load().home) as client:
         client.connect()
+        client.rows("SELECT 1")  # it may have a process and not answer
     status(as_json=as_json)
 
 
@@ -104,11 +113,21 @@ def down() -> None:
     """Stop the home's servers. The next command starts them again."""
     from redraft.ledger.client import HomeClient
     from redraft.ledger.home import Address, Settings
+    from redraft.ledger.watchdog import NoAnswer
 
     with HomeClient(Settings.load().home) as client:
-        if Address.of_living(client.home.server_file) and (busy := client.rows("FROM runs WHERE status = 'running'")):
+        home, busy, patience = client.home, [], 20
+        try:
+            if Address.of_living(home.server_file):
+                busy = client.rows("SELECT id FROM runs WHERE status = 'running'")
+        except NoAnswer:
+            say("The home server does not answer, so it is being ended.", stderr=True)
+            patience = 3
+        except RedraftError as error:  # no run can go on with such a ledger
+            say(plain("Warning: ", "yellow"), str(error), stderr=True)
+        if busy:
             raise BadInput(f"Run {busy[0]['id']} is using them. Let it end, or press Ctrl-C where it runs.")
-        say("The servers have stopped." if client.home.stop_servers() else "No server was up.")
+        say("The servers have stopped." if home.stop_servers(patience) else "No server was up.")
 
 
 TITLE = "Operate"

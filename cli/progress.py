@@ -23,7 +23,7 @@ class TerminalWatcher(Watcher):
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._bar = Progress(
-            SpinnerColumn(),
+            SpinnerColumn("line" if self._console.options.ascii_only else "dots"),
             BarColumn(bar_width=16),
             MofNCompleteColumn(),
             TimeElapsedColumn(),

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Literal
 
@@ -153,12 +153,15 @@ def written_to(path: Path | None) -> Iterator[BinaryIO]:
     if path is None:
         yield sys.stdout.buffer
         return
+    file = None
     try:
         if not path.parent.exists():
             path.parent.mkdir(parents=True)
-        with path.open("wb") as file:
+        with suppress(BrokenPipeError), path.open("wb") as file:  # it may name a pipe, as /dev/stdout does
             yield file
     except OSError as error:
+        if file and path.is_file() and not path.is_symlink():
+            path.unlink()  # a part could be taken for the whole
         raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
 
 

@@ -1,5 +1,6 @@
 """Writing to the terminal. Users' text is never markup, and never an escape sequence."""
 
+import logging
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated
@@ -50,6 +51,13 @@ def say(*parts: Text | str, stderr: bool = False) -> None:
 
 def complain(message: str) -> None:
     say(Text("Error: ", "bold red"), message, stderr=True)
+
+
+class Warnings(logging.Handler):
+    """Shows what the layers below log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(Text("Warning: ", "yellow"), record.getMessage(), stderr=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> Table:

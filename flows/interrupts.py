@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from redraft.contracts.records import INTERRUPTED
+from redraft.ledger.watchdog import note_interrupt
 from redraft.tasks.gateway import Gateway
 from redraft.tasks.watching import Watcher
 
@@ -65,6 +66,7 @@ def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
             result.set_exception(error)
 
     def handle(*_: object) -> None:
+        note_interrupt()
         if not listeners:
             abandoned.set()
             raise KeyboardInterrupt

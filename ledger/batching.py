@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from redraft.ledger.client import ANSWERS, HomeClient
 from redraft.ledger.operations import Answer, Post, Reserve, Settle
+from redraft.ledger.watchdog import CHECK_SECONDS
 
 # More entries go in halves, so that the calls of one are sent while the other is committed. In a single request, every
 # slot would wait for the same commit.
@@ -45,14 +46,24 @@ class Postbox:
         Whatever goes wrong, the client sends the entries again, finding or starting a server if it must.
         """
         if local := self._client.local_route("post"):
-            url, headers = local
-            self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
-            with suppress(aiohttp.ClientError, TimeoutError):
-                body = to_json(Post.model_construct(entries=entries))
-                async with self._session.post(url, data=body, headers=headers) as response:
-                    if response.status == 200:
-                        return ANSWERS.validate_json(await response.read())
+            request = asyncio.create_task(self._request(*local, entries))
+            try:
+                while (await asyncio.wait([request], timeout=CHECK_SECONDS))[1]:
+                    self._client.check_on_server()
+            finally:
+                request.cancel()
+            if (answers := request.result()) is not None:
+                return answers
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._client.post, entries)
+
+    async def _request(self, url: str, headers: dict[str, str], entries: list[Reserve | Settle]) -> list[Answer] | None:
+        self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+        with suppress(aiohttp.ClientError, TimeoutError):
+            body = to_json(Post.model_construct(entries=entries))
+            async with self._session.post(url, data=body, headers=headers) as response:
+                if response.status == 200:
+                    return ANSWERS.validate_json(await response.read())
+        return None
 
     async def _send(self) -> None:
         while self._gathered:

@@ -1,21 +1,26 @@
 """The home server's client. It finds the server, or starts it, and starts it again if it dies."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self, TypeVar
 
 import httpx
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
+from redraft.contracts.base import shorten
 from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost, RedraftError
 from redraft.contracts.secrets import fits_header, public_url
 from redraft.ledger.errands import Attendance, Errand
 from redraft.ledger.formats import migrations
 from redraft.ledger.home import Address, Home, Settings, page_key, this_build
 from redraft.ledger.operations import Answer, Operation, Post, Reserve, Settle
+from redraft.ledger.processes import ProcessId
 from redraft.ledger.reader import Parameters, Row
+from redraft.ledger.watchdog import Watchdog
+
+T = TypeVar("T")
 
 STATUS_OF: dict[type[RedraftError], int] = {BadInput: 400, LeaseLost: 409, HomeUnavailable: 507}
 
@@ -40,6 +45,8 @@ class HomeClient:
         self._remote = None if folder else settings.url
         self._token = (settings.token or "").strip()
         self._url = self._remote
+        self._process: ProcessId | None = None
+        self.watchdog = Watchdog()
         timeout = httpx.Timeout(180, connect=5)
         # Loading certificates takes longer than most commands, and loopback needs none.
         self._http = httpx.Client(trust_env=bool(self._remote), verify=bool(self._remote), timeout=timeout)
@@ -90,12 +97,16 @@ class HomeClient:
         self.rows("SELECT 1")  # finds the server, or says why not
         assert self._url
         url, headers = _route(self._url, self._token, "snapshot")
-        try:
+
+        def download() -> None:
             with self._http.stream("POST", url, headers=headers, timeout=httpx.Timeout(3600, connect=5)) as response:
                 if response.status_code != 200:
                     response.read()
                     self._result(response)
                 file.writelines(response.iter_bytes())
+
+        try:
+            self._watched(self._url, download)
         except httpx.TransportError as error:
             raise HomeUnavailable(f"The home server broke off the backup: {error}") from None
 
@@ -122,6 +133,7 @@ class HomeClient:
         """Finds or starts the server of the local home, and gives its address."""
         with self.home.lock():
             address = Address.of_living(self.home.server_file)
+            self._process = address.process if address else None
             as_asked = not address or address.is_as_asked(self._settings)
             if address and not (as_asked and address.build == this_build()) and self._retired(address):
                 address = None
@@ -131,13 +143,13 @@ class HomeClient:
                     "using it. Let that run end, or unset them."
                 )
             address = address or self.home.start_server()
-        self._token, self._url = address.secret, address.url
+        self._token, self._url, self._process = address.secret, address.url, address.process
         return address.url
 
     def _retired(self, address: Address) -> bool:
         """A server of another build, or at another address, leaves unless a run is using it."""
         try:
-            if not self._send(address.url, address.secret, "retire", b"{}").json():
+            if not self._result(self._send(address.url, address.secret, "retire", b"{}")):
                 return False
         except httpx.TransportError:
             pass  # it was leaving already
@@ -149,9 +161,17 @@ class HomeClient:
         url = self._url
         return _route(url, self._token, route) if url and not self._remote else None
 
+    def check_on_server(self) -> None:
+        """For a caller that is waiting on a request of its own. Raises NoAnswer."""
+        if url := self._url:
+            self.watchdog.check(url, self._process)
+
+    def _watched(self, url: str, request: Callable[[], T]) -> T:
+        return self.watchdog.wait_for(request, url, self._process)
+
     def _send(self, url: str, token: str, route: str, body: bytes) -> httpx.Response:
-        url, headers = _route(url, token, route)
-        response = self._http.post(url, content=body, headers=headers)
+        address, headers = _route(url, token, route)
+        response = self._watched(url, lambda: self._http.post(address, content=body, headers=headers))
         # It has been read. Its stream refers back to it, which would keep both bodies until the next collection.
         response.stream = httpx.ByteStream(b"")
         return response
@@ -189,4 +209,6 @@ class HomeClient:
                 raise error(response.text)
         if response.status_code in (401, 403):
             raise BadInput(f"The home server refused this caller: {response.text} Check REDRAFT_URL and REDRAFT_TOKEN.")
-        raise HomeUnavailable(f"The home server answered {response.status_code}. See {self.home.server_log}.")
+        log = "server.log in its home" if self._remote else self.home.server_log
+        said = shorten(" ".join(response.text.split()), 400).rstrip(".")
+        raise HomeUnavailable(f"The home server failed with status {response.status_code}: {said}. See {log}.")

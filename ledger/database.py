@@ -3,7 +3,7 @@
 import json
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -12,7 +12,8 @@ from typing import Any
 
 import duckdb
 
-from redraft.contracts.errors import BadInput
+from redraft.contracts.base import shorten
+from redraft.contracts.errors import BadInput, HomeUnavailable
 from redraft.ledger.formats import migrations
 from redraft.ledger.reader import Parameters, Row
 from redraft.ledger.schema import open_database
@@ -23,6 +24,22 @@ _ROWS_AT_ONCE = 2048
 _TABLE_FUNCTIONS = frozenset(
     {"range", "generate_series", "unnest", "json_each", "json_tree", "duckdb_tables", "duckdb_views", "duckdb_columns"}
 )
+# Whatever else a query raises is a mistake in the query.
+_FILE_ERRORS = (
+    duckdb.IOException,
+    duckdb.SerializationException,
+    duckdb.InternalError,
+    duckdb.FatalException,
+    duckdb.ConnectionException,
+)
+
+
+def unusable(path: Path, action: str, error: Exception) -> HomeUnavailable:
+    cause = shorten(str(error).partition("\n")[0], 400).rstrip(".")
+    return HomeUnavailable(
+        f"The ledger {path} cannot be {action}: {cause}. Is the disk full? Then free some space. If the file is "
+        "damaged, run `redraft down` and restore a backup, or set REDRAFT_HOME to another folder."
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -64,6 +81,8 @@ class Database:
         self._root = open_database(path, migrations())
         self._writer = self._root.cursor()
         self._appenders: dict[tuple[str, ...], Any] = {}
+        self.unwritten_endings: Mapping[str, tuple[str, str | None]] = {}
+        """By run, a status and a reason that could not be stored. Readers are shown them all the same."""
 
     def close(self) -> None:
         self._root.close()
@@ -116,19 +135,38 @@ class Database:
         self._append("trials", [{"run": run, **row} for row in rows], action="update", key=["run", "seq"])
 
     def rows(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
+        try:
+            return self._read(sql, parameters)
+        except duckdb.InterruptException:
+            raise BadInput(f"The query was stopped after {_QUERY_SECONDS} s.") from None
+        except _FILE_ERRORS as error:
+            raise unusable(self.path, "read", error) from None
+        except duckdb.Error as error:
+            raise BadInput(str(error)) from None
+
+    def _read(self, sql: str, parameters: Parameters | None) -> list[Row]:
         with self._root.cursor() as cursor:
             deadline = threading.Timer(_QUERY_SECONDS, cursor.interrupt)
             deadline.start()
             try:
                 self._require_plain_select(cursor, sql)
+                if endings := self.unwritten_endings:
+                    self._show_endings(cursor, endings)
                 cursor.execute("BEGIN TRANSACTION READ ONLY")
                 return _fetch(cursor, sql, parameters)
-            except duckdb.InterruptException:
-                raise BadInput(f"The query was stopped after {_QUERY_SECONDS} s.") from None
-            except (duckdb.ProgrammingError, duckdb.DataError, duckdb.PermissionException) as error:
-                raise BadInput(str(error)) from None
             finally:
                 deadline.cancel()
+
+    @staticmethod
+    def _show_endings(cursor: duckdb.DuckDBPyConnection, endings: Mapping[str, tuple[str, str | None]]) -> None:
+        """A temporary view, which is in memory and this cursor's alone, hides the table of the same name."""
+        name = cursor.execute("SELECT current_database()").fetchall()[0][0]
+        cursor.execute("CREATE TEMP TABLE endings (id VARCHAR, status VARCHAR, reason VARCHAR)")
+        cursor.executemany("INSERT INTO endings VALUES (?, ?, ?)", [(run, *how) for run, how in endings.items()])
+        cursor.execute(
+            "CREATE TEMP VIEW runs AS SELECT r.* REPLACE (coalesce(e.status, r.status) AS status, "
+            f'coalesce(e.reason, r.reason) AS reason) FROM "{name}".main.runs r LEFT JOIN endings e ON e.id = r.id'
+        )
 
     @staticmethod
     def _require_plain_select(cursor: duckdb.DuckDBPyConnection, sql: str) -> None:

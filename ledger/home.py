@@ -1,6 +1,7 @@
 """A home: one folder, and the one server that owns it."""
 
 import os
+import shutil
 import time
 from contextlib import suppress
 from functools import cache
@@ -106,9 +107,17 @@ class Address(BaseModel):
 
     def write(self, path: Path) -> None:
         partial = path.with_suffix(".partial")
-        partial.touch(mode=0o600)
-        partial.write_text(self.model_dump_json())
-        partial.replace(path)
+        try:
+            partial.touch(mode=0o600)
+            partial.write_text(self.model_dump_json())
+            partial.replace(path)
+        except OSError:
+            if not path.exists():
+                raise
+            # On a full disk, the space that the last address took can still be written.
+            with path.open("r+") as file:
+                file.write(self.model_dump_json())
+                file.truncate()
 
 
 def page_key(secret: str) -> str:
@@ -160,11 +169,13 @@ class Home:
                 said = self.server_log.read_bytes()[logged:].decode(errors="replace").strip()
                 if child.returncode == REFUSED_TO_START:
                     raise BadInput(said)
-                raise HomeUnavailable(f"The home server did not start: {said[-600:]}")
+                if shutil.disk_usage(self.folder).free < 2**20:  # so it could not even log why
+                    said = f"the disk that holds {self.folder} is full. Free some space. {said[-400:]}".strip()
+                raise HomeUnavailable(f"The home server did not start: {said[-900:]}")
             time.sleep(0.02)
         raise HomeUnavailable(f"The home server did not start in {_START_SECONDS} s. See {self.server_log}.")
 
-    def stop_servers(self) -> bool:
+    def stop_servers(self, patience: float = 20) -> bool:
         """Whether any was up."""
         if not self.folder.is_dir():
             return False
@@ -172,6 +183,6 @@ class Home:
         with self.lock():
             for path in (self.server_file, self.prefect_file):
                 if address := Address.of_living(path):
-                    address.process.end(patience=20)
+                    address.process.end(patience)
                     found = True
         return found

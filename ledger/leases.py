@@ -49,6 +49,12 @@ class Leases:
             for row in database.execute("FROM leases WHERE ended_at IS NULL ORDER BY claimed_at, epoch")
         }
 
+    def reread(self) -> "Leases":
+        """After a failed write. What only memory knows is kept, or a silent holder would never expire."""
+        stored = Leases(self._database, self._clock)
+        stored._live = {lease: self._live.get(lease, tenure) for lease, tenure in stored._live.items()}
+        return stored
+
     def __contains__(self, lease: Lease) -> bool:
         return lease in self._live
 

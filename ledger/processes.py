@@ -64,6 +64,7 @@ class ProcessId(Contract):
             if process := self.find():
                 with suppress(psutil.Error):
                     signal(process)
+                    process.resume()  # a stopped process does not act on SIGTERM
                 self.wait(patience)
 
     def wait(self, seconds: float) -> None:

@@ -119,7 +119,8 @@ def stored_calls(reader: Reader, run: str, seqs: Sequence[int]) -> dict[int, lis
 def cached_replies(reader: Reader, run: str, seqs: Sequence[int], judges_of: str | None = None) -> dict[str, str]:
     """By key, the newest usable reply that another run got for the same trial of the same case.
 
-    With `judges_of`, only the verdicts in the loop of that run and of its reviewed trials.
+    With `judges_of`, only the verdicts in the loop of that run and of its reviewed trials. A recheck gets its
+    held-out verdicts too.
     """
     rows = reader.rows(
         "SELECT key, arg_max(reply, s.created_at) AS reply FROM trials mine "
@@ -127,7 +128,8 @@ def cached_replies(reader: Reader, run: str, seqs: Sequence[int], judges_of: str
         "JOIN holds h ON (h.run, h.seq) = (theirs.run, theirs.seq) "
         "JOIN settlements s ON (s.run, s.call) = (h.run, h.call) "
         f"WHERE mine.run = $run AND mine.seq {_AMONG} AND usable "
-        "AND ($parent IS NULL OR (role = 'judge' AND theirs.run IN ("
+        "AND ($parent IS NULL OR ((role = 'judge' OR (role = 'holdout' AND "
+        "  (SELECT kind FROM runs WHERE id = $run) = 'recheck')) AND theirs.run IN ("
         "  SELECT id FROM runs WHERE id = $parent OR (parent = $parent AND kind = 'review')))) GROUP BY key",
         {"run": run, "seqs": json.dumps(seqs), "parent": judges_of},
     )

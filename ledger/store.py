@@ -2,16 +2,16 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
 
-from redraft.contracts.errors import HomeUnavailable, RedraftError
+from redraft.contracts.errors import RedraftError
 from redraft.contracts.records import RunStatus
 from redraft.ledger.books import Books, Clock, timestamp
-from redraft.ledger.database import Database
+from redraft.ledger.database import Database, unusable
 from redraft.ledger.decisions import drop_replaced, follow_decisions, record_decision
 from redraft.ledger.leases import FELL_SILENT, Leases
 from redraft.ledger.operations import (
@@ -48,6 +48,8 @@ class Ledger:
         self._clock = clock
         self._books = Books(self.database, clock)
         self.leases = Leases(self.database, clock)
+        self._owed: dict[Lease, tuple[RunStatus, str | None]] = {}
+        """Endings that have still to be written."""
 
     @property
     def _now(self) -> str:
@@ -61,11 +63,17 @@ class Ledger:
             raise  # refusals come before any change
         except Exception as error:
             self._books = Books(self.database, self._clock)
-            self.database.recover()
-            self.leases = Leases(self.database, self._clock)
-            if isinstance(error, duckdb.OperationalError | duckdb.FatalException):
-                raise HomeUnavailable(f"The ledger cannot be written. Is the disk full? {error}") from None
+            self.recover()
+            if isinstance(error, duckdb.OperationalError | duckdb.FatalException | duckdb.InternalError):
+                raise unusable(self.database.path, "written", error) from None
             raise
+
+    def recover(self) -> None:
+        try:
+            self.database.recover()
+            self.leases = self.leases.reread()
+        except duckdb.Error as error:
+            raise unusable(self.database.path, "opened again", error) from None
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -93,6 +101,10 @@ class Ledger:
     def perform(self, operation: Operation) -> Lease | Room | list[int] | list[OldRun] | None:
         if isinstance(operation, Prune):
             return self._prune(operation)
+        if isinstance(operation, EndLease):
+            with self._showing_if_unwritten():
+                self._release(operation.lease, operation.status, operation.reason)
+            return None
         if isinstance(operation, ClaimRun):
             self.reap()
         with self._transaction():
@@ -118,16 +130,45 @@ class Ledger:
                     self.leases.ask_to_stop(operation.run)
                 case RecordDecision():
                     record_decision(self.database, operation.decision, self._now)
-                case EndLease():
-                    self._dismiss_workers(operation.lease)
-                    self._end(operation.lease, operation.status, operation.reason)
         return None
 
+    @property
+    def has_endings_due(self) -> bool:
+        return bool(self._owed or self.leases.dead())
+
     def reap(self) -> None:
-        """Ends the leases of processes that have died."""
-        for lease in self.leases.dead():
-            with self._transaction():
-                self._end(lease, "interrupted", FELL_SILENT if self.leases.is_worker(lease) else _DIED)
+        """Ends the leases of processes that have died, and those whose end could not be written before."""
+        dead = {lease: FELL_SILENT if self.leases.is_worker(lease) else _DIED for lease in self.leases.dead()}
+        with self._showing_if_unwritten(dead):
+            for lease, (status, reason) in list(self._owed.items()):
+                self._release(lease, status, reason)
+            for lease, reason in dead.items():
+                with self._transaction():
+                    self._end(lease, "interrupted", reason)
+
+    def _release(self, lease: Lease, status: RunStatus, reason: str | None) -> None:
+        """Its process may live on, as a notebook's does, so an end that cannot be written is kept for later."""
+        self._owed[lease] = status, reason
+        with self._transaction():
+            self._dismiss_workers(lease)
+            self._end(lease, status, reason)
+        del self._owed[lease]
+
+    @contextmanager
+    def _showing_if_unwritten(self, dead: Collection[Lease] = ()) -> Iterator[None]:
+        """A run that nothing works on must not read as running, even while the disk is full."""
+        try:
+            yield
+        finally:
+            endings: dict[str, tuple[str, str | None]] = {
+                run: ("interrupted", _DIED)
+                for run in {lease.run for lease in dead if lease in self.leases}
+                if all(lease in dead or lease in self._owed for lease in self.leases.of_run(run))
+            }
+            for lease, ending in self._owed.items():
+                if lease in self.leases and not self.leases.is_worker(lease):
+                    endings[lease.run] = ending
+            self.database.unwritten_endings = endings
 
     def _prune(self, ask: Prune) -> list[OldRun]:
         """Decided on the writer's thread, so that no resume or decision comes between the choice and the removal."""

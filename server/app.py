@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, get_args
 
-import duckdb
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ValidationError
@@ -45,7 +44,7 @@ def _chunks(file: BinaryIO) -> Iterator[bytes]:
 
 async def reap(writer: Writer) -> None:
     # A full disk must not stop people from reading.
-    if writer.ledger.leases.dead():
+    if writer.ledger.has_endings_due:
         with suppress(HomeUnavailable):
             await writer.run(writer.ledger.reap)
 
@@ -61,10 +60,10 @@ def create_app(
     for error in (*STATUS_OF, ValidationError):
         app.add_exception_handler(error, explain)
 
-    @app.exception_handler(duckdb.IOException)
-    async def explain_damage(request: Request, error: Exception) -> Response:
-        damage = HomeUnavailable(f"The ledger cannot be read: {error}. If its file is damaged, restore a whole backup.")
-        return await explain(request, damage)
+    @app.exception_handler(Exception)
+    async def name_the_error(_: Request, error: Exception) -> Response:
+        """Its traceback still goes to the log."""
+        return PlainTextResponse(f"{type(error).__name__}: {error}", 500)
 
     @app.post("/api/post")
     async def post(request: Request) -> Response:
@@ -80,7 +79,13 @@ def create_app(
     @app.post("/api/query")
     async def query(ask: Query) -> Response:
         await reap(writer)
-        return _json(await asyncio.to_thread(writer.ledger.database.rows, ask.sql, ask.parameters))
+        try:
+            return _json(await asyncio.to_thread(writer.ledger.database.rows, ask.sql, ask.parameters))
+        except HomeUnavailable:
+            # DuckDB may now refuse everything, even the parts of the file that are whole.
+            with suppress(HomeUnavailable):
+                await writer.run(writer.ledger.recover)
+            raise
 
     @app.post("/api/snapshot")
     async def snapshot() -> Response:

@@ -2,12 +2,14 @@
 
 import threading
 import time
+from functools import partial
 
 import httpx
 
 from redraft.contracts.errors import HomeUnavailable
 from redraft.ledger.home import Address, Home
 from redraft.ledger.processes import spawn_module
+from redraft.ledger.watchdog import Watchdog
 
 _START_SECONDS = 150
 
@@ -25,7 +27,9 @@ class EmbeddedPrefect:
             try:
                 # Its socket listens from the start, so this returns as soon as it serves.
                 with httpx.Client(trust_env=False, verify=False, timeout=_START_SECONDS) as http:
-                    http.get(f"{address.url}/api/health").raise_for_status()
+                    ask = partial(http.get, f"{address.url}/api/health")
+                    watchdog = Watchdog("The embedded Prefect server")
+                    watchdog.wait_for(ask, address.url, address.process).raise_for_status()
             except httpx.HTTPError:
                 raise self._failure() from None
         return address

@@ -13,7 +13,9 @@ import duckdb
 import uvicorn
 
 from redraft.contracts.errors import BadInput
+from redraft.ledger.database import unusable
 from redraft.ledger.home import REFUSED_TO_START, Home, Settings
+from redraft.ledger.open_files import allow_open_files
 from redraft.ledger.store import Ledger
 from redraft.server.app import create_app, reap
 from redraft.server.embedded import EmbeddedPrefect
@@ -70,6 +72,7 @@ class HomeServer:
 
 
 def main(home: Home) -> int:
+    allow_open_files()
     try:
         settings = Settings.load()
         for_others = listen_for_others(settings)
@@ -78,7 +81,7 @@ def main(home: Home) -> int:
         print(error, file=sys.stderr)
         return REFUSED_TO_START
     except (duckdb.Error, OSError) as error:
-        print(f"{home.database} cannot be opened: {error}", file=sys.stderr)
+        print(unusable(home.database, "opened", error), file=sys.stderr)
         return 1
     # uvicorn raises the signal again when it has stopped, which by default would skip closing the file.
     signal.signal(signal.SIGTERM, lambda *_: None)

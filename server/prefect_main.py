@@ -14,6 +14,7 @@ import uvicorn
 from uvicorn.importer import import_from_string
 
 from redraft.ledger.home import Address, Home
+from redraft.ledger.open_files import allow_open_files
 from redraft.server.guard import Guard
 from redraft.server.listening import listen
 from redraft.server.patient import Patient
@@ -74,6 +75,7 @@ def _create_database(path: Path) -> None:
 
 
 def main(home: Home) -> None:
+    allow_open_files()
     listener, address = listen(home.prefect_file)
     home.prefect_folder.mkdir(exist_ok=True)
     _write_one_certificate(home)

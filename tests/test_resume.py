@@ -179,5 +179,6 @@ def test_a_ledger_that_cannot_be_written_stops_the_run_and_stays_readable(projec
     assert (child.returncode, "disk full" in err, "Traceback" in err) == (3, True, False)
     assert len(provider.requests) == 10 + IN_FLIGHT
     assert project.type("list", "--json").json[0]["spend"]["calls"] >= 10 - IN_FLIGHT
-    server.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
+    assert project.type("list", "--json").json[0]["status"] == "interrupted"
+    assert (project.type("down").status, server.is_running() and server.status() != "zombie") == (0, False)
     assert_whole(project.resume(), sluice)

@@ -103,6 +103,7 @@ async def lead(job: Job, client: HomeClient, watcher: Watcher, run: str | None) 
             if price is None:
                 watcher.warning(f"The price of {job.suite.models[name].model} is not known, so spend leaves it out.")
         lease = claim(client, job, run)
+        client.watchdog.is_patient = True
         crew = Crew(client, lease, dispatch, job.suite.name, watcher)
         leader = _Leader(client, lease, crew, watcher)
 
