@@ -12,7 +12,7 @@ from redraft.analysis.spend import SPEND_COLUMNS, Spend
 from redraft.analysis.trust import Trust, trust_in
 from redraft.contracts.base import Contract
 from redraft.contracts.money import Budget
-from redraft.contracts.records import RunSpec, RunStatus
+from redraft.contracts.records import GitState, RunSpec, RunStatus
 from redraft.contracts.routes import RepairName
 from redraft.contracts.trial import Outcome
 from redraft.ledger.reader import Reader, Row
@@ -61,6 +61,10 @@ class RunSummary(Contract):
     oracle_assisted: bool
     contract_version: str
     steps_version: str
+    git: GitState | None = None
+    """Of the suite's folder, as the run began."""
+    changed_steps: tuple[str, ...] = ()
+    """In a recheck, the steps that have changed since their stored outputs were made."""
     created_at: datetime
     ended_at: datetime | None
     prefect_url: str | None
@@ -136,4 +140,6 @@ def _summary(
         unpriced_models=tuple(name for name, price in spec.prices.items() if price is None),
         judges=tuple(JudgeReplies(**row) for row in sorted(judges, key=lambda row: row["judge"])),
         oracle_assisted=spec.oracle_assisted,
+        git=spec.git,
+        changed_steps=spec.changed_steps,
     )

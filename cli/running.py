@@ -77,7 +77,7 @@ def run(
     cache
         Reuse the replies of earlier runs, at no cost.
     from_run
-        Start from this run's stored candidates, and generate nothing that it has.
+        Grade this run's stored candidates again, and generate nothing that it has.
     pool
         Spread the cohorts over the workers of this Prefect work pool.
     workers

@@ -73,6 +73,11 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
     for judge in run.judges:
         if judge.unreadable:
             yield f"Judge {judge.judge}", f"{judge.unreadable:,} of {judge.replies:,} replies were unreadable"
+    if run.git:
+        yield "Git", str(run.git)
+    if run.changed_steps:
+        note = f"{', '.join(run.changed_steps)}: the stored outputs were graded, so the change is not tested."
+        yield "Changed steps", plain(note, "yellow")
     yield from (("Warning", plain(warning.message, "yellow")) for warning in warnings)
 
 

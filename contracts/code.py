@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, GetCoreSchemaHandler
+from pydantic import AfterValidator, BeforeValidator, GetCoreSchemaHandler, StringConstraints
 from pydantic_core import core_schema
 
 from redraft.contracts.walking import instances_in
@@ -43,6 +43,20 @@ class CodeRef(str):
 
 class SchemaFile(str):
     """A JSON Schema in a file beside the suite."""
+
+
+class FilePattern(str):
+    """A file, a folder or a glob that a step declares."""
+
+
+def _as_patterns(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+FilePatterns = Annotated[
+    tuple[Annotated[str, StringConstraints(pattern=r"^[^\x00]+$"), AfterValidator(FilePattern)], ...],
+    BeforeValidator(_as_patterns, json_schema_input_type=list[str] | str),
+]
 
 
 def schema_problem(schema: Any) -> str | None:

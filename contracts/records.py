@@ -45,6 +45,25 @@ class Pool(Contract):
     """Flow runs at once."""
 
 
+class GitState(Contract):
+    """Of the repository that holds a suite."""
+
+    commit: str
+    clean: bool | None = None
+    """Whether every tracked file was as committed. None where git did not say in time."""
+    changes: str | None = None
+    """A hash of the uncommitted changes."""
+
+    def matches(self, other: "GitState | None") -> bool:
+        if other is None or self.commit != other.commit:
+            return False
+        return self.clean is None or other.clean is None or self.changes == other.changes
+
+    def __str__(self) -> str:
+        notes = {True: "", False: " with uncommitted changes", None: ", perhaps with uncommitted changes"}
+        return f"commit {self.commit[:10]}{notes[self.clean]}"
+
+
 class RunSpec(Contract):
     """All that a resume needs besides the cases."""
 
@@ -66,6 +85,10 @@ class RunSpec(Contract):
     standings: dict[str, JudgeStanding] = Field(default_factory=dict)
     """By the judge's id, as is `variations`."""
     variations: dict[str, Variation] = Field(default_factory=dict)
+    git: GitState | None = Field(default=None, exclude_if=lambda git: git is None)
+    """As the run began."""
+    changed_steps: tuple[str, ...] = Field(default=(), exclude_if=lambda steps: not steps)
+    """In a recheck, the steps whose stored outputs were made by another version of them."""
 
 
 class Checkpoint(Contract):

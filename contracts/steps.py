@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from redraft.contracts.base import Contract
-from redraft.contracts.code import CodeRef, SchemaSource, named_files
+from redraft.contracts.code import CodeRef, FilePatterns, SchemaSource, named_files
 from redraft.contracts.fields import FieldPath
 from redraft.contracts.models import VariableName
 from redraft.contracts.money import Usd
@@ -37,6 +37,8 @@ class Step(Contract):
     """False for a step with side effects: it never runs twice, and escalates instead."""
     max_passages: PositiveInt | None = None
     """The most passages that a retrieval step holds after repairs. Left out: four times what it first found."""
+    declared_files: FilePatterns = Field((), alias="files")
+    """Files, folders or globs that decide its output, such as a prompt that its code opens. They count as its code."""
 
     @property
     def own_names(self) -> set[str]:
@@ -60,7 +62,7 @@ class Step(Contract):
 
     def files(self) -> tuple[str, ...]:
         """The files beside the suite that decide its output."""
-        return named_files(self)
+        return (*named_files(self), *self.declared_files)
 
 
 class ModelStep(Step):
@@ -97,7 +99,7 @@ class SearchStep(Step):
         return {"rewrite_with": self.rewrite_with} if self.rewrite_with else {}
 
     def files(self) -> tuple[str, ...]:
-        return (self.corpus,)
+        return (self.corpus, *self.declared_files)
 
 
 class RecordedStep(Step):

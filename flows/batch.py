@@ -12,6 +12,7 @@ from redraft.analysis.summary import summary
 from redraft.contracts.money import Amount
 from redraft.flows.admission import Admission
 from redraft.flows.artifacts import Artifacts, summary_table
+from redraft.flows.changes import FROM_STORED_OUTPUTS
 from redraft.flows.plain_flow import plain_flow
 from redraft.flows.rounds import run_cohort
 from redraft.ledger.client import HomeClient
@@ -119,8 +120,8 @@ class Batch:
         seqs = client.perform(TakeCohort(lease=lease, cohort=self._taken, size=size, affordable=shared))
         calls = stored_calls(client, lease.run, seqs) if lease.epoch > 1 else {}
         spec = self.shop.spec
-        # The verdicts that picked these trials for repair or for a study are not bought, or risked, a second time.
-        judges_of = spec.parent if spec.kind in ("repair", "review", "study") and not spec.options.cache else None
+        # A verdict on a stored output is not paid for, or risked, a second time.
+        judges_of = spec.parent if spec.kind in FROM_STORED_OUTPUTS and not spec.options.cache else None
         cache = cached_replies(client, lease.run, seqs, judges_of) if spec.options.cache or judges_of else {}
         trials = []
         for record in stored_trials(client, lease.run, seqs):

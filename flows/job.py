@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from redraft.contracts.candidate import Case, Passage, StepOutput
+from redraft.contracts.code import FilePattern
 from redraft.contracts.consistency import case_problems
 from redraft.contracts.errors import BadInput, KeyPath, Problem, suggest
 from redraft.contracts.judges import Judge
@@ -21,9 +22,8 @@ from redraft.contracts.steps import HttpStep, SearchStep
 from redraft.contracts.suite import Mode, Suite
 from redraft.contracts.trial import Draft
 from redraft.flows.estimate import Estimate, Estimator
-from redraft.readers.code import code_hash
 from redraft.readers.corpus import read_corpus
-from redraft.readers.files import content_hash
+from redraft.readers.declared import file_hash
 from redraft.readers.prices import price_of
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
 from redraft.tasks.materials import Materials
@@ -163,8 +163,8 @@ def _id_at(suite: Suite, path: KeyPath) -> str:
 def _file_hashes(loaded: LoadedSuite) -> dict[str, str]:
     hashes = {}
     for path, name in loaded.suite.files():
-        with loaded.blaming(path):
-            hashes[name] = code_hash(loaded.folder, name) if name.endswith(".py") else content_hash(loaded.path(name))
+        with loaded.blaming((*path, "files") if isinstance(name, FilePattern) else path):
+            hashes[str(name)] = file_hash(loaded.folder, name)
     return hashes
 
 
@@ -231,9 +231,8 @@ def unchanged_suite(spec: RunSpec) -> LoadedSuite:
     loaded = stored_suite(spec)
     if changed := [name for name, now in _file_hashes(loaded).items() if now != spec.file_hashes[name]]:
         files = ", ".join(str(loaded.path(name)) for name in changed)
-        raise BadInput(
-            f"{files}, or code that it imports, has changed since the run began. Restore it, or start a new run."
-        )
+        imports = ", or code that it imports," * any(name.endswith(".py") for name in changed)
+        raise BadInput(f"{files}{imports} has changed since the run began. Restore it, or start a new run.")
     return loaded
 
 

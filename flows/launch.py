@@ -3,21 +3,26 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
+from redraft.contracts.base import counted
 from redraft.contracts.controller import Policy
 from redraft.contracts.errors import BadInput
 from redraft.contracts.money import FREE
 from redraft.contracts.pricing import Pricing, unbounded_setting
 from redraft.contracts.records import STOPPED_ON_REQUEST
-from redraft.contracts.steps import HttpStep
+from redraft.contracts.steps import AgentStep, HttpStep, PythonStep
 from redraft.flows.authority import with_standings
+from redraft.flows.changes import warnings_at_end, warnings_at_start
 from redraft.flows.holding import claim, ending_of, heartbeat, release
 from redraft.flows.interrupts import GRACE_SECONDS, on_interrupt
 from redraft.flows.job import Job
 from redraft.flows.orchestrator import import_flows, prefect_server, uses_embedded
 from redraft.ledger.batching import Postbox
 from redraft.ledger.client import HomeClient
+from redraft.ledger.open_files import allow_open_files
 from redraft.ledger.operations import Lease, Renew, Room
+from redraft.readers.git import git_state
 from redraft.tasks.gateway import Gateway, Halt
 from redraft.tasks.models import ModelClient
 from redraft.tasks.providers.web import Web
@@ -25,14 +30,39 @@ from redraft.tasks.steps.index import SearchIndex
 from redraft.tasks.watching import Watcher
 from redraft.tasks.workshop import Workshop
 
+# For the connections to the home and to Prefect, the checks' processes, and the interpreter's own.
+_OTHER_FILES = 96
+
 
 async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None = None) -> str:
     """Begins a run, or goes on with `run`. Returns its id."""
-    job = job if run else with_standings(job, client)
+    if not run:
+        job = with_standings(job, client)
+        job = replace(job, spec=job.spec.model_copy(update={"git": git_state(job.loaded.folder)}))
+    for warning in warnings_at_start(job.spec, resuming=bool(run)):
+        watcher.warning(warning)
     if job.pool:
         return await _hand_to_pool(job, client, watcher, run)
     lease, _ = await work(job, client, watcher, lambda: claim(client, job, run))
     return lease.run
+
+
+def _within_file_limit(job: Job, watcher: Watcher) -> Job:
+    """With fewer calls at once, if their connections cannot all be open. The stored run keeps what was asked for."""
+    suite, asked = job.suite, job.spec.options.concurrency
+    # Each model and service keeps connections of its own, and so may users' code.
+    pools = sum(not suite.models[name].in_process for name in job.spec.prices)
+    pools += sum(isinstance(step, HttpStep | PythonStep | AgentStep) for step in suite.steps)
+    wanted = _OTHER_FILES + pools * asked
+    if (limit := allow_open_files(wanted)) >= wanted or not pools:
+        return job
+    if (most := max(1, (limit - _OTHER_FILES) // pools)) < asked:
+        watcher.warning(
+            f"This process may have only {limit:,} files open, so it makes {counted(most, 'call')} at once and not "
+            f"{asked:,}. A hard limit (`ulimit -Hn`) of {wanted:,} allows them all."
+        )
+    options = job.spec.options.model_copy(update={"concurrency": most})
+    return replace(job, spec=job.spec.model_copy(update={"options": options}))
 
 
 async def _hand_to_pool(job: Job, client: HomeClient, watcher: Watcher, run: str | None) -> str:
@@ -48,6 +78,7 @@ async def work(
     job: Job, client: HomeClient, watcher: Watcher, get_lease: Callable[[], Lease], workers: int | None = None
 ) -> tuple[Lease, Halt | None]:
     """Takes cohorts in this process, alone or as one of a pool's `workers`. Returns what cut it short, if anything."""
+    job = _within_file_limit(job, watcher)
     suite, options, redact, embedded = job.suite, job.spec.options, job.redactor(), uses_embedded()
     async with AsyncExitStack() as stack:
         if embedded:
@@ -73,6 +104,7 @@ async def work(
         import_flows()
         stack.enter_context(prefect_server(client))
         lease = get_lease()
+        client.watchdog.is_patient = True
         postbox = Postbox(client)
         gateway = Gateway(postbox, lease, options.concurrency, watcher, redact)
         stack.enter_context(on_interrupt(gateway, watcher))
@@ -103,6 +135,8 @@ async def work(
         finally:
             await postbox.close()
             release(client, lease, gateway.halt if workers else ending_of(client, lease, gateway.halt))
+    for warning in warnings_at_end(job):
+        watcher.warning(warning)
     return lease, gateway.halt
 
 

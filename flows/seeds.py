@@ -7,6 +7,7 @@ from redraft.contracts.candidate import Candidate, Case
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.records import Round, RunOptions, RunSpec, TrialRecord
 from redraft.contracts.suite import Stop, Suite
+from redraft.flows.changes import changed_steps
 from redraft.flows.job import Job, Seed, prepare, unchanged_suite, with_changes
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import records_of, steps_begun, stored_spec
@@ -55,7 +56,10 @@ def recheck_job(
         raise BadInput(f"Run {run} has no stored candidate for these cases.")
     if not stored & loaded.suite.graph.steps.keys():
         raise BadInput(f"This suite has none of the steps that run {run} stored: {', '.join(sorted(stored))}.")
-    return _seeded(loaded, records, chosen, options).derived("recheck", run)
+    job = _seeded(loaded, records, chosen, options).derived("recheck", run)
+    changed = changed_steps(reader, run, job.spec) & stored
+    steps = tuple(step.id for step in job.suite.steps if step.id in changed)
+    return replace(job, spec=job.spec.model_copy(update={"changed_steps": steps}))
 
 
 def repair_job(reader: Reader, run: str, failure: str | None, budget: float | None) -> Job | None:

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -43,14 +44,21 @@ def _imported_by(path: Path, folder: Path) -> Iterator[Path]:
 
 def _sources(folder: Path, module: str) -> list[Path]:
     """The module, and all that it imports from beside the suite. None of an installed package."""
-    found = list(filter(None, [_source(folder, module)]))
+    return _with_imports(_source(folder, module), folder)
+
+
+def _with_imports(first: Path | None, folder: Path) -> list[Path]:
+    found = [first] if first else []
     for path in found:
         found += [imported for imported in dict.fromkeys(_imported_by(path, folder)) if imported not in found]
     return found
 
 
 def code_hash(folder: Path, file: str) -> str:
-    return digest(list(map(content_hash, _sources(folder.resolve(), file.removesuffix(".py").replace("/", ".")))))
+    folder = folder.resolve()
+    path = folder / Path(file).expanduser()  # which need not spell a module's name, as ../shared.py does not
+    first = path if path.is_file() else _source(folder, file.removesuffix(".py").replace("/", "."))
+    return digest(list(map(content_hash, _with_imports(first and Path(os.path.normpath(first)), folder))))
 
 
 def _forget_outdated(folder: Path) -> None:
