@@ -24,7 +24,6 @@ _ROWS_AT_ONCE = 2048
 _TABLE_FUNCTIONS = frozenset(
     {"range", "generate_series", "unnest", "json_each", "json_tree", "duckdb_tables", "duckdb_views", "duckdb_columns"}
 )
-# Whatever else a query raises is a mistake in the query.
 _FILE_ERRORS = (
     duckdb.IOException,
     duckdb.SerializationException,
@@ -32,6 +31,11 @@ _FILE_ERRORS = (
     duckdb.FatalException,
     duckdb.ConnectionException,
 )
+
+
+def is_file_error(error: Exception) -> bool:
+    """As opposed to a mistake in a query. DuckDB gives a block that fails its checksum no class of its own."""
+    return isinstance(error, _FILE_ERRORS) or type(error) is duckdb.Error
 
 
 def unusable(path: Path, action: str, error: Exception) -> HomeUnavailable:
@@ -139,10 +143,8 @@ class Database:
             return self._read(sql, parameters)
         except duckdb.InterruptException:
             raise BadInput(f"The query was stopped after {_QUERY_SECONDS} s.") from None
-        except _FILE_ERRORS as error:
-            raise unusable(self.path, "read", error) from None
         except duckdb.Error as error:
-            raise BadInput(str(error)) from None
+            raise (unusable(self.path, "read", error) if is_file_error(error) else BadInput(str(error))) from None
 
     def _read(self, sql: str, parameters: Parameters | None) -> list[Row]:
         with self._root.cursor() as cursor:

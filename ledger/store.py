@@ -11,7 +11,7 @@ import duckdb
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.records import RunStatus
 from redraft.ledger.books import Books, Clock, timestamp
-from redraft.ledger.database import Database, unusable
+from redraft.ledger.database import Database, is_file_error, unusable
 from redraft.ledger.decisions import drop_replaced, follow_decisions, record_decision
 from redraft.ledger.leases import FELL_SILENT, Leases
 from redraft.ledger.operations import (
@@ -64,7 +64,7 @@ class Ledger:
         except Exception as error:
             self._books = Books(self.database, self._clock)
             self.recover()
-            if isinstance(error, duckdb.OperationalError | duckdb.FatalException | duckdb.InternalError):
+            if isinstance(error, duckdb.OperationalError) or is_file_error(error):
                 raise unusable(self.database.path, "written", error) from None
             raise
 

@@ -179,6 +179,21 @@ def test_a_ledger_that_was_cut_short_is_named(project, own_home):
     assert (typed.status != 0, str(own_home.database) in typed.err) == (True, True), typed.err
 
 
+def test_a_ledger_with_a_damaged_block_is_named_and_down_still_works(project, home):
+    home.folder.mkdir()
+    with open_database(home.database, migrations()) as connection:
+        connection.execute("INSERT INTO documents (id) SELECT md5(range::VARCHAR) FROM range(100000)")
+    with home.database.open("r+b") as file:
+        file.seek(home.database.stat().st_size // 2)
+        file.write(b"U" * 1000)
+    typed = project.type("sql", "SELECT max(md5(id)) FROM documents")
+    said = " ".join(typed.err.split())
+    assert (typed.status, f"{home.database} cannot be read" in said, "restore a backup" in said) == (3, True, True), (
+        said
+    )
+    assert project.type("down").status == 0
+
+
 def test_a_request_leaves_no_body_for_the_collector(project):
     project.type("up")
     with HomeClient() as client:
