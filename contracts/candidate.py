@@ -33,6 +33,16 @@ class ToolUse(Contract):
     failed: bool = False
 
 
+class Took(Contract):
+    """What making an output, or one reply, took when it was first made."""
+
+    nanousd: int = 0
+    seconds: float | None = 0
+    """None where it is not known."""
+    unmetered: str | None = None
+    """Why `nanousd` may not be the cost."""
+
+
 class _PassageFields(Fields):
     def __str__(self) -> str:
         title = f"{self['title']}: " if self.get("title") else ""
@@ -62,6 +72,8 @@ class StepOutput(Contract):
     """What cut it off was an agent's `max_turns`."""
     blind: bool = Field(default=False, exclude_if=not_)
     """A repair made it without reading the findings, so that repair was a plain retry."""
+    took: Took | None = Field(default=None, exclude_if=not_)
+    """It stays with an output that another run takes over."""
 
     @classmethod
     def of_passages(cls, passages: Collection[Passage], query: str | None = None) -> "StepOutput":
@@ -71,7 +83,9 @@ class StepOutput(Contract):
     @cached_property
     def hash(self) -> str:
         return digest(
-            self.model_dump(mode="json", exclude={"query", "truncated", "out_of_turns", "blind"}, exclude_defaults=True)
+            self.model_dump(
+                mode="json", exclude={"query", "truncated", "out_of_turns", "blind", "took"}, exclude_defaults=True
+            )
         )
 
     @property

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
+from redraft.contracts import segments
 from redraft.contracts.base import Contract
+from redraft.contracts.folding import plain
+from redraft.contracts.segments import Span, has_words, word_edges
 
-_BOUNDARY = re.compile(r"\n+|(?<=[.!?])\s+|(?<=[.!?][\"'”)\]])\s+|(?<=[。\uff01\uff1f])")
-_NOT_AN_END = re.compile(r"(?:^|[\s(])(?:[A-Z]|(?i:mr|mrs|ms|dr|prof|st|vs|approx|e\.g|i\.e|u\.s|a\.m|p\.m))\.$")
+_LINE = re.compile(r".+")
 _MARKER = re.compile(r"\s*(?:[-*•#]+\s+|\d{1,2}[.)](?:\s+|$))?")
-_WORD = re.compile(r"\w+")
 _ABOUT_THE_SOURCES = re.compile(
     r"(?:\b(?:passages?|context|sources?|documents?)(?: given| provided)? do(?:es)?(?: not|n't) (?:\w+ly )?"
     r"(?:provide|mention|contain|specify|say|state|give|include)|\b(?:unable to|cannot|can't) answer)"
@@ -20,10 +22,9 @@ _LONGEST_SENTENCE = 600
 _PREMISE = 600
 _MOST_SENTENCES = 4
 
-METHOD = "weakest sentence, against its nearest source sentences: 1"
+METHOD = "weakest sentence, against its nearest source sentences: 2"
 """Part of a calibration's fingerprint. Change it with anything here that changes a score."""
 
-Span = tuple[int, int]
 Entail = Callable[[Sequence[tuple[str, str]]], Sequence[float]]
 """For each premise and claim, the probability that the one entails the other."""
 
@@ -47,16 +48,13 @@ def _in_pieces(text: str, start: int, end: int) -> list[Span]:
 
 def sentences(text: str) -> list[Span]:
     """Where each is, without the marks of a list."""
-    spans, start = [], 0
-    for end, after in [*(found.span() for found in _BOUNDARY.finditer(text)), (len(text), len(text))]:
-        goes_on = after < len(text) and "\n" not in text[end:after]
-        if goes_on and _NOT_AN_END.search(text, max(start - 1, end - 9, 0), end):
-            continue
-        marker = _MARKER.match(text, start, end)
-        first, last = marker.end() if marker else start, start + len(text[start:end].rstrip())
-        if _WORD.search(text, first, last):
-            spans += _in_pieces(text, first, last)
-        start = after
+    spans = []
+    for line in _LINE.finditer(text):
+        for start, end in segments.sentences(line[0]):
+            marker = _MARKER.match(line[0], start, end)
+            first = marker.end() if marker else start
+            if has_words(line[0][first:end]):
+                spans += _in_pieces(text, line.start() + first, line.start() + end)
     return spans
 
 
@@ -66,12 +64,13 @@ def claims_in(text: str) -> list[Span]:
     An output with nothing else is checked all the same, so that saying nothing is no way to pass.
     """
     spans = sentences(text)
-    claims = [(a, b) for a, b in spans if text[b - 1] not in "?:" and not _ABOUT_THE_SOURCES.search(text, a, b)]
+    claims = [(a, b) for a, b in spans if text[b - 1] not in "?:" and not _ABOUT_THE_SOURCES.search(plain(text[a:b]))]
     return claims or spans or [(0, len(text))]
 
 
 def _stems(text: str) -> set[str]:
-    return {word[:6] for word in _WORD.findall(text.casefold())}
+    text = plain(text).casefold()
+    return {text[start:end][:6] for start, end in pairwise(sorted(word_edges(text))) if has_words(text[start:end])}
 
 
 def premises(claim: str, source: Sequence[str]) -> list[str]:

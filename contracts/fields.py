@@ -2,7 +2,6 @@
 
 import copy
 import json
-import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -10,12 +9,11 @@ from pydantic import AfterValidator
 
 from redraft.contracts.base import storable
 from redraft.contracts.candidate import StepOutput
+from redraft.contracts.fences import sole_block
 from redraft.contracts.templates import as_text
 
 if TYPE_CHECKING:
     from jsonpath_rfc9535 import JSONPathQuery
-
-_FENCED = re.compile(r"```[A-Za-z0-9]*[ \t]*\r?\n?(.*?)\s*```", re.DOTALL)
 
 
 def json_path(path: str) -> str:
@@ -45,9 +43,9 @@ def _not_json(constant: str) -> NoReturn:
 
 def parse_json(text: str) -> Any:
     """Strict JSON, alone or as the whole of one code fence. Nothing is mended. Raises ValueError."""
-    fenced = _FENCED.fullmatch(text.strip())
+    code = sole_block(text, closed=True).code if text.lstrip().startswith(("```", "~~~")) else text
     try:
-        return storable(json.loads(fenced[1] if fenced else text, parse_constant=_not_json))
+        return storable(json.loads(code, parse_constant=_not_json))
     except RecursionError:
         raise ValueError("nested too deeply") from None
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, Self
 from urllib.parse import quote
 
@@ -12,6 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import AfterValidator, GetCoreSchemaHandler
 from pydantic_core import core_schema
 
+from redraft.contracts.cells import unpacked
 from redraft.contracts.errors import KeyPath, TrialFailed
 from redraft.contracts.walking import instances_in
 
@@ -56,9 +57,15 @@ class _Environment(ImmutableSandboxedEnvironment):
         return {**self.globals, **(d or {})}
 
 
+def _from_json(value: Any) -> Any:
+    found = unpacked(value)
+    return printable(json.loads(found) if isinstance(found, str) else found)
+
+
 _ENVIRONMENT = _Environment(undefined=StrictUndefined, finalize=as_text)
 # Jinja's own filter escapes for HTML, which would change users' text.
 _ENVIRONMENT.filters["tojson"] = lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent)
+_ENVIRONMENT.filters["fromjson"] = _from_json
 _ENVIRONMENT.globals = {name: _ENVIRONMENT.globals[name] for name in ("range", "dict", "namespace")}
 
 
@@ -105,8 +112,12 @@ def _renderer(source: str) -> Callable[[Names], str]:
 
 
 @cache
-def _url_renderer(source: str) -> Callable[[Names], str]:
-    return _ENVIRONMENT.overlay(finalize=lambda value: quote(as_text(value), safe="")).from_string(source).render
+def _escaping_renderer(escape: Callable[[Any], str], source: str) -> Callable[[Names], str]:
+    return _ENVIRONMENT.overlay(finalize=escape).from_string(source).render
+
+
+def _in_url(value: Any) -> str:
+    return quote(as_text(value), safe="")
 
 
 @cache
@@ -134,7 +145,10 @@ class Template(str):
 
     def render_url(self, names: Names) -> str:
         """Each value is escaped, so that none can change the address around it."""
-        return str(self._apply(_url_renderer, names))
+        return self.render_escaped(names, _in_url)
+
+    def render_escaped(self, names: Names, escape: Callable[[Any], str]) -> str:
+        return str(self._apply(partial(_escaping_renderer, escape), names))
 
     def evaluate(self, names: Names) -> Any:
         """Like `render`, but a template that is one expression keeps its type: a list stays a list."""
@@ -150,7 +164,7 @@ class Template(str):
             raise TrialFailed(f"the template {self.source[:80]!r} could not be filled in: {error}") from None
 
     @classmethod
-    def _parse(cls, value: Any) -> Self:
+    def parse(cls, value: Any) -> Self:
         # Other scalars are refused since their spelling is lost: 1.10 would become "1.1".
         if not isinstance(value, str | int) or isinstance(value, bool):
             raise ValueError("must be text; put it in quotes")
@@ -164,7 +178,7 @@ class Template(str):
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
         return core_schema.no_info_plain_validator_function(
-            cls._parse,
+            cls.parse,
             json_schema_input_schema=core_schema.str_schema(),
             serialization=core_schema.simple_ser_schema("any"),
         )
@@ -199,7 +213,7 @@ def names_in(value: object) -> set[str]:
 
 def _with_templates(value: Any) -> Any:
     if isinstance(value, str):
-        return Template._parse(value)
+        return Template.parse(value)
     if isinstance(value, dict):
         return {key: _with_templates(item) for key, item in value.items()}
     return [_with_templates(item) for item in value] if isinstance(value, list) else value

@@ -1,19 +1,43 @@
 """An agent's output from a conversation in OpenAI's or Anthropic's message form."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 from redraft.contracts.candidate import StepOutput, ToolUse
-from redraft.contracts.fields import parse_json
+from redraft.contracts.logged_calls import calls_in, id_of, results_in, unread
 from redraft.contracts.templates import as_text
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_UNFINISHED = frozenset(
+    {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded", "pause_turn"}
+    | {"content_filter", "content_filtered", "content-filter", "refusal", "safety", "recitation", "prohibited_content"}
+    | {"guardrail_intervened", "error", "abort", "incomplete", "failed", "cancelled", "in_progress"}
+)
+_ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+
+
+def _is_item(value: Any) -> bool:
+    """OpenAI's Responses API lists calls, results and reasoning beside the messages."""
+    return isinstance(value, dict) and "role" not in value and isinstance(value.get("type"), str)
 
 
 def is_conversation(value: Any) -> bool:
-    return (
-        bool(value) and isinstance(value, list) and all(isinstance(m, dict) and m.get("role") in _ROLES for m in value)
+    if not isinstance(value, list):
+        return False
+    items = [each for each in value if not (isinstance(each, dict) and each.get("role") in _ROLES)]
+    return all(map(_is_item, items)) and (
+        len(items) < len(value) or any(item.keys() & {"call_id", "server_label"} for item in items)
     )
+
+
+def unfinished(logged: Mapping[str, Any]) -> str | None:
+    """The log's word for a reply that was cut off or filtered. `logged` is a message, a choice, a response or a row."""
+    words = [logged.get(key) for key in _ENDINGS]
+    if isinstance(details := logged.get("incomplete_details"), dict):
+        words += [details.get("reason"), "incomplete"]
+    if logged.get("object") == "response" or logged.get("type") == "message":
+        words.append(logged.get("status"))
+    return next((word for word in words if isinstance(word, str) and word.strip().lower() in _UNFINISHED), None)
 
 
 def blocks_of(message: dict[str, Any], kind: str) -> list[dict[str, Any]]:
@@ -44,44 +68,24 @@ def text_of(message: dict[str, Any]) -> str:
     return as_text((message.get("refusal") or "") if content is None else content)
 
 
-def parsed_arguments(arguments: Any) -> Any:
-    """Text that is not JSON stays as it is, for a check to find."""
-    try:
-        return parse_json(arguments or "{}") if isinstance(arguments, str | None) else arguments
-    except ValueError:
-        return arguments
-
-
-def _call(name: Any, described: Any, key: str) -> dict[str, Any]:
-    """A call that is logged without a name is still a call, for a check to find."""
-    described = described if isinstance(described, dict) else {}
-    return {"id": name, "name": as_text(described.get("name") or ""), "arguments": parsed_arguments(described.get(key))}
-
-
-def calls_in(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    listed = message.get("tool_calls")
-    for call in listed if isinstance(listed, list) else ():
-        if isinstance(call, dict):
-            yield _call(call.get("id"), call.get("function", call), "arguments")
-    if message.get("function_call"):
-        yield _call(None, message["function_call"], "arguments")
-    for block in blocks_of(message, "tool_use"):
-        yield _call(block.get("id"), block, "input")
-
-
 def trajectory_of(messages: list[dict[str, Any]]) -> StepOutput:
     """Every tool call with its result, and the assistant's last words as the text."""
     calls: list[dict[str, Any]] = []
-    answer = ""
+    answer, ending = "", None
+    approved = [message.get("approval_request_id") for message in messages if message.get("type") == "mcp_call"]
     for message in messages:
-        if message["role"] == "assistant":
+        # A request that was approved is listed again as the call.
+        if message.get("role", "assistant") == "assistant" and (message.get("id") or "") not in approved:
             calls += calls_in(message)
-            answer = text_of(message) or answer
-        for result in [message] if message["role"] in ("tool", "function") else blocks_of(message, "tool_result"):
-            named = result.get("tool_call_id") or result.get("tool_use_id")
+        if message.get("role") == "assistant":
+            answer, ending = text_of(message) or answer, unfinished(message)
+        for result in results_in(message):
+            named = id_of(result)
             # Logs reuse ids and leave them out, so a result goes to the first call that still waits for one.
-            waiting = (call for call in calls if "result" not in call and named in (None, call["id"]))
-            if call := next(waiting, None):
+            made = [call for call in calls if named is None or call["id"] in (None, named)]
+            if call := next((call for call in made if "result" not in call), None):
                 call.update(result=_result_text(result), failed=bool(result.get("is_error")))
+            elif not made:  # it answers a call that was not seen
+                calls.append(unread(result) | {"id": named, "result": _result_text(result)})
     uses = [ToolUse(**{**call, "id": str(call["id"] or f"call_{number}")}) for number, call in enumerate(calls)]
-    return StepOutput(text=answer, calls=tuple(uses))
+    return StepOutput(text=answer, calls=tuple(uses), truncated=ending is not None)

@@ -123,7 +123,8 @@ def cached_replies(reader: Reader, run: str, seqs: Sequence[int], judges_of: str
     held-out verdicts too.
     """
     rows = reader.rows(
-        "SELECT key, arg_max(reply, s.created_at) AS reply FROM trials mine "
+        "SELECT key, arg_max(if(s.state = 'cached', reply, json_merge_patch(reply, {'original': "
+        "  {'nanousd': s.nanousd, 'seconds': s.seconds}}::JSON)), s.created_at) AS reply FROM trials mine "
         "JOIN trials theirs ON (theirs.case_id, theirs.trial) = (mine.case_id, mine.trial) AND theirs.run != $run "
         "JOIN holds h ON (h.run, h.seq) = (theirs.run, theirs.seq) "
         "JOIN settlements s ON (s.run, s.call) = (h.run, h.call) "

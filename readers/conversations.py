@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from redraft.contracts.templates import as_text
-from redraft.contracts.trajectories import blocks_of, is_conversation, text_of
+from redraft.contracts.trajectories import blocks_of, is_conversation, text_of, unfinished
 from redraft.readers.names import folded
 from redraft.readers.records import embedded_json
 
@@ -31,7 +31,7 @@ def _from_items(items: Any) -> list[Message]:
             messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
         elif item.get("type") == "function_call_output":
             messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")})
-        elif is_conversation([item]):
+        elif item.get("type") != "reasoning" and is_conversation([{"role": "user"}, item]):
             messages.append(item)
     return messages
 
@@ -42,17 +42,34 @@ def _body(value: Any) -> Any:
     return embedded_json(value["body"]) if isinstance(value, dict) and "body" in value else value
 
 
+def _is_reply(message: Message) -> bool:
+    return message.get("role") == "assistant"
+
+
+def ended(reply: list[Message], ending: str | None) -> list[Message]:
+    """Where the reply is not whole, its last message says so."""
+    if ending is None:
+        return reply
+    if not (reply and _is_reply(reply[-1])):
+        reply = [*reply, {"role": "assistant", "content": ""}]
+    return [*reply[:-1], reply[-1] | {"finish_reason": ending}]
+
+
 def _reply(response: Any) -> list[Message]:
     if isinstance(response, str):
         return [{"role": "assistant", "content": response}]
     if not isinstance(response, dict):
-        return []
+        return _from_items(response) if is_conversation(response) else []
     if choices := objects(response.get("choices")):
         message = choices[0].get("message")
-        return [{**message, "role": "assistant"}] if isinstance(message, dict) else []
-    if response.get("role") == "assistant":
-        return [{key: value for key, value in response.items() if key in ("role", "content", "tool_calls", "refusal")}]
-    return _from_items(response.get("output")) if isinstance(response.get("output"), list) else []
+        return ended([{**message, "role": "assistant"}] if isinstance(message, dict) else [], unfinished(choices[0]))
+    if _is_reply(response):
+        reply = [{key: value for key, value in response.items() if key not in ("id", "type", "model", "usage")}]
+    elif isinstance(message := response.get("message"), dict):  # Ollama
+        reply = [{**message, "role": "assistant"}]
+    else:
+        reply = _from_items(response["output"]) if isinstance(response.get("output"), list) else []
+    return ended(reply, unfinished(response))
 
 
 def _passages(blocks: Message) -> Iterator[dict[str, Any]]:
@@ -68,7 +85,7 @@ def _passages(blocks: Message) -> Iterator[dict[str, Any]]:
 
 
 def _last_words(messages: list[Message], role: str) -> tuple[int, str | None]:
-    said = ((index, text_of(message)) for index, message in enumerate(messages) if message["role"] == role)
+    said = ((index, text_of(message)) for index, message in enumerate(messages) if message.get("role") == role)
     return max(((index, text) for index, text in said if text), default=(len(messages), None))
 
 
@@ -80,11 +97,13 @@ def recorded_fields(asked: list[Message], reply: list[Message] | None) -> dict[s
     else:
         output, question = _last_words(reply, "assistant")[1], _last_words(asked, "user")[1]
     messages = asked + (reply or [])
-    answered = reply is not None or any(message["role"] == "assistant" for message in asked)
+    answered = reply is not None or any(map(_is_reply, asked))
+    last = next((message for message in reversed(asked if reply is None else reply) if _is_reply(message)), {})
     return {
         "input": question or "",
         **({"output": output or ""} if answered else {}),
-        "system": "\n\n".join(text_of(message) for message in messages if message["role"] in ("system", "developer")),
+        **({"finish_reason": ending} if (ending := unfinished(last)) else {}),
+        "system": "\n\n".join(text_of(each) for each in messages if each.get("role") in ("system", "developer")),
         "messages": messages,
         "passages": [passage for message in messages for passage in _passages(message)],
     }
@@ -96,7 +115,7 @@ def conversation_in(fields: dict[str, Any], anywhere: bool) -> dict[str, Any] | 
     request = _body(named.get("request", named.get("body")))
     asked = None
     if isinstance(request, dict) and "messages" not in named:
-        asked = request.get("messages") or _from_items(request.get("input"))
+        asked = embedded_json(request.get("messages")) or _from_items(request.get("input"))
     else:
         request, asked = named, embedded_json(named.get("messages"))
     if anywhere and not is_conversation(asked):

@@ -6,6 +6,7 @@ A passage's id is its file and its heading, so an edit to one section leaves the
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from redraft.contracts.candidate import Passage
@@ -16,27 +17,23 @@ DOCUMENTS = (*MARKDOWN, ".txt", ".rst")
 PASSAGE_CHARACTERS = 1200
 
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n[\w-]+:.*?\n---[ \t]*(?:\n|\Z)", re.DOTALL)
-_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(\S.*)")
-_FENCE = re.compile(r"[ \t]*(`{3,}(?!.*`)|~{3,})")
 
 
 def _sections(text: str) -> Iterator[tuple[list[str], str]]:
     """Each with the headings that it is under."""
+    from markdown_it import MarkdownIt  # slow to import
+
+    text = _FRONT_MATTER.sub("", text)
+    lines, start = text.split("\n"), 0
     headings: dict[int, str] = {}
-    lines: list[str] = []
-    fence = None
-    for line in _FRONT_MATTER.sub("", text).split("\n"):
-        if fence:
-            fence = None if line.strip().startswith(fence) else fence
-        elif opening := _FENCE.match(line):
-            fence = opening[1]
-        elif heading := _HEADING.match(line):
-            yield list(headings.values()), "\n".join(lines)
-            level, title = len(heading[1]), re.sub(r"\s#+$", "", heading[2].strip()).strip()
-            headings, lines = {above: name for above, name in headings.items() if above < level} | {level: title}, []
-            continue
-        lines.append(line)
-    yield list(headings.values()), "\n".join(lines)
+    for opening, title in pairwise(MarkdownIt().disable(["inline", "html_block", "lheading"]).parse(text)):
+        if opening.type == "heading_open" and opening.map and title.content:
+            at, level = opening.map[0], len(opening.markup)
+            if lines[at].lstrip().startswith("#"):  # not in a quotation
+                yield list(headings.values()), "\n".join(lines[start:at])
+                headings = {above: name for above, name in headings.items() if above < level} | {level: title.content}
+                start = at + 1
+    yield list(headings.values()), "\n".join(lines[start:])
 
 
 def _chunks(text: str) -> list[str]:

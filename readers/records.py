@@ -5,13 +5,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from redraft.contracts.base import storable
 from redraft.contracts.errors import BadInput
 from redraft.contracts.trajectories import is_conversation
-from redraft.readers.files import MAX_DEPTH, require_row_count
+from redraft.readers.files import MAX_DEPTH, MAX_ROWS, require_row_count
 from redraft.readers.names import SourceRow, Wanted, folded
 from redraft.readers.yaml_tree import parse_yaml_data
 
@@ -106,6 +107,29 @@ def _member_starts(text: str, start: int) -> Iterator[int]:
         position = plain.raw_decode(text, position)[1]
 
 
+def _count_items(text: str, position: int) -> tuple[int, int]:
+    """How many items the list here has, or the longest list in the object here, up to the limit; and where it ends."""
+    count, is_list, plain = 0, text[position] == "[", json.JSONDecoder()
+    position += 1
+    while count <= MAX_ROWS and text[position := _skip(_BETWEEN_MEMBERS, text, position)] not in "]}":
+        if not is_list and text[position] == "[":
+            inner, position = _count_items(text, position)
+            count = max(count, inner)
+        else:
+            count, position = count + is_list, plain.raw_decode(text, position)[1]
+    return count, position + 1
+
+
+def _require_few_rows(text: str, start: int, path: Path) -> None:
+    """Before they are all built, which takes many times the memory of their text."""
+    require_row_count(path, text.count("\n{"))
+    if text.startswith(("[", "{"), start) and text.count(",") >= MAX_ROWS:
+        count = 0
+        with suppress(ValueError, IndexError, RecursionError):  # the reader proper says what is wrong
+            count, _ = _count_items(text, start)
+        require_row_count(path, count)
+
+
 def _row(place: str, value: Any) -> SourceRow:
     if is_conversation(value):
         return SourceRow(place, {"messages": value})
@@ -138,8 +162,8 @@ def _items(text: str, start: int, items: list[Any], path: Path, line: int) -> It
 
 def json_rows(text: str, path: Path, wanted: Wanted, may_be_wrapped: bool) -> Iterator[SourceRow]:
     """One value after another, on a line each or not. A list stands for its items."""
-    require_row_count(path, text.count("\n{"))
     first = start = _skip(_BETWEEN_VALUES, text, 0)
+    _require_few_rows(text, start, path)
     line = text.count("\n", 0, start) + 1
     while start < len(text):
         value, end = _value_at(text, start, path, line)

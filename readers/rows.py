@@ -1,6 +1,7 @@
 """The one reader of rows: cases, corpora and labels come through it."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -50,7 +51,11 @@ def _rows(path: Path, wanted: Wanted) -> Iterator[SourceRow]:
 def read_rows(path: Path, wanted: Collection[str] = ()) -> list[SourceRow]:
     """`wanted` are the fields that the caller reads. They locate the header, and come back spelt as given."""
     names = Wanted(wanted)
-    rows = [names.respelt(row) for row in islice(_rows(path, names), MAX_ROWS + 1) if row.fields]
+    rows = None
+    with suppress(MemoryError):  # the error is raised afterwards, once the memory has been freed
+        rows = [names.respelt(row) for row in islice(_rows(path, names), MAX_ROWS + 1) if row.fields]
+    if rows is None:
+        raise BadInput(f"{path}: there is not enough memory to read this file. Split it into several.")
     require_row_count(path, len(rows))
     if not rows:
         raise NoRows(f"{path}:1: the file has no rows.")

@@ -1,5 +1,6 @@
 """Recorded cases from OpenTelemetry GenAI spans: one for each trace."""
 
+import base64
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,13 +10,18 @@ from datetime import datetime
 from typing import Any
 
 from redraft.contracts.errors import BadInput
+from redraft.contracts.logged_calls import calls_in
 from redraft.contracts.templates import as_text
-from redraft.contracts.trajectories import calls_in, is_conversation
-from redraft.readers.conversations import Message, objects, recorded_fields, tool_call
+from redraft.contracts.trajectories import is_conversation, unfinished
+from redraft.readers.conversations import Message, ended, objects, recorded_fields, tool_call
 from redraft.readers.names import SourceRow
 from redraft.readers.records import embedded_json
 
-_NUMBERED = re.compile(r"gen_ai\.(prompt|completion)\.(\d{1,6})\.(role|content)")
+_NUMBERED = re.compile(r"gen_ai\.(prompt|completion)\.(\d{1,6})\.(.+)")
+_NUMBERED_CALL = re.compile(r"(?:tool_calls\.(\d+)|function_call)\.(?:function\.)?(\w+)")
+_MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+# Around the spans: OTLP's keys, their older names, and Grafana Tempo's.
+_EXPORTS = ("trace", "batches", "resourceSpans", "scopeSpans", "instrumentationLibrarySpans")
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,10 @@ class _Span:
     trace: str
     ended: float
     attributes: dict[str, Any]
+    id: str | None
+    parent: str | None
+    failed: bool
+    events: list[dict[str, Any]]
 
     def get(self, name: str) -> Any:
         return embedded_json(self.attributes.get(f"gen_ai.{name}"))
@@ -49,6 +59,8 @@ def _attributes(given: Any) -> dict[str, Any]:
 def _trace_id(span: dict[str, Any]) -> str:
     context = span.get("context")
     name = span.get("traceId") or span.get("trace_id") or (context.get("trace_id") if isinstance(context, dict) else "")
+    if re.fullmatch(r"[A-Za-z0-9+/]{22}==", str(name)):  # Tempo writes its bytes in base64
+        return base64.b64decode(str(name)).hex()
     return str(name or "").lower().removeprefix("0x")
 
 
@@ -60,21 +72,38 @@ def _end_time(span: dict[str, Any]) -> float:
     return 0
 
 
+def _exported(holder: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """The spans inside an export. None where it is no export."""
+    for key in _EXPORTS:
+        inner = [holder[key]] if isinstance(holder.get(key), dict) else objects(holder.get(key))
+        if key in holder and key.endswith("Spans"):
+            return [span for each in inner for span in _exported(each) or objects(each.get("spans"))]
+        if any(exports := [_exported(each) for each in inner]):
+            return [span for spans in exports for span in spans or ()]
+    return None
+
+
 def _spans(row: SourceRow) -> Iterator[_Span]:
-    resources = objects(row.fields.get("resourceSpans"))
-    scopes = [scope for resource in resources for scope in objects(resource.get("scopeSpans"))]
-    nested = [span for scope in scopes for span in objects(scope.get("spans"))]
-    for span in nested if "resourceSpans" in row.fields else [row.fields]:
+    nested = _exported(row.fields)
+    for span in [row.fields] if nested is None else nested:
         if not (trace := _trace_id(span)):
             raise BadInput(f"{row.place}: this is not an OpenTelemetry span: it has no trace id.")
-        attributes: dict[str, Any] = {}
-        for holder in (*objects(span.get("events")), span):  # older conventions put the content in events
+        events, attributes = objects(embedded_json(span.get("events"))), dict[str, Any]()
+        for holder in (*events, span):  # older conventions put the content in events
             attributes |= _attributes(holder.get("attributes"))
-        yield _Span(row.place, trace, _end_time(span), attributes)
+        ids = _attributes(span.get("context")) | span
+        own = ids.get("spanId") or ids.get("span_id")
+        parent = ids.get("parentSpanId") or ids.get("parent_span_id") or ids.get("parent_id")
+        status = _attributes(span.get("status"))
+        code = str(status.get("code") or status.get("status_code"))
+        failed = "error.type" in attributes or code == "2" or code.endswith("ERROR")
+        yield _Span(
+            row.place, trace, _end_time(span), attributes, own and str(own), parent and str(parent), failed, events
+        )
 
 
 def holds_spans(row: SourceRow) -> bool:
-    if "resourceSpans" in row.fields:
+    if _exported(row.fields) is not None:
         return True
     is_span = "attributes" in row.fields and _trace_id(row.fields)
     return bool(is_span) and any(name.startswith("gen_ai.") for name in _attributes(row.fields["attributes"]))
@@ -88,20 +117,53 @@ def _from_parts(role: Any, parts: list[dict[str, Any]]) -> Iterator[Message]:
         result = as_text(part.get("response", part.get("result")))
         yield {"role": "tool", "tool_call_id": part.get("id"), "content": result}
     text = "".join(as_text(part.get("content", "")) for part in of("text"))
-    calls = [tool_call(part.get("id"), part.get("name"), part.get("arguments")) for part in of("tool_call")]
+    found = calls_in({"role": role, "parts": parts})
+    calls = [tool_call(call["id"], call["name"], call["arguments"]) for call in found]
     if text or calls:
         yield {"role": role, "content": text, **({"tool_calls": calls} if calls else {})}
+
+
+def _numbered(span: _Span, name: str, role: str) -> list[Message]:
+    """From attributes such as `gen_ai.completion.0.tool_calls.1.name`."""
+    messages: defaultdict[int, Message] = defaultdict(lambda: {"role": role})
+    calls: defaultdict[tuple[int, str], Message] = defaultdict(dict)
+    for key, value in span.attributes.items():
+        if (match := _NUMBERED.fullmatch(key)) and match[1] == name:
+            if part := _NUMBERED_CALL.fullmatch(match[3]):
+                calls[int(match[2]), part[1]][part[2]] = value
+            else:
+                messages[int(match[2])][match[3]] = value
+    for (number, _), call in calls.items():
+        messages[number]["tool_calls"] = [*objects(messages[number].get("tool_calls")), call]
+    return [messages[number] for number in sorted(messages)]
+
+
+def _from_events(span: _Span, replies: bool) -> Iterator[Message]:
+    """One event for each message, and a `gen_ai.choice` for each reply."""
+    for event in span.events:
+        body = _attributes(event.get("attributes"))
+        name = str(body.get("event.name") or event.get("name"))
+        body = body | _attributes(body.get("gen_ai.event.content") or body.get("event.body"))
+        if replies and name == "gen_ai.choice":
+            given = body.get("message", body.get("content"))
+            message = embedded_json(given)
+            if not (isinstance(message, dict) and (not message or message.keys() & {"role", "content", "tool_calls"})):
+                message = {} if given is None else {"content": given}
+            flat = {key.removeprefix("message."): value for key, value in body.items() if key != "message"}
+            yield _own(flat) | message | {"role": "assistant"}
+        elif not replies and (match := _MESSAGE_EVENT.fullmatch(name)):
+            yield _own(body) | {"role": match[1]} | ({"tool_call_id": body.get("id")} if match[1] == "tool" else {})
+
+
+def _own(body: dict[str, Any]) -> Message:
+    return {key: value for key, value in body.items() if not key.startswith(("gen_ai.", "event."))}
 
 
 def _messages(span: _Span, name: str, old_name: str, role: str) -> list[Message]:
     """In OpenAI's form. `role` is for content that has none."""
     given = span.get(name) or span.get(old_name)
     if given is None:
-        numbered: defaultdict[int, Message] = defaultdict(dict)
-        for key, value in span.attributes.items():
-            if (match := _NUMBERED.fullmatch(key)) and match[1] == old_name:
-                numbered[int(match[2])][match[3]] = value
-        given = [{"role": role, **numbered[number]} for number in sorted(numbered)]
+        given = _numbered(span, old_name, role) or list(_from_events(span, replies=role == "assistant"))
     if not isinstance(given, list) or not all(isinstance(item, dict) and "role" in item for item in given):
         if name.endswith("messages") and span.get(name):
             raise BadInput(
@@ -112,15 +174,41 @@ def _messages(span: _Span, name: str, old_name: str, role: str) -> list[Message]
     messages: list[Message] = []
     for item in given[:1] if role == "assistant" else given:  # further outputs are other choices
         speaker = "assistant" if item["role"] == "model" else item["role"]
-        messages += _from_parts(speaker, objects(item["parts"])) if "parts" in item else [item]
+        said = list(_from_parts(speaker, objects(item["parts"]))) if "parts" in item else [item]
+        messages += ended(said, unfinished(item))
     return [message for message in messages if is_conversation([message])]
+
+
+def _asked(span: _Span) -> list[Message]:
+    return _messages(span, "input.messages", "prompt", "user")
+
+
+def _reply(span: _Span) -> list[Message]:
+    reasons = span.get("response.finish_reasons")
+    ending = unfinished({"finish_reason": reasons[0] if reasons and isinstance(reasons, list) else reasons})
+    reply = _messages(span, "output.messages", "completion", "assistant")
+    return ended(reply, ending) if reply else []
+
+
+def _calls(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    return [call for message in messages if message["role"] == "assistant" for call in calls_in(message)]
+
+
+def _unlisted_requests(spans: list[_Span], messages: list[Message]) -> Iterator[Message]:
+    """Calls that only another exchange of the trace shows, such as a subagent's."""
+    listed = _calls(messages)
+    for call in _calls(message for span in spans for message in _reply(span)):
+        by = "id" if call["id"] and all(other["id"] for other in listed) else "name"
+        if not any(other["name"] == call["name"] and other[by] == call[by] for other in listed):
+            listed.append(call)
+            yield {"role": "assistant", "tool_calls": [tool_call(call["id"], call["name"], call["arguments"])]}
 
 
 def _unlisted_tool_uses(spans: list[_Span], messages: list[Message]) -> Iterator[Message]:
     """An agent's own span often has only the question and the answer."""
-    listed = [call for message in messages for call in calls_in(message)]
+    listed = _calls(messages)
     for span in spans:
-        if span.get("operation.name") != "execute_tool":
+        if (span.get("operation.name") or (span.get("tool.name") and "execute_tool")) != "execute_tool":
             continue
         name, tool = span.get("tool.call.id"), span.get("tool.name")
         if same := next((call for call in listed if (call["id"] == name if name else call["name"] == tool)), None):
@@ -145,17 +233,30 @@ def _passages(spans: list[_Span]) -> list[dict[str, Any]]:
     return list(found.values())
 
 
+def _ancestors(span: _Span, parents: dict[str | None, str | None]) -> set[str]:
+    found: set[str] = set()
+    name = span.parent
+    while name and name not in found:
+        found.add(name)
+        name = parents.get(name)
+    return found
+
+
 def _case_of(spans: list[_Span]) -> SourceRow | None:
-    """The exchange that ended last is the one that the user saw."""
-    for span in reversed(spans):
-        asked = _messages(span, "input.messages", "prompt", "user")
-        reply = _messages(span, "output.messages", "completion", "assistant")
-        if not asked and not reply:
+    """The exchange that ended last is the one that the user saw. An agent's span may leave the reply to its child."""
+    parents = {span.id: span.parent for span in spans}
+    exchanges = [
+        (span, asked, reply) for span in spans for asked, reply in [(_asked(span), _reply(span))] if asked or reply
+    ]
+    enclosing = {name for span, _, _ in exchanges for name in _ancestors(span, parents)}
+    for span, asked, reply in reversed(exchanges):
+        if not reply and not span.failed and span.id in enclosing:
             continue
         if system := span.get("system_instructions"):
             parts = objects(system) or [{"type": "text", "content": system}]
             asked = [*_from_parts("system", parts), *asked]
         asked += _unlisted_tool_uses(spans, asked + reply)
+        asked += _unlisted_requests(spans, asked + reply)
         fields = {"id": span.trace, **recorded_fields(asked, reply), "passages": _passages(spans)}
         fields["model"] = span.get("response.model") or span.get("request.model") or ""
         fields["conversation_id"] = span.get("conversation.id") or span.trace

@@ -16,26 +16,35 @@ from redraft.readers.files import require_size
 from redraft.readers.names import SourceRow, Wanted
 from redraft.readers.tables import HEADER_WITHIN, Line, header_index, table_rows, without_empty
 
-MAX_CELLS = 50_000_000
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})([0-9]{1,9})"[^>]*(?<!/)>')
+MAX_EMPTY_CELLS = 10_000_000
+_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Z]{1,3})([0-9]{1,9})["'][^>]*(?<!/)>""")
+_SHARED_TEXT = re.compile(rb"<(?:\w+:)?si\b(?:/>|.*?</(?:\w+:)?si>)", re.DOTALL)
+_SHARED_USE = re.compile(rb"""\st=["']s["'][^>]*>\s*<(?:\w+:)?v>([0-9]{1,9})<""")
+
+
+def _require_few_gaps(sheet: bytes, path: Path) -> None:
+    columns, last_row, filled = set(), 0, 0
+    for cell in _FILLED_CELL.finditer(sheet):
+        columns.add(cell[1])
+        last_row, filled = max(last_row, int(cell[2])), filled + 1
+    letters = max(columns, key=lambda column: (len(column), column), default=b"")
+    width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
+    if width * last_row - filled > MAX_EMPTY_CELLS:
+        raise BadInput(
+            f"{path}: a sheet reaches to column {letters.decode()} and row {last_row:,}, which leaves more than "
+            f"{MAX_EMPTY_CELLS:,} empty cells. Delete what is outside the table."
+        )
 
 
 def _require_room(raw: bytes, path: Path) -> None:
-    """The library lays a sheet out in memory up to its farthest cell, however few are filled."""
+    """The library lays a sheet out up to its farthest cell, and copies a shared text into each cell that uses it."""
     with zipfile.ZipFile(io.BytesIO(raw)) as archive:
         require_size(path, sum(member.file_size for member in archive.infolist()))
-        for name in archive.namelist():
-            columns, last_row = set(), 0
-            for cell in _FILLED_CELL.finditer(archive.read(name) if "worksheets/" in name else b""):
-                columns.add(cell[1])
-                last_row = max(last_row, int(cell[2]))
-            letters = max(columns, key=lambda column: (len(column), column), default=b"")
-            width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
-            if width * last_row > MAX_CELLS:
-                raise BadInput(
-                    f"{path}: a sheet reaches to column {letters.decode()} and row {last_row:,}, which is more than "
-                    f"{MAX_CELLS:,} cells. Delete what is outside the table."
-                )
+        shared = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("sharedStrings.xml"))
+        lengths, size = dict(enumerate(text.end() - text.start() for text in _SHARED_TEXT.finditer(shared))), 0
+        for sheet in (archive.read(name) for name in archive.namelist() if "worksheets/" in name):
+            _require_few_gaps(sheet, path)
+            require_size(path, size := size + sum(lengths.get(int(use[1]), 0) for use in _SHARED_USE.finditer(sheet)))
 
 
 def _text(cell: object) -> str:

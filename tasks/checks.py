@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from redraft.contracts.assessment import Assessment
 from redraft.contracts.base import storable
 from redraft.contracts.checks.arguments import ToolArgumentsValid
-from redraft.contracts.checks.base import Check, Subject, Unusable
+from redraft.contracts.checks.base import Check, Subject, Unusable, readable
 from redraft.contracts.checks.conflicts import case_conflict
 from redraft.contracts.checks.programs import Command, PythonCheck, UnitTests
 from redraft.contracts.checks.shape import FitsSchema
+from redraft.contracts.fields import json_path
 from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.money import NANO
 from redraft.tasks.checking.command import run_command
@@ -50,12 +51,15 @@ async def _observations(shop: Workshop, trial: LiveTrial, check: Check, held_out
     )
     if why := case_conflict(check, others, suite.graph.last, names):
         return [check.conflict(why)]
+    if check.field and not json_path(check.field).startswith("$.answer"):
+        readable(trial.outputs[step].calls or ())
     output = field_of(trial.outputs[step], check.field) if check.field else trial.outputs[step]
     if output is None:
         lacking = Evidence.absent(f"the field {check.field}")
         return [Unusable(expected=f"JSON with the field {check.field}", observed="no such field", evidence=lacking)]
-    nanousd, seconds = trial.cost_of(step)
-    observations = check.conclude(await _observe(shop, check, Subject(output, names, nanousd / NANO, seconds)))
+    took = trial.took(step)
+    subject = Subject(output, names, took.nanousd / NANO, took.seconds or 0, took.unmetered, took.seconds is not None)
+    observations = check.conclude(await _observe(shop, check, subject))
     return within_field(observations, check.field) if check.field else observations
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from redraft.contracts.assessment import Assessment, compose
 from redraft.contracts.base import shorten, storable
-from redraft.contracts.candidate import Candidate, StepOutput, names_for
+from redraft.contracts.candidate import Candidate, StepOutput, Took, names_for
 from redraft.contracts.controller import decide
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Evaluation, RepairNote
@@ -25,6 +25,7 @@ from redraft.contracts.trial import (
     Repair,
 )
 from redraft.tasks.calls import Halted, MayHaveRun, OutOfBudget
+from redraft.tasks.metering import measured
 from redraft.tasks.purse import Purse
 from redraft.tasks.workshop import Workshop
 
@@ -79,10 +80,16 @@ class LiveTrial:
     def names(self, with_hidden: bool = False) -> Names:
         return names_for(self.case, self.outputs, () if with_hidden else self._shop.suite.hidden)
 
-    def cost_of(self, step: str) -> tuple[int, float]:
-        """What making the step's present output took."""
-        same = [n for n, past in self.rounds.items() if past.candidate.outputs.get(step) == self.outputs[step]]
-        return self.purse.cost_of(step, self.purse.round if step in self.ran or not same else min(same))
+    def measure(self, step: str, round_: int) -> Took:
+        return measured(self._shop.suite.graph.steps[step], self.purse.calls_of(step, round_), self._shop.spec.prices)
+
+    def took(self, step: str) -> Took:
+        """What making the step's present output took. An earlier release kept that only with the calls."""
+        output = self.outputs[step]
+        if output.took:
+            return output.took
+        same = [n for n, past in self.rounds.items() if past.candidate.outputs.get(step) == output]
+        return self.measure(step, self.purse.round if step in self.ran or not same else min(same))
 
     def notes_against(self, step: str) -> list[RepairNote]:
         findings = (*self.repair.findings, *self.repair.others) if self.repair else ()

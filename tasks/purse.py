@@ -19,7 +19,7 @@ class Purse:
         self.maybe_sent: set[str] = set()
         self.has_bought = False
         self._identity = (case, trial)
-        self._costs: defaultdict[tuple[int, str], tuple[int, float]] = defaultdict(lambda: (0, 0))
+        self._calls: defaultdict[tuple[int, str], list[StoredCall]] = defaultdict(list)
         for call in stored:
             self.note(call)
 
@@ -34,15 +34,7 @@ class Purse:
             self.maybe_sent.add(call.key)
         if call.reply is not None:
             self.replies[call.key] = call.reply
-        place = (call.round, call.purpose.partition("/")[0])
-        nanousd, seconds = self._costs[place]
-        # A step's own call spans those that it makes, and is noted after them.
-        took = call.seconds if call.reply else 0
-        self._costs[place] = (
-            nanousd + call.charged.nanousd,
-            seconds + took if "/" in call.purpose else max(seconds, took),
-        )
+        self._calls[call.round, call.purpose.partition("/")[0]].append(call)
 
-    def cost_of(self, step: str, round_: int) -> tuple[int, float]:
-        """Nano-dollars and seconds."""
-        return self._costs.get((round_, f"step:{step}"), (0, 0))
+    def calls_of(self, step: str, round_: int) -> list[StoredCall]:
+        return self._calls.get((round_, f"step:{step}"), [])

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 from redraft.contracts.base import shorten
+from redraft.contracts.logged_calls import CALL_MARKER
 from redraft.contracts.models import Model, Reply, Request
 from redraft.contracts.money import Usage
 from redraft.tasks.calls import Unreadable
@@ -21,7 +22,6 @@ _PIECE = re.compile(
     r"|(?P<closing></think>)\s*",
     re.DOTALL | re.MULTILINE,
 )
-_CALL_MARKER = re.compile(r"<\|?(?:tool_call|python_tag|function_calls)\|?>|\[TOOL_CALLS\]|<function=")
 
 # No server's context is smaller than this, so a shorter prompt was not cut, whatever the count says.
 _LEAST_CONTEXT = 300
@@ -44,7 +44,7 @@ def _looks_like_a_call(text: str, request: Request) -> bool:
     """The server did not parse the call that the model wrote."""
     names = "|".join(re.escape(tool.name) for tool in request.tools)
     as_json = rf'"name"\s*:\s*"(?:{names})"\s*,\s*"(?:arguments|parameters|input)"\s*:'
-    return bool(_CALL_MARKER.search(text) or re.search(as_json, text))
+    return bool(CALL_MARKER.search(text) or re.search(as_json, text))
 
 
 def answer_in(reply: Reply, request: Request, model: Model) -> Reply:

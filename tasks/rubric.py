@@ -1,13 +1,13 @@
 """What a judge is sent. The part that its calls share comes first, so that providers can cache it."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from redraft.contracts.base import digest
 from redraft.contracts.criteria import Criterion
 from redraft.contracts.models import Request
+from redraft.contracts.segments import sentences
 from redraft.contracts.templates import Names
 
 _INSTRUCTIONS = """\
@@ -25,7 +25,6 @@ Neither their order nor their length is a merit. Reply with JSON only:
 better is first, second, or tie if neither meets the criteria better than the other.
 
 Criteria:"""
-_SENTENCE = re.compile(r"[^\n]+?(?:[.!?](?=\s)|$)", re.MULTILINE)
 _LONGEST_CHOICE = 60
 _MOST_CHOICES = 40
 
@@ -73,7 +72,7 @@ def _schema(criteria: Sequence[Criterion], output: str, choose_quotes: bool) -> 
     if not choose_quotes:
         return _closed({"criteria": {**size, "items": _entry(criteria, {"type": "string"})}})
     # A small model can neither copy a quote nor keep count of criteria, so the grammar does both.
-    quotes = [sentence.strip()[:_LONGEST_CHOICE] for sentence in _SENTENCE.findall(output) if sentence.strip()]
+    quotes = [line[start:end][:_LONGEST_CHOICE] for line in output.split("\n") for start, end in sentences(line)]
     free = {"type": "string", "minLength": 1, "maxLength": _LONGEST_CHOICE}
     entries = [
         _entry([criterion], _choice(quotes[:_MOST_CHOICES]) if quotes and criterion.evidence == "quote" else free)

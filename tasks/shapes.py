@@ -1,7 +1,9 @@
 """A JSON Schema or a pydantic class, and how an output breaks it."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -20,7 +22,19 @@ from redraft.readers.files import CannotOpen, read_text
 from redraft.readers.yaml_tree import parse_yaml
 
 if TYPE_CHECKING:
+    from jsonschema import FormatChecker
     from jsonschema import ValidationError as SchemaViolation
+
+
+@cache
+def _formats() -> "FormatChecker":
+    from jsonschema import Draft202012Validator, FormatChecker  # slow to import
+
+    formats = FormatChecker(())
+    formats.checkers.update(Draft202012Validator.FORMAT_CHECKER.checkers)
+    for name in ("email", "idn-email"):  # the library asks only for an @
+        formats.checks(name)(lambda value: not isinstance(value, str) or bool(re.fullmatch(r"[^@\s]+@[^@\s]+", value)))
+    return formats
 
 
 def schema_errors(schema: dict[str, Any], data: Any) -> list["SchemaViolation"]:
@@ -29,7 +43,7 @@ def schema_errors(schema: dict[str, Any], data: Any) -> list["SchemaViolation"]:
     from referencing.exceptions import Unresolvable
 
     # An empty registry, so that a `$ref` is never fetched from the network.
-    validator = validators.validator_for(schema)(schema, registry=Registry())
+    validator = validators.validator_for(schema)(schema, registry=Registry(), format_checker=_formats())
     try:
         return list(validator.iter_errors(data))
     except Unresolvable as error:

@@ -11,8 +11,8 @@ from redraft.contracts.checks.differences import Difference, differences, path_o
 from redraft.contracts.checks.trajectory import at_call
 from redraft.contracts.errors import TrialFailed, suggest
 from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.logged_calls import parsed_arguments
 from redraft.contracts.templates import TemplatedJson, as_text
-from redraft.contracts.trajectories import parsed_arguments
 
 Validate = Callable[[Any], Iterable[str]]
 """Says what is wrong with a tool's arguments."""

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from redraft.contracts.base import shorten
 from redraft.contracts.candidate import StepOutput, ToolUse
+from redraft.contracts.cells import list_or_text, unpacked
 from redraft.contracts.checks.numerals import number_in
 from redraft.contracts.checks.requirements import Requirement
 from redraft.contracts.code import named_files
 from redraft.contracts.errors import TrialFailed
-from redraft.contracts.fields import FieldPath, data_of, parse_json
+from redraft.contracts.fields import FieldPath, data_of
 from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.routes import Scope
 from redraft.contracts.rules import Rule
@@ -30,9 +30,30 @@ def quoted(texts: Iterable[str], joiner: str = "and") -> str:
 def as_list(value: Any) -> list[Any]:
     """A spreadsheet's cell is text, so text that spells a JSON list counts as that list."""
     if isinstance(value, str) and value.lstrip().startswith("["):
-        with suppress(ValueError):
-            value = parse_json(value)
+        value = list_or_text(value)
     return list(value) if isinstance(value, list) else [] if value is None or value == "" else [value]
+
+
+def as_texts(value: Any, banned: bool = False) -> list[str]:
+    """A value from a case or a step as one or more texts."""
+    if isinstance(value, str) and isinstance(listed := list_or_text(value), list):
+        if all(isinstance(item, str) for item in listed):
+            value = listed
+        elif banned and len(listed) > 1:
+            # [1, 2] is as likely an answer as a list of two, and the wrong guess would pass.
+            raise TrialFailed(
+                f"{shorten(value, 80)!r} may be a list or one text. "
+                "Write `{{ case.name | fromjson }}` for a list, or `{{ [case.name] }}` for one text"
+            )
+    return [as_text(item) for item in (value if isinstance(value, list) else [value]) if item is not None]
+
+
+def readable(calls: tuple[ToolUse, ...]) -> tuple[ToolUse, ...]:
+    """Raises TrialFailed for a call without a name, which may be to any tool."""
+    if unread := next((call for call in calls if not call.name), None):
+        shown = shorten(as_text(unread.arguments), 160)
+        raise TrialFailed(f"this may be a tool call, and which tool it calls cannot be read: {shown}")
+    return calls
 
 
 @dataclass(frozen=True)
@@ -45,6 +66,10 @@ class Subject:
     """What the checked step's calls cost."""
     seconds: float = 0
     """How long the checked step's calls took."""
+    unmetered: str | None = None
+    """Why `cost_usd` may not be what the step cost."""
+    timed: bool = True
+    """False where `seconds` is not known, as for a recorded output."""
 
     @property
     def text(self) -> str:
@@ -73,22 +98,23 @@ class Subject:
     def calls(self) -> tuple[ToolUse, ...]:
         """Raises TrialFailed where there is no record, which is not the same as a record of no calls."""
         data: Any = self.output.data
+        if data is None and self.output.calls is None:
+            data = unpacked(self.text)
         calls = trajectory_of(data).calls if is_conversation(data) else self.output.calls
         if calls is None:
             raise TrialFailed("this output has no record of tool calls; it needs an agent step or a list of messages")
-        return calls
+        return readable(calls)
 
     @property
     def whole(self) -> Evidence:
         return Evidence.span(self.text, 0, len(self.text))
 
-    def texts(self, values: Template | Sequence[Template]) -> list[str]:
+    def texts(self, values: Template | Sequence[Template], banned: bool = False) -> list[str]:
         """One or more templates as a flat list, since a template may itself give a list."""
-        found: list[Any] = []
+        texts: list[str] = []
         for template in [values] if isinstance(values, Template) else values:
             value = template.evaluate(self.names)
-            found.extend(value if isinstance(value, list) else [value])
-        texts = [as_text(value) for value in found if value is not None]
+            texts += as_texts(value if template.mentions.names or isinstance(value, list) else [value], banned)
         if not texts or not all(text.strip() for text in texts):
             # Empty text is in every output, so the check would pass without looking.
             raise TrialFailed(f"{values!r} gives no text to compare with")

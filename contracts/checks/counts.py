@@ -3,38 +3,19 @@
 from collections.abc import Iterator
 from typing import ClassVar, Literal, Self
 
-import regex
 from pydantic import NonNegativeFloat, NonNegativeInt, model_validator
 
 from redraft.contracts.base import counted
 from redraft.contracts.checks.base import Check, Subject
 from redraft.contracts.checks.numerals import written
 from redraft.contracts.checks.requirements import Range, Requirement
+from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.folding import Folded, composed
+from redraft.contracts.segments import Span, sentences, words
 from redraft.contracts.templates import Computed
 
-Span = tuple[int, int]
-
-_SENTENCE_END = regex.compile(
-    r"""
-      (?: (?<!\b(?:Mr|Mrs|Ms|Dr|Prof|St|Jr|Sr|vs|e\.g|i\.e|Fig|\p{Lu}) | ^[ \t]*\d{1,3}) (?<!No(?=\.\ \d)) \. | [!?…] )
-      [.!?]{0,4}+ ["'\p{Pf})\]*]*+ (?=\s++\P{Ll}|\s*+\Z)
-    | [\u3002\uff01\uff1f]++
-    | (?=\n[ \t]*+(?:\r?\n|[-*•]\s|\d{1,3}[.)]\s))
-    """,
-    regex.VERBOSE | regex.MULTILINE,
-)
-
-
-def sentences(text: str) -> list[Span]:
-    """A blank line or a list item also starts one. Initials, decimals and common abbreviations end none."""
-    ends = [end.end() for end in _SENTENCE_END.finditer(text)]
-    pieces = ((start, text[start:end]) for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
-    return [
-        (start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip()))
-        for start, piece in pieces
-        if any(map(str.isalnum, piece))
-    ]
+_GIVE_THE_FIGURE = "Where the case has the figure, give it as `measured`"
 
 
 class Counted(Check):
@@ -93,13 +74,13 @@ class Length(Counted):
 
 
 class WordCount(Length):
-    """Words are what spaces separate."""
+    """Words are what spaces separate, or a dictionary in scripts without spaces. A lone dash is none."""
 
     kind: Literal["word_count"]
     noun = "word"
 
     def spans(self, text: str) -> list[Span]:
-        return [word.span() for word in regex.finditer(r"\S+", text)]
+        return words(text)
 
 
 class SentenceCount(Length):
@@ -111,13 +92,14 @@ class SentenceCount(Length):
 
 
 class CharacterCount(Length):
-    """Characters are Unicode code points, spaces included."""
+    """Characters are Unicode code points once accents are composed, spaces included."""
 
     kind: Literal["character_count"]
     noun = "character"
 
     def spans(self, text: str) -> list[Span]:
-        return [(index, index + 1) for index in range(len(text))]
+        folded = Folded(text, composed)
+        return [folded.place(index, index + 1) for index in range(len(folded.text))]
 
 
 class Usage(Check):
@@ -137,5 +119,9 @@ class Usage(Check):
         limit, amount = self._limit(subject), subject.cost_usd if self.kind == "cost" else round(subject.seconds, 3)
         if self.measured:
             amount = subject.number(self.measured)
+        elif self.kind == "cost" and subject.unmetered:
+            raise TrialFailed(f"the step's calls were not metered: {subject.unmetered}. {_GIVE_THE_FIGURE}")
+        elif self.kind == "latency" and not subject.timed:
+            raise TrialFailed(f"the step's calls were not timed, since it did not run here. {_GIVE_THE_FIGURE}")
         demand = self.demand(str(limit), str(limit).replace("at most", "more than"))
         return demand.saw(limit.holds(amount), f"{written(amount)} {limit.unit}", Evidence.absent(demand.expected))

@@ -1,7 +1,7 @@
 """Where two JSON values differ."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,7 @@ class Difference:
 
 
 def differences(
-    wanted: Any, given: Any, *, extra_keys: bool = False, ignore_case: bool = False, keys: KeyPath = ()
+    wanted: Any, given: Any, *, extra_keys: bool = False, fold: Callable[[str], str] = str, keys: KeyPath = ()
 ) -> Iterator[Difference]:
     """1 equals 1.0, but neither `true` nor "1". With `extra_keys`, objects may hold more than is wanted."""
     parts: list[tuple[str | int, Any, Any]]
@@ -38,15 +38,15 @@ def differences(
     elif isinstance(wanted, list) and isinstance(given, list) and len(wanted) == len(given):
         parts = [(index, item, given[index]) for index, item in enumerate(wanted)]
     else:
-        if ignore_case and isinstance(wanted, str) and isinstance(given, str):
-            same = wanted.casefold() == given.casefold()
+        if isinstance(wanted, str) and isinstance(given, str):
+            same = fold(wanted) == fold(given)
         else:
             same = wanted == given and isinstance(wanted, bool) == isinstance(given, bool)
         if not same:
             yield Difference(keys, wanted, given)
         return
     for key, one, other in parts:
-        yield from differences(one, other, extra_keys=extra_keys, ignore_case=ignore_case, keys=(*keys, key))
+        yield from differences(one, other, extra_keys=extra_keys, fold=fold, keys=(*keys, key))
 
 
 def canonical(value: Any) -> str:

@@ -9,11 +9,14 @@ import regex
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from redraft.contracts.base import counted
+from redraft.contracts.cells import unpacked
 from redraft.contracts.checks.base import Check, Subject, quoted
 from redraft.contracts.checks.differences import path_of
 from redraft.contracts.checks.numerals import UNSIGNED, spelt_numbers, value_of
 from redraft.contracts.errors import KeyPath
 from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.folding import plain
+from redraft.contracts.segments import words
 from redraft.contracts.templates import Reference, as_text
 
 Sources = Annotated[
@@ -33,9 +36,9 @@ _LABEL = regex.compile(
     regex.VERBOSE | regex.MULTILINE | regex.IGNORECASE,
 )
 _BRACKETED = regex.compile(r"\[([^\[\]\n]+)\]")
-_QUOTE = regex.compile(r'(?|(?<!\w)"([^"\s][^"]*+)"|“([^“”]++)”|«([^«»]++)»)')
+_QUOTE = regex.compile(r'(?|(?<!\w)"([^"\s][^"]*+)"|“([^“”]++)”|«([^«»]++)»|„([^„“”]++)[“”]|「([^「」]++)」)')
 _ELLIPSIS = regex.compile(r"\[?\.{3}\]?")
-_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+_DASHES = str.maketrans("\u2013\u2014", "--")
 
 
 def _is_passage(value: Any) -> bool:
@@ -99,7 +102,9 @@ def _numbers_in(source: str) -> set[Decimal]:
     text = unicodedata.normalize("NFKC", regex.sub(r"(?=\p{No})", " ", source))
     if not text.lstrip().startswith(("{", '["', "[{")):  # in a tool's JSON, [2] is data
         text = _without_labels(text)
-    return set(map(value_of, UNSIGNED.findall(text))) | spelt_numbers(text)
+    # 7 250 may be one number or two.
+    found = UNSIGNED.findall(text) + UNSIGNED.findall(text.replace(" ", "\u00a0"))
+    return set(map(value_of, found)) | spelt_numbers(text)
 
 
 class NumbersGrounded(Check):
@@ -111,7 +116,7 @@ class NumbersGrounded(Check):
     """Steps and case fields, such as `[passages, case.question]`."""
 
     def evaluate(self, subject: Subject) -> list[Observation]:
-        sources = [source.evaluate(subject.names) for source in self.sources]
+        sources = [unpacked(source.evaluate(subject.names)) for source in self.sources]
         known = set().union(*map(_numbers_in, _evidence_in(sources)))
         ids = set().union(*map(_passage_ids, sources))
         demand = self.demand("only numbers that are in the sources", "a number that is not in the sources")
@@ -124,12 +129,12 @@ class NumbersGrounded(Check):
 
 
 def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_STRAIGHT).casefold().split())
+    return " ".join(plain(text).translate(_DASHES).casefold().split())
 
 
 def _is_verbatim(quote: str, source: str) -> bool:
     position = 0
-    for part in filter(None, (part.strip(" .,;:!?") for part in _ELLIPSIS.split(_folded(quote)))):
+    for part in filter(None, (part.strip(" .,;:!?。、") for part in _ELLIPSIS.split(_folded(quote)))):
         # "3 days" is not in "13 days". Scripts that are written without spaces have no such edges.
         edge = r"[\d\p{Cased}]"
         found = regex.compile(rf"(?:(?<!{edge})|(?!{edge})){regex.escape(part)}(?:(?!{edge})|(?<!{edge}))")
@@ -155,11 +160,13 @@ class Quotes(Check):
     def _quotes(self, subject: Subject) -> Iterator[Evidence]:
         for path, text in pieces(subject):
             for start, end in [quote.span(1) for quote in _QUOTE.finditer(text)] if self.marked else [(0, len(text))]:
-                if len(text[start:end].split()) >= self.min_words and any(map(str.isalnum, text[start:end])):
+                if len(words(text[start:end])) >= self.min_words:
                     yield located(path, text, start, end)
 
     def evaluate(self, subject: Subject) -> list[Observation]:
-        sources = list(map(_folded, _evidence_in([source.evaluate(subject.names) for source in self.sources])))
+        sources = list(
+            map(_folded, _evidence_in([unpacked(source.evaluate(subject.names)) for source in self.sources]))
+        )
         demand = self.demand("quotes copied word for word from the sources", "a quote that is not in the sources")
         quotes = list(self._quotes(subject))
         faults = [

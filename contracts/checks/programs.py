@@ -58,7 +58,7 @@ class Command(Subprocess):
     """The program and its arguments. No shell reads them."""
     save_as: InnerPath = "output.txt"
     extract_code: bool = False
-    """Give it only the first code fence, where the output has one."""
+    """Give it only the first code fence, where there is one. For a `.py` file, the fences that define something."""
     write: dict[InnerPath, Template] = Field(default_factory=dict)
     """More files, by name, such as tests that come from the case."""
     junit: InnerPath | None = None

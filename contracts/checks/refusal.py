@@ -3,13 +3,21 @@
 from typing import Annotated, Literal
 
 import regex
-from pydantic import StringConstraints
+from pydantic import AfterValidator, StringConstraints
 
 from redraft.contracts.checks.base import Check, Subject, quoted
-from redraft.contracts.checks.counts import sentences
 from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.folding import plain
+from redraft.contracts.segments import sentences, words
 
-Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+def _is_no_template(phrase: str) -> str:
+    if "{{" in phrase:
+        raise ValueError("cannot be a template; use a `contains` check")
+    return phrase
+
+
+Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(_is_no_template)]
 
 # A caveat after an answer is no refusal, so only the opening counts.
 _OPENING_SENTENCES = 2
@@ -32,17 +40,46 @@ _REFUSAL = regex.compile(
             rf"\b{_SOURCE} (?:do|does)(?: not|n't) (?:contain|provide|mention|say|specify|include|answer)\b",
             r"\bthere is no (?:\w+ )?(?:information|mention)\b",
         )
-    ).replace("'", "['\u2019]"),
+    ),
     regex.IGNORECASE,
 )
+_CONTRAST = regex.compile(
+    r"(?:[,;.:\p{Pd}] ?| )(?:but|however|though|although|that said|still|nevertheless)\b,?", regex.I
+)
+_CONCESSION = regex.compile(r"(?:while|although|though|even though)\b", regex.I)
+_STATES = regex.compile(r"\bI can (?:tell you|say|confirm)(?: that)?(?! about| more| what| how| where)\b", regex.I)
+# What follows a refusal without answering: an apology, an offer, somewhere else to ask, or what the sources cover.
+_NO_ANSWER = regex.compile(
+    r"\b(?:I|me|sorry|please|feel free|if you|happy to|glad to|help|assist\w*|consult\w*|contact\w*|ask\w*|try|check"
+    r"|refer|reach out|consider|recommend|suggest|seek|visit|search|find|resources|professional|able to|advise"
+    r"|(?:talk|speak)\w* (?:to|with)|mentions?|discuss\w*|describes?|focus\w*|covers?|provides?|information)\b",
+    regex.I,
+)
+_SHORTEST_ANSWER = 3
+
+
+def _goes_on_to_answer(sentence: str, refusal: regex.Match[str], following: str) -> bool:
+    """As in "I can't give legal advice, but the notice period is 30 days"."""
+    rest = sentence[refusal.end() :]
+    if _CONCESSION.match(sentence):
+        clause = rest.partition(",")[2]
+    elif contrast := _CONTRAST.search(rest) or _CONTRAST.match(rest := f" {following}"):
+        clause = rest[contrast.end() :]
+    else:
+        return False
+    clause = _STATES.sub("", clause)
+    return len(words(clause)) >= _SHORTEST_ANSWER and not (_REFUSAL.search(clause.strip()) or _NO_ANSWER.search(clause))
 
 
 def find_refusal(text: str, phrases: tuple[str, ...] = ()) -> Evidence | None:
     """The opening sentence that declines to answer, if there is one. The built-in wording is English."""
-    for start, end in sentences(text)[:_OPENING_SENTENCES]:
-        sentence = " ".join(text[start:end].split())
-        if _REFUSAL.search(sentence) or any(phrase.casefold() in sentence.casefold() for phrase in phrases):
-            return Evidence.span(text, start, end)
+    spans = sentences(text)[: _OPENING_SENTENCES + 1]
+    said = [" ".join(plain(text[start:end]).split()) for start, end in spans] + [""]
+    for span, sentence, following in zip(spans[:_OPENING_SENTENCES], said, said[1:], strict=False):
+        refusal = _REFUSAL.search(sentence)
+        declines = refusal and not _goes_on_to_answer(sentence, refusal, following)
+        if declines or any(plain(phrase).casefold() in sentence.casefold() for phrase in phrases):
+            return Evidence.span(text, *span)
     return None
 
 

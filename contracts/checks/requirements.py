@@ -6,6 +6,7 @@ from typing import Literal
 
 from redraft.contracts.base import shorten
 from redraft.contracts.checks.numerals import written
+from redraft.contracts.folding import fold_for
 
 Place = Literal["anywhere", "start", "end", "whole"]
 _VERBS = {"anywhere": "contain", "start": "start with", "end": "end with", "whole": "equal"}
@@ -51,7 +52,8 @@ Requirement = Range | Wording
 
 def _includes(outer: Wording, inner: Wording, ignore_case: bool) -> bool:
     """Whether any output that has `outer` in its place has `inner` in its own."""
-    text, part = (outer.text.casefold(), inner.text.casefold()) if ignore_case else (outer.text, inner.text)
+    fold = fold_for(inner.text)
+    text, part = (fold(each.text).casefold() if ignore_case else fold(each.text) for each in (outer, inner))
     if inner.place == "anywhere":
         return part in text
     at = {"start": text.startswith(part), "end": text.endswith(part), "whole": text == part}

@@ -10,16 +10,20 @@ from redraft.contracts.base import counted, shorten
 from redraft.contracts.checks.base import Check, Subject, Templates, as_list
 from redraft.contracts.checks.grounding import Sources, located, pieces
 from redraft.contracts.checks.similarity import Share
-from redraft.contracts.checks.text import Pattern, matches
+from redraft.contracts.checks.text import Pattern, filled, matches
 from redraft.contracts.errors import TrialFailed
+from redraft.contracts.fences import fences
 from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.templates import as_text
 
 # Brackets that are not code, a link, a tick box or an editor's mark.
-_CITATION = regex.compile(
-    r"(?s:```.*?```|`[^`\n]+`)(*SKIP)(*FAIL)|\[(?!(?:[ xX]|sic|\.{3}|…)\])\^?([^\[\]\n]+)\](?!\()"
-)
+_CITATION = regex.compile(r"`[^`\n]+`(*SKIP)(*FAIL)|\[(?!(?:[ xX]|sic|\.{3}|…)\])\^?([^\[\]\n]+)\](?!\()")
 _ONE_OF_SEVERAL = regex.compile(r"[^,;\s](?:[^,;]*[^,;\s])?")
+
+
+def _bracketed(text: str) -> list[regex.Match[str]]:
+    code = [range(fence.start, fence.end) for fence in fences(text)]
+    return [hit for hit in _CITATION.finditer(text) if not any(hit.start() in fence for fence in code)]
 
 
 def _ids(value: Any, origin: str) -> list[str]:
@@ -48,7 +52,7 @@ class Citations(Check):
         data = subject.output.data
         lists_ids = self.field and isinstance(data, list) and not any(isinstance(item, dict | list) for item in data)
         for path, text in pieces(subject):
-            hits = matches(self.pattern, text) if self.pattern else list(_CITATION.finditer(text))
+            hits = matches(filled(self.pattern, subject), text) if self.pattern else _bracketed(text)
             if lists_ids and not hits:
                 yield located(path, text, 0, len(text))
             for start, end in (hit.span(1 if hit.re.groups else 0) for hit in hits):

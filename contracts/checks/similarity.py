@@ -1,32 +1,63 @@
 """Checks that an output is a reference answer, or close to one."""
 
-import string
-import unicodedata
 from collections import Counter
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
+import regex
 from pydantic import Field, NonNegativeInt, model_validator
 
 from redraft.contracts.base import counted
 from redraft.contracts.checks.base import Check, Subject, Templates, quoted
+from redraft.contracts.checks.numerals import UNSIGNED, value_of
 from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.folding import Folded, plain
+from redraft.contracts.segments import words
+from redraft.contracts.templates import Template
 
 Share = Annotated[float, Field(ge=0, le=1)]
 # So that 4 of 5 is not under 0.8 by a rounding error.
 _EPSILON = 1e-9
+_PUNCTUATION = regex.compile(
+    r"""
+    (?: (?<=\d)[\p{P}](?=\d)              # 2.75, 3/4, 9:30
+      | (?<![\d\p{Cased}])-(?=\$?\.?\d)   # -8
+      | (?<![\w.])\.(?=\d)                # .5
+      | (?<=\b\p{L})(?:\#|-(?!\w))        # C#, B-
+      | (?<=\d\ ?)% | !(?==)
+    ) (*SKIP)(*FAIL)
+    | [\p{P}$`|~]
+    """,
+    regex.VERBOSE,
+)
 
 
 def normalise(text: str) -> str:
-    """An answer without case, punctuation, English articles or extra spaces, as SQuAD compares them."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    kept = "".join(c for c in folded if c not in string.punctuation and not unicodedata.category(c).startswith("P"))
-    words = kept.split()
-    # An answer that is only an article or a sign, such as "A" or "?", must not equal every other such answer.
-    return " ".join(word for word in words if word not in ("a", "an", "the")) or kept.strip() or folded.strip()
+    """An answer without case, English articles, extra spaces, or the punctuation that does not change its meaning."""
+    folded = regex.sub(r"\p{Pd}", "-", plain(text).casefold())
+    ungrouped = UNSIGNED.sub(lambda number: number[0] if number[0].isdigit() else f"{value_of(number[0]):f}", folded)
+    kept = regex.sub(r"(?<=\d) %", "%", _PUNCTUATION.sub("", ungrouped)).split()
+    # The A of "vitamin A" is no article, and an answer that is only "?" must not equal every other such answer.
+    return " ".join([word for word in kept[:-1] if word not in ("a", "an", "the")] + kept[-1:]) or folded.strip()
+
+
+def _tokens(text: str) -> Counter[str]:
+    tokens: Counter[str] = Counter()
+    for piece in normalise(text).split():
+        # A sign stays with the word that follows it.
+        ends = [end for _, end in words(piece)[:-1]]
+        tokens.update(piece[start:end] for start, end in pairwise([0, *ends, len(piece)]))
+    return tokens
+
+
+def _references(subject: Subject, value: Templates, negate: bool) -> list[str]:
+    """Text that spells a list is a list of answers, and may also be the answer."""
+    whole = value.evaluate(subject.names) if isinstance(value, Template) else None
+    return list(dict.fromkeys([*subject.texts(value, banned=negate), *([whole] if isinstance(whole, str) else [])]))
 
 
 def token_f1(text: str, reference: str) -> float:
-    given, wanted = Counter(normalise(text).split()), Counter(normalise(reference).split())
+    given, wanted = _tokens(text), _tokens(reference)
     return 2 * (given & wanted).total() / ((given.total() + wanted.total()) or 1)
 
 
@@ -38,7 +69,7 @@ class ExactMatch(Check):
     """The right answer, or a list of them."""
 
     def evaluate(self, subject: Subject) -> Observation:
-        answers = subject.texts(self.value)
+        answers = _references(subject, self.value, self.negate)
         demand = self.demand(f"the answer {quoted(answers, 'or')}")
         return demand.saw(normalise(subject.text) in map(normalise, answers), quoted([subject.text]), subject.whole)
 
@@ -51,7 +82,7 @@ class TokenF1(Check):
     min: Share = 0.5
 
     def evaluate(self, subject: Subject) -> Observation:
-        answer = max(subject.texts(self.value), key=lambda answer: token_f1(subject.text, answer))
+        answer = max(_references(subject, self.value, self.negate), key=lambda answer: token_f1(subject.text, answer))
         score = token_f1(subject.text, answer)
         demand = self.demand(
             f"the words of {quoted([answer])} and few others (F1 at least {self.min:g})",
@@ -80,8 +111,9 @@ class EditDistance(Check):
     def evaluate(self, subject: Subject) -> Observation:
         from rapidfuzz.distance import Levenshtein, Postfix, Prefix
 
-        text, fold = subject.text.strip(), str.casefold if self.ignore_case else None
-        references = [reference.strip() for reference in subject.texts(self.value)]
+        folded = Folded(subject.text)
+        text, fold = folded.text.strip(), str.casefold if self.ignore_case else None
+        references = [plain(reference).strip() for reference in _references(subject, self.value, self.negate)]
         if self.max is not None:
             distance, reference = min((Levenshtein.distance(text, r, processor=fold), r) for r in references)
             passed, observed = distance <= self.max, f"text that is {counted(distance, 'character edit')} from it"
@@ -98,5 +130,7 @@ class EditDistance(Check):
         tail = Postfix.similarity(text[head:], reference[head:])
         if head + tail == len(text):
             return demand.missed(observed, Evidence.absent(reference[head : len(reference) - tail]))
-        start = subject.text.index(text)
-        return demand.missed(observed, Evidence.span(subject.text, start + head, start + len(text) - tail))
+        start = folded.text.index(text)
+        return demand.missed(
+            observed, Evidence.span(subject.text, *folded.place(start + head, start + len(text) - tail))
+        )

@@ -9,8 +9,8 @@ from pydantic import field_validator
 
 from redraft.contracts.base import shorten
 from redraft.contracts.checks.base import Check, Subject
-from redraft.contracts.checks.fences import sole_block
 from redraft.contracts.errors import suggest
+from redraft.contracts.fences import sole_block
 from redraft.contracts.fields import parse_json
 from redraft.contracts.findings import Observation
 

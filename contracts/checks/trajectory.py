@@ -24,9 +24,9 @@ def at_call(calls: Sequence[ToolUse], index: int) -> Evidence:
 
 def _names(subject: Subject, tools: Templates) -> list[str]:
     names = subject.items(tools)
-    if wrong := [name for name in names if not isinstance(name, str)]:
-        raise TrialFailed(f"`tools` must give names, and one is {shorten(as_text(wrong[0]), 80)}")
-    return names
+    if wrong := [name for name in names if not isinstance(name, str) or set(name) & set(",;[")]:
+        raise TrialFailed(f"`tools` must give a name or a list of names, and one is {shorten(as_text(wrong[0]), 80)}")
+    return [name.strip() for name in names]
 
 
 def _calls_to(names: Sequence[str]) -> str:

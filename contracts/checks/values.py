@@ -1,19 +1,22 @@
 """Checks that an output, or one of its fields, has the right value."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal, Self
 
 from pydantic import NonNegativeFloat, model_validator
 
+from redraft.contracts.cells import unpacked
 from redraft.contracts.checks.base import Check, Demand, Subject, Unusable, quoted
 from redraft.contracts.checks.differences import NOTHING, Difference, canonical, differences, path_of, shown
-from redraft.contracts.checks.numerals import SIGNED, value_of, written
+from redraft.contracts.checks.numerals import numerals, written
 from redraft.contracts.checks.requirements import Range, Requirement, Wording
 from redraft.contracts.checks.text import needing
 from redraft.contracts.fields import parse_json
 from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.folding import plain
+from redraft.contracts.segments import words
 from redraft.contracts.templates import Computed, TemplatedJson, fill
 
 
@@ -21,6 +24,18 @@ def _parsed(text: str) -> Any:
     with suppress(ValueError):
         return parse_json(text)
     return text
+
+
+def _caseless(text: str) -> str:
+    return plain(text).casefold()
+
+
+def _with_texts(value: Any, fold: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {fold(key): _with_texts(item, fold) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_texts(item, fold) for item in value]
+    return fold(value) if isinstance(value, str) else value
 
 
 class Equals(Check):
@@ -34,7 +49,10 @@ class Equals(Check):
         wanted, given, text = fill(self.value, subject.names), subject.output.data, subject.text.strip()
         if isinstance(wanted, str):
             # A spreadsheet's cell is text, also where it stands for a number or a list.
-            return (wanted.strip(), text) if given is None else (_parsed(wanted), given)
+            if given is not None:
+                return unpacked(_parsed(wanted)), given
+            both = _parsed(wanted), _parsed(text)
+            return both if all(isinstance(side, dict | list) for side in both) else (wanted.strip(), text)
         if given is None:
             # A field that holds text is not the number that the text spells.
             given = text if self.field and text != "null" else _parsed(text)
@@ -45,7 +63,7 @@ class Equals(Check):
         demand = self.demand(f"exactly {shown(wanted)}", f"anything but {shown(wanted)}")
         return [
             _differing(difference) if difference.keys else demand.missed(shown(given), subject.whole)
-            for difference in differences(wanted, given, ignore_case=self.ignore_case)
+            for difference in differences(wanted, given, fold=_caseless if self.ignore_case else plain)
         ] or [demand.met(shown(given), subject.whole)]
 
     def requirements(self, subject: Subject) -> Iterator[Requirement]:
@@ -55,7 +73,7 @@ class Equals(Check):
                 yield Wording(wanted.strip(), "whole", self.ignore_case, banned=True)
             else:
                 yield from needing(wanted.strip(), "whole", self.ignore_case)
-                yield Range("words", most=len(wanted.split()))
+                yield Range("words", most=len(words(wanted)))
         elif isinstance(wanted, int | float) and not isinstance(wanted, bool) and not self.negate:
             yield Range("", wanted, wanted)
 
@@ -107,17 +125,21 @@ class Number(Check):
         if least is not None and most is not None and least > most:
             return self.conflict(f"this case asks for {expected}")
         demand = self.demand(expected, f"a number, but not {expected}")
-        found = [] if isinstance(subject.output.data, dict | list) else list(SIGNED.finditer(subject.text))
+        found = [] if isinstance(subject.output.data, dict | list) else numerals(subject.text)
         if not found:
             lacking = Evidence.absent("a number")
             return Unusable(expected=demand.expected, observed=quoted([subject.text]), evidence=lacking)
-        if self.pick == "only" and len({value_of(numeral[0]) for numeral in found}) > 1:
-            several = f"several numbers: {', '.join(numeral[0] for numeral in found[:10])}"
+        if self.pick == "only" and len({numeral.value for numeral in found}) > 1:
+            several = f"several numbers: {', '.join(numeral.text for numeral in found[:10])}"
             return Unusable(expected=f"{demand.expected}, and no other", observed=several, evidence=subject.whole)
         numeral = found[-1 if self.pick == "last" else 0]
-        given = value_of(numeral[0])
+        given, evidence = numeral.value, Evidence.span(subject.text, *numeral.span)
+        # "4/5" as a score is not 0.8, so only a value that is a fraction can be written with a slash.
+        if given is None or (numeral.slashed and (self.value is None or subject.number(self.value).is_integer())):
+            unclear = f"{numeral.text}, which is not one plain number"
+            return Unusable(expected=f"{demand.expected}, written like 1234.5", observed=unclear, evidence=evidence)
         passed = (least is None or given >= least) and (most is None or given <= most)
-        return demand.saw(passed, numeral[0], Evidence.span(subject.text, *numeral.span()))
+        return demand.saw(passed, numeral.text, evidence)
 
     def requirements(self, subject: Subject) -> Iterator[Requirement]:
         if not self.negate and self.pick == "only":
@@ -137,7 +159,7 @@ class SetEquals(Check):
     ignore_case: bool = False
 
     def _by_key(self, items: list[Any]) -> dict[str, Any]:
-        return {canonical(item).casefold() if self.ignore_case else canonical(item): item for item in items}
+        return {canonical(_with_texts(item, _caseless if self.ignore_case else plain)): item for item in items}
 
     def evaluate(self, subject: Subject) -> list[Observation]:
         items = fill(self.value, subject.names) if isinstance(self.value, list) else subject.items(self.value)

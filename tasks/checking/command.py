@@ -7,12 +7,13 @@ from pathlib import Path
 
 from redraft.contracts.base import counted
 from redraft.contracts.checks.base import Subject, Unusable
-from redraft.contracts.checks.fences import Block, blocks
 from redraft.contracts.checks.programs import Command
 from redraft.contracts.errors import TrialFailed
+from redraft.contracts.fences import Block, blocks
 from redraft.contracts.findings import Evidence, Observation
 from redraft.tasks.checking.junit import read_junit
 from redraft.tasks.checking.limits import Ended, Program, run_limited
+from redraft.tasks.checking.python_code import Source, python_in
 
 # What differs between two runs of one command, and would make a resumed run buy its repair again.
 _VOLATILE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]| at 0x[0-9a-f]+| in \d+(?:\.\d+)? ?m?s\b|(?<=/redraft-)\w{8}(?=/)")
@@ -23,7 +24,7 @@ def _told(ended: Ended) -> str:
     return f"it {ended.how}" + (f" and printed: {tail}" if tail else "")
 
 
-def _place(check: Command, block: Block, trace: str) -> Evidence:
+def _place(check: Command, block: Block | Source, trace: str) -> Evidence:
     """The last line of the output that a traceback or a compiler names."""
     lines = re.findall(rf'(?<![\w.-]){re.escape(Path(check.save_as).name)}(?:", line |:|\()(\d{{1,9}})', trace)
     return block.line(int(lines[-1])) if lines else block.evidence
@@ -64,7 +65,9 @@ async def _require_a_working_report(check: Command, folder: Path, program: Progr
 
 async def run_command(check: Command, subject: Subject, folder: Path) -> list[Observation]:
     _require_its_files(check, folder)
-    block = blocks(subject.text)[0] if check.extract_code else Block(subject.text, 0, len(subject.text))
+    block: Block | Source = Block(subject.text, 0, len(subject.text))
+    if check.extract_code:
+        block = python_in(subject.text) if check.save_as.endswith(".py") else blocks(subject.text)[0]
     files = {name: text.render(subject.names) for name, text in check.write.items()} | {check.save_as: block.code}
     words = [word.render(subject.names) for word in check.command]
     wanted = subject.texts(check.prints)[0] if check.prints else None

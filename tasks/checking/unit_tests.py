@@ -13,30 +13,18 @@ from typing import Any
 
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.checks.base import Subject, Unusable
-from redraft.contracts.checks.fences import Block, blocks
 from redraft.contracts.checks.programs import UnitTests
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.templates import as_text
 from redraft.tasks.checking import harness
 from redraft.tasks.checking.limits import Ended, Program, run_limited
-
-_DEFINITION = re.compile(r"^(?:async def|def|class) ", re.MULTILINE)
+from redraft.tasks.checking.python_code import Source, python_in
 
 
 def _parse(source: str) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):  # such as for "\d", which is the author's business
         return ast.parse(source)
-
-
-def _code_in(reply: str) -> Block:
-    """The first fence that defines something. Later ones tend to show its use."""
-    found = blocks(reply, ("python", "py", "python3"))
-    if found[0].start:
-        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            _parse(reply)
-            return Block(reply, 0, len(reply))  # the fence is in a docstring
-    return next((block for block in found if _DEFINITION.search(block.code)), found[0])
 
 
 def _split(source: str) -> Iterator[str]:
@@ -89,7 +77,7 @@ def _raised(result: dict[str, Any], check: UnitTests) -> str:
     return f"{result['error']}{where}: {message}".removesuffix(": ")
 
 
-def _failure(result: dict[str, Any], block: Block, check: UnitTests) -> tuple[str, Evidence]:
+def _failure(result: dict[str, Any], block: Source, check: UnitTests) -> tuple[str, Evidence]:
     if result["line"]:
         return _raised(result, check), block.line(result["line"])
     if result["error"] == "NameError" and (name := re.search(r"'(\w+)'", result["message"])):
@@ -123,7 +111,8 @@ def _reproduction(setup: str, tests: list[str]) -> str:
 
 
 async def run_unit_tests(check: UnitTests, subject: Subject, folder: Path) -> list[Observation]:
-    tests, block = _tests(check, subject), _code_in(subject.text)
+    tests = _tests(check, subject)
+    block = python_in(subject.text, "\n".join(tests))
     setup = "\n".join(textwrap.dedent(as_text(source)) for source in subject.items(check.setup))
     interpreter = check.interpreter or sys.executable
     program = Program(

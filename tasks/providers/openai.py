@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from redraft.contracts.base import digest
+from redraft.contracts.logged_calls import parsed_arguments
 from redraft.contracts.models import Message, Reply, Request, StopKind, ToolCall
 from redraft.contracts.money import MOST_USD, Usage
 from redraft.contracts.pricing import reported_factor
-from redraft.contracts.trajectories import parsed_arguments
 from redraft.tasks.providers.base import NOT_TAKEN, WebProvider, counts
 from redraft.tasks.providers.faults import Rejected, Unusable
 from redraft.tasks.providers.schemas import is_strict

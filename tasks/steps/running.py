@@ -9,7 +9,7 @@ from redraft.tasks.steps.agent import run_agent
 from redraft.tasks.steps.brief import Brief
 from redraft.tasks.steps.http import run_http
 from redraft.tasks.steps.model import run_model
-from redraft.tasks.steps.outputs import output_of
+from redraft.tasks.steps.outputs import output_of, recorded_output
 from redraft.tasks.steps.python import run_python
 from redraft.tasks.steps.search import merged, run_search
 from redraft.tasks.workshop import Workshop
@@ -17,12 +17,16 @@ from redraft.tasks.workshop import Workshop
 
 def take_recorded(shop: Workshop, trial: LiveTrial, given: Mapping[str, StepOutput]) -> None:
     """Recorded outputs, and those of an earlier run, exist before any step runs."""
+    replies = [step for step in shop.suite.steps if step.recorded_field and step.role is None]
+    replies = [step for step in replies if step.recorded_field in ("output", "messages", "conversation")] or replies[
+        -1:
+    ]
     for step in shop.suite.steps:
         if step.id in given:
             trial.produced(step.id, given[step.id])
         elif step.recorded_field and (not trial.rounds or step.kind == "recorded"):
             with trial.guarded(f"step '{step.id}'"):
-                trial.produced(step.id, output_of(step, trial.case.fields[step.recorded_field]))
+                trial.produced(step.id, recorded_output(step, trial.case.fields, step in replies))
 
 
 async def _output(shop: Workshop, trial: LiveTrial, step: Step, brief: Brief) -> StepOutput:
@@ -62,4 +66,5 @@ async def run_step(shop: Workshop, trial: LiveTrial, name: str, brief: Brief) ->
     with trial.guarded(f"step '{name}'"):
         output = await _output(shop, trial, step, brief)
         retrieves = step.role == "retrieval" and not isinstance(step, SearchStep)
-        trial.produced(name, _as_retrieval(trial, step, brief, output) if retrieves else output)
+        output = _as_retrieval(trial, step, brief, output) if retrieves else output
+        trial.produced(name, output.model_copy(update={"took": trial.measure(name, trial.purse.round)}))
