@@ -13,6 +13,7 @@ from redraft.contracts.fields import parse_json
 from redraft.contracts.steps import ModelStep, Step
 from redraft.contracts.templates import as_text
 from redraft.contracts.trajectories import is_conversation, trajectory_of, unfinished
+from redraft.readers.names import folded
 from redraft.tasks.replies import without_reasoning
 
 _LIKE_MESSAGES = re.compile(r"""\s*\[\s*\{.*?["']role["']\s*:\s*["'](?:system|user|assistant)["']""", re.DOTALL)
@@ -64,14 +65,19 @@ def output_of(step: Step, value: Any) -> StepOutput:
     return StepOutput(text=as_text(value), data=value)
 
 
+def _with_plain_role(message: Any) -> Any:
+    has_role = isinstance(message, dict) and isinstance(message.get("role"), str)
+    return message | {"role": folded(message["role"])} if has_role else message
+
+
 def recorded_output(step: Step, fields: Mapping[str, Any], is_reply: bool) -> StepOutput:
     """With `is_reply`, what the case says of how its reply ended is about this step."""
     value = fields[str(step.recorded_field)]
-    if isinstance(value, str) and step.role != "retrieval":
-        if is_conversation(messages := unpacked(value)):
-            value = messages
-        elif step.recorded_field in ("messages", "conversation") and _LIKE_MESSAGES.match(value):
-            raise TrialFailed(f"{shorten(value, 80)!r} cannot be read as a list of messages. Was it cut short?")
+    messages = unpacked(value)
+    if isinstance(messages, list) and is_conversation(messages := list(map(_with_plain_role, messages))):
+        value = messages
+    elif step.recorded_field in ("messages", "conversation") and isinstance(value, str) and _LIKE_MESSAGES.match(value):
+        raise TrialFailed(f"{shorten(value, 80)!r} cannot be read as a list of messages. Was it cut short?")
     output = output_of(step, value)
     return output.model_copy(update={"truncated": True}) if is_reply and unfinished(fields) else output
 

@@ -185,6 +185,10 @@ def test_logged_reasoning_is_not_the_answer(output):
         output({"messages": [ASK, says(content="<think>Erase?</think>")]}, "messages")
 
 
+def test_a_role_may_have_capitals_and_spaces(output):
+    assert output({"messages": [ASK | {"role": "User "}, DONE]}, "messages").text == "Cleaned."
+
+
 def test_passages_and_messages_may_be_cells(output):
     passages = json.dumps([{"id": "a", "text": "One."}, {"id": "b", "text": "Two."}])
     assert [each.id for each in output({"context": passages}, "context", role="retrieval").passages] == ["a", "b"]
