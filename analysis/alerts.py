@@ -10,7 +10,6 @@ from redraft.analysis.history import AMONG, runs_before
 from redraft.analysis.sides import stored_side
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import Contract, counted, shorten
-from redraft.contracts.money import dollars
 from redraft.contracts.records import HOLD_TOO_LARGE, INTERRUPTED, OUT_OF_BUDGET, STOPPED_ON_REQUEST
 from redraft.contracts.schedule import AlertKind
 from redraft.ledger.reader import Reader
@@ -125,7 +124,11 @@ def _cut_short(reader: Reader, run: RunSummary) -> Iterator[Alert]:
     reason = run.reason or ""
     if run.status == "incomplete" and reason.startswith((OUT_OF_BUDGET, HOLD_TOO_LARGE)):
         details = {"usd": run.spend.usd, "budget": run.budget.model_dump(exclude_none=True)}
-        yield Alert(kind="budget", message=f"After {dollars(run.spend.usd)}, {reason}.", details=details)
+        yield Alert(
+            kind="budget",
+            message=f"After {counted(run.spend.calls, 'call')} ({run.spend.text}), {reason}.",
+            details=details,
+        )
     elif run.status != "finished" and reason not in (INTERRUPTED, STOPPED_ON_REQUEST):
         rows = reader.rows(
             "SELECT mode(detail) AS commonest FROM trials WHERE run = $run AND outcome = 'error'", {"run": run.run}

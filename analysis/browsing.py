@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
+from redraft.analysis.counting import BLIND
 from redraft.contracts.base import Contract
 from redraft.contracts.review import ReviewState
 from redraft.contracts.routes import RepairName
@@ -85,6 +86,8 @@ class TrialLine(Contract):
     output: str | None
     """Its start."""
     repairs: tuple[RepairName, ...]
+    blind: tuple[int, ...]
+    """The places among `repairs`, from 1, of those that were blind retries."""
     failures: tuple[str, ...]
     review: ReviewState | None
 
@@ -97,10 +100,13 @@ def trial_lines(reader: Reader, run: str, seqs: Sequence[int]) -> list[TrialLine
     rows = reader.rows(
         f"""
         SELECT seq, case_id AS "case", trial, {_OUTCOME} AS outcome, detail, output[:{_PREVIEW}] AS output, repairs,
-            list_sort(list_distinct(list_concat(found, {_HELD_OUT_FAILURES}))) AS failures, state AS review
+            list_sort(list_distinct(list_concat(found, {_HELD_OUT_FAILURES}))) AS failures, state AS review,
+            coalesce(blind, []) AS blind
         FROM (FROM trials WHERE {among})
-        LEFT JOIN (SELECT seq, flatten(list(failures ->> '$[*]')) AS found FROM rounds WHERE {among} GROUP BY seq)
-            USING (seq)
+        LEFT JOIN (
+            SELECT seq, flatten(list(failures ->> '$[*]')) AS found, list(round - 1) FILTER ({BLIND}) AS blind
+            FROM rounds WHERE {among} GROUP BY seq
+        ) USING (seq)
         LEFT JOIN (SELECT seq, state FROM reviewed WHERE {among}) USING (seq)
         """,
         {"run": run},

@@ -1,17 +1,19 @@
 """Is the second run worse than the first, or only different by chance?"""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from redraft.analysis.new_failures import NewCases, NewlyFailing, new_cases, newly_failing
 from redraft.analysis.paired import Difference, paired_detectable, paired_difference
-from redraft.analysis.rates import Tally, TrialRate
-from redraft.analysis.sides import Side
+from redraft.analysis.rates import TrialRate
+from redraft.analysis.sides import Count, Side, rate_of
+from redraft.analysis.spend import Spend
 from redraft.analysis.unpaired import unpaired_detectable, unpaired_difference
+from redraft.analysis.wording import Stage
 from redraft.contracts.base import Contract, counted
 from redraft.contracts.records import RunSpec
 
-_Count = Literal["passed", "at_once"]
+Verdict = Literal["regression", "improvement", "no_significant_change", "cannot_compare"]
 
 
 class Compared(Contract):
@@ -20,7 +22,20 @@ class Compared(Contract):
     suite: str | None
     complete: bool
     pass_rate: TrialRate
+    first_pass_rate: TrialRate
+    cases: int
+    """Those with a result."""
     usd: float | None
+    """None for an export, and where calls were unpriced."""
+    spend: Spend | None
+
+
+class CostChange(Contract):
+    """The mean cost of a trial."""
+
+    unit: Literal["usd", "tokens"]
+    before: float
+    after: float
 
 
 class Passes(Contract):
@@ -37,7 +52,9 @@ class Flip(Contract):
 class Comparison(Contract):
     before: Compared
     after: Compared
-    verdict: Literal["regression", "improvement", "no_significant_change"]
+    verdict: Verdict
+    """On the final pass rate. With `cannot_compare`, a side has no result and the differences mean nothing."""
+    first_pass_verdict: Verdict
     paired: bool
     difference: Difference
     """In the pass rate. Trials that ended in an error, or did not end, are left out."""
@@ -47,10 +64,25 @@ class Comparison(Contract):
     worse: tuple[Flip, ...]
     """The largest fall first."""
     better: tuple[Flip, ...]
+    first_pass_worse: tuple[Flip, ...]
+    regressed: tuple[str, ...]
+    """Cases that always passed and now do not, or that sometimes passed and now never do."""
+    newly_failing: tuple[NewlyFailing, ...]
+    new_cases: NewCases | None
+    cost: CostChange | None
+    """None where a side's cost is not wholly known."""
     contracts_differ: bool | None
     """None where a side is an export, which does not say."""
     judges_differ: bool | None
     notes: tuple[str, ...]
+
+    def verdict_at(self, stage: Stage) -> Verdict:
+        return self.verdict if stage == "final" else self.first_pass_verdict
+
+    @property
+    def has_hidden_loss(self) -> bool:
+        """First attempts are significantly worse, and the final rate does not show it."""
+        return self.first_pass_verdict == "regression" != self.verdict
 
 
 def _judges(spec: RunSpec) -> list[Any]:
@@ -61,16 +93,7 @@ def _judges(spec: RunSpec) -> list[Any]:
     return [judges, [[suite["models"][name].get(key) for key in shaping] for name in names]]
 
 
-def _rate(side: Side, count: _Count) -> TrialRate:
-    passes: Counter[str] = Counter()
-    trials: Counter[str] = Counter()
-    for case in side.cases.values():
-        passes[case.unit] += getattr(case, count)
-        trials[case.unit] += case.trials
-    return Tally.of((passes[unit], n) for unit, n in trials.items()).rate()
-
-
-def _shares(side: Side, shared: Sequence[str], count: _Count) -> list[float]:
+def _shares(side: Side, shared: Sequence[str], count: Count) -> list[float]:
     return [getattr(side.cases[case], count) / side.cases[case].trials for case in shared]
 
 
@@ -79,7 +102,15 @@ def _side_notes(side: Side) -> Iterator[str]:
         yield f"{side.name} is incomplete. Its errors and unfinished trials are left out of the difference."
     if not side.run:
         yield f"{side.name} is an export, which does not record its contract or judges."
+        if side.failures is None:
+            yield f"{side.name} has no findings, so its cases that passed are taken to have passed every check."
         return
+    if unpriced := side.run.spend.unpriced_calls:
+        yield f"{side.name} made {counted(unpriced, 'call')} with no known price, so its cost is not known."
+    if cached := side.run.spend.cached_calls:
+        yield f"{side.name} took {counted(cached, 'call')} from the cache, and its spend leaves those out."
+    if side.run.kind != "run":
+        yield f"{side.name} began from the outputs of run {side.run.parent}, and its spend leaves out making them."
     if side.run.kind == "repair":
         yield f"{side.name} holds only the failures of run {side.run.parent}, so it is no fair sample."
     if side.run.oracle_assisted:
@@ -96,12 +127,14 @@ def _trust_notes(before: Side, after: Side) -> Iterator[str]:
 def _case_notes(before: Side, after: Side, shared: Sequence[str]) -> Iterator[str]:
     if before.run and after.run and before.run.suite != after.run.suite:
         yield f"These are runs of different suites: {before.run.suite} and {after.run.suite}."
+    if not (before.cases and after.cases):
+        return
     if not shared:
         yield "The runs share no case, so the test is unpaired: a difference may come from the cases themselves."
         return
     for side in (before, after):
         if alone := len(side.cases) - len(shared):
-            yield f"Left out: {counted(alone, 'case')} with a result only in {side.name}."
+            yield f"Left out of the difference: {counted(alone, 'case')} with a result only in {side.name}."
     if before.run and after.run and (edited := sum(before.cases[c].content != after.cases[c].content for c in shared)):
         yield f"The fields of {counted(edited, 'case')} differ between the runs, under the same id."
 
@@ -112,23 +145,45 @@ def _compared(side: Side) -> Compared:
         suite=side.run.suite if side.run else None,
         complete=side.complete,
         pass_rate=side.pass_rate,
-        usd=side.run.spend.usd if side.run else None,
+        first_pass_rate=side.run.first_pass_rate if side.run else rate_of(side.cases.values(), "at_once"),
+        cases=len(side.cases),
+        usd=side.run.spend.usd if side.run and not side.run.spend.unpriced_calls else None,
+        spend=side.run.spend if side.run else None,
     )
 
 
-def _flips(before: Side, after: Side, shared: Sequence[str], direction: int) -> tuple[Flip, ...]:
-    pairs = ((case, before.cases[case], after.cases[case]) for case in shared)
-    moved = [(direction * (b.passed / b.trials - a.passed / a.trials), case, a, b) for case, a, b in pairs]
+def _cost(before: Side, after: Side) -> CostChange | None:
+    units: tuple[Literal["usd", "tokens"], ...] = ("usd", "tokens")
+    for unit in units:
+        old, new = getattr(before, unit), getattr(after, unit)
+        if None not in (old, new) and (old or new) and before.cases and after.cases:
+            return CostChange(unit=unit, before=old / before.pass_rate.n, after=new / after.pass_rate.n)
+    return None
+
+
+def _flips(before: Side, after: Side, shared: Sequence[str], direction: int, count: Count) -> tuple[Flip, ...]:
+    def passes(side: Side, case: str) -> Passes:
+        return Passes(k=getattr(side.cases[case], count), n=side.cases[case].trials)
+
+    shares = zip(shared, _shares(before, shared, count), _shares(after, shared, count), strict=True)
+    moved = {case: change for case, old, new in shares if (change := direction * (new - old)) > 0}
     return tuple(
-        Flip(case=case, before=Passes(k=a.passed, n=a.trials), after=Passes(k=b.passed, n=b.trials))
-        for change, case, a, b in sorted(moved, key=lambda move: -move[0])
-        if change > 0
+        Flip(case=case, before=passes(before, case), after=passes(after, case))
+        for case in sorted(moved, key=lambda case: -moved[case])
     )
+
+
+def _verdict(before: Side, after: Side, difference: Difference) -> Verdict:
+    if not (before.cases and after.cases):
+        return "cannot_compare"
+    if not difference.significant:
+        return "no_significant_change"
+    return "regression" if difference.value < 0 else "improvement"
 
 
 def compare(before: Side, after: Side) -> Comparison:
     shared = [case for case in after.cases if case in before.cases]
-    counts: tuple[_Count, ...] = ("passed", "at_once")
+    counts: tuple[Count, ...] = ("passed", "at_once")
     if shared:
         # An export has no clusters, and a suite may have gained them since.
         clustered = after if after.spec and after.spec.suite.get("cluster") else before
@@ -137,7 +192,7 @@ def compare(before: Side, after: Side) -> Comparison:
         final, first = (paired_difference(*each) for each in shares)
         detectable = paired_detectable(*shares[0])
     else:
-        rates = [(_rate(before, count), _rate(after, count)) for count in counts]
+        rates = [(rate_of(before.cases.values(), count), rate_of(after.cases.values(), count)) for count in counts]
         final, first = (unpaired_difference(*each, len(before.cases) + len(after.cases)) for each in rates)
         detectable = unpaired_detectable(*rates[0])
     contracts = judges = None
@@ -152,20 +207,23 @@ def compare(before: Side, after: Side) -> Comparison:
         *_side_notes(after),
         *_trust_notes(before, after),
     ]
+    worse = _flips(before, after, shared, -1, "passed")
     return Comparison(
         before=_compared(before),
         after=_compared(after),
-        verdict="no_significant_change"
-        if not final.significant
-        else "regression"
-        if final.value < 0
-        else "improvement",
+        verdict=_verdict(before, after, final),
+        first_pass_verdict=_verdict(before, after, first),
         paired=bool(shared),
         difference=final,
         first_pass_difference=first,
         detectable=detectable,
-        worse=_flips(before, after, shared, -1),
-        better=_flips(before, after, shared, 1),
+        worse=worse,
+        better=_flips(before, after, shared, 1, "passed"),
+        first_pass_worse=_flips(before, after, shared, -1, "at_once"),
+        regressed=tuple(flip.case for flip in worse if flip.before.k == flip.before.n or not flip.after.k),
+        newly_failing=newly_failing(before, after) if before.cases else (),
+        new_cases=new_cases(before, after) if shared else None,
+        cost=_cost(before, after),
         contracts_differ=contracts,
         judges_differ=judges,
         notes=tuple(dict.fromkeys(notes)),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from redraft.analysis.spend import SPEND_COLUMNS, ModelSpend
+from redraft.analysis.spend import SPEND_COLUMNS, ModelSpend, calls_of
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import Contract
 from redraft.contracts.judges import CRITERIA_PER_CALL
@@ -32,13 +32,13 @@ class GateSavings(Contract):
     """Those that a hard check kept from the judges."""
     judge_calls: int
     usd: float | None
-    """At the mean cost of the run's judge calls. None where it made none."""
+    """At the mean cost of the run's judge calls. None where it made none, or they were unpriced."""
 
 
 class Costs(Contract):
     by_model: tuple[ModelCosts, ...]
     usd_per_accepted: float | None
-    """All that the run spent, on failures too, for each accepted trial."""
+    """All that the run spent, on failures too, for each accepted trial. None where calls were unpriced."""
     tokens_per_accepted: float | None
     gates_saved: GateSavings
     trial_latency: Latency | None
@@ -74,7 +74,8 @@ def _gate_savings(reader: Reader, run: str, suite: Mapping[str, Any], by_model: 
     )
     each = row["each"] or sum(map(_least_calls, judges))
     saved, paid = round(row["candidates"] * each), [line for line in by_model if line.role == "judge" and line.calls]
-    usd = saved * sum(line.usd for line in paid) / sum(line.calls for line in paid) if paid else None
+    priced = paid and not any(line.unpriced_calls for line in paid)
+    usd = saved * sum(line.usd for line in paid) / sum(line.calls for line in paid) if priced else None
     return GateSavings(candidates=row["candidates"], judge_calls=saved, usd=usd)
 
 
@@ -84,7 +85,7 @@ def costs(reader: Reader, run: RunSummary, suite: Mapping[str, Any]) -> Costs:
         ModelCosts(latency=_latency(row.pop("latency")), **row)
         for row in reader.rows(
             f"SELECT role, model, {SPEND_COLUMNS}, {_PERCENTILES} FILTER (state = 'settled') AS latency "
-            "FROM calls WHERE run = $run GROUP BY ALL ORDER BY usd DESC, role, model",
+            f"FROM {calls_of()} GROUP BY ALL ORDER BY usd DESC, role, model",
             names,
         )
     ]
@@ -95,7 +96,7 @@ def costs(reader: Reader, run: RunSummary, suite: Mapping[str, Any]) -> Costs:
     )
     return Costs(
         by_model=tuple(by_model),
-        usd_per_accepted=run.spend.usd / accepted if accepted else None,
+        usd_per_accepted=run.spend.usd / accepted if accepted and not run.spend.unpriced_calls else None,
         tokens_per_accepted=run.spend.tokens / accepted if accepted else None,
         gates_saved=_gate_savings(reader, run.run, suite, by_model),
         trial_latency=_latency(trials["latency"]),

@@ -15,6 +15,14 @@ WORKING_KINDS = ("run", "recheck", "repair")
 DECIDED = "(outcome != 'error' AND resumable IS NOT true)"
 """A trial with a result of its own."""
 
+HAS_RESULTS = f"id IN (SELECT run FROM trials WHERE {DECIDED})"
+"""A run that can be compared with another."""
+
+BLIND = """
+    if(repair NOT NULL AND contains(outputs::VARCHAR, '"blind"'), json_exists(outputs, '/' || step || '/blind'), false)
+"""
+"""A round whose repaired step read no feedback. A kept output keeps its mark, so only that step's counts."""
+
 UNFINISHED = "(outcome IS NULL OR (resumable AND outcome != 'error'))"
 """A trial that never began, or that the run's budget or an interrupt cut short."""
 

@@ -1,6 +1,8 @@
 """Has a failure class become more common than it was in a suite's earlier runs?"""
 
 from collections.abc import Sequence
+from fractions import Fraction
+from typing import Literal
 
 from redraft.analysis.counting import Tallies, begun, failures_in, shares
 from redraft.analysis.history import AMONG, runs_before, suite_runs
@@ -11,6 +13,10 @@ from redraft.analysis.unpaired import fisher_p
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput, suggest
 from redraft.ledger.reader import Reader
+
+FACTOR = 3
+POINTS = 10
+"""A factor alone would never flag a class that was already common."""
 
 
 class ClassDrift(Contract):
@@ -30,8 +36,12 @@ class Drift(Contract):
     suite: str
     run: str
     complete: bool
+    has_results: bool
     baseline_runs: tuple[str, ...]
     factor: float
+    points: float | None
+    """A rise of this many points is enough too. None where a factor was given, which then decides alone."""
+    verdict: Literal["drift", "no_drift", "cannot_compare"]
     drifted: bool
     failures: tuple[ClassDrift, ...]
     notes: tuple[str, ...]
@@ -59,7 +69,14 @@ def _class_shares(reader: Reader, runs: Sequence[str]) -> Tallies:
     )
 
 
-def class_drifts(before: Tallies, now: Tallies, factor: float) -> list[ClassDrift]:
+def _is_large(a: TrialRate, b: TrialRate, factor: float, points: float | None) -> bool:
+    rise = 100 * (Fraction(b.k, b.n) - Fraction(a.k, a.n))
+    return b.k * a.n >= factor * a.k * b.n or (points is not None and rise >= points)
+
+
+def class_drifts(
+    before: Tallies, now: Tallies, factor: float = FACTOR, points: float | None = POINTS
+) -> list[ClassDrift]:
     """Flagged ones first."""
     rates = {key[0]: (before[key].rate(), now[key].rate()) for key in sorted({*before, *now})}
     p_values = holm([fisher_p(a, b, "greater") if a.n and b.k else 1 for a, b in rates.values()])
@@ -70,14 +87,14 @@ def class_drifts(before: Tallies, now: Tallies, factor: float) -> list[ClassDrif
             latest=b,
             ratio=b.k * a.n / (a.k * b.n) if a.k and b.n else None,
             p_value=p_value,
-            flagged=p_value < ALPHA and b.k * a.n >= factor * a.k * b.n,
+            flagged=p_value < ALPHA and _is_large(a, b, factor, points),
         )
         for (failure, (a, b)), p_value in zip(rates.items(), p_values, strict=True)
     ]
     return sorted(drifts, key=lambda drift: (not drift.flagged, drift.p_value, -drift.latest.k))
 
 
-def drift(reader: Reader, suite: str, factor: float = 3, window: int = 10) -> Drift:
+def drift(reader: Reader, suite: str, factor: float | None = None, window: int = 10) -> Drift:
     """The suite's newest run that is not still running, against the `window` runs before it."""
     runs = [row for row in suite_runs(reader, suite) if row["status"] != "running"]
     if not runs:
@@ -85,8 +102,17 @@ def drift(reader: Reader, suite: str, factor: float = 3, window: int = 10) -> Dr
         raise BadInput(f"No run of a suite named '{suite}' has ended. {suggest(suite, known) if known else ''}".strip())
     latest, earlier = summary(reader, runs[0]["id"]), runs_before(reader, suite, runs[0]["id"])[:window]
     baseline = [row["id"] for row in earlier]
-    failures = class_drifts(_class_shares(reader, baseline), _class_shares(reader, [latest.run]), factor)
-    notes = []
+    factor, points = (FACTOR, POINTS) if factor is None else (factor, None)
+    failures, has_results = [], runs[0]["has_results"]
+    if has_results:
+        failures = class_drifts(_class_shares(reader, baseline), _class_shares(reader, [latest.run]), factor, points)
+    drifted = any(each.flagged for each in failures)
+    notes = [
+        f"{each.failure} is significantly up, from {each.baseline.value:.1%} to {each.latest.value:.1%}, "
+        "which is too little to be flagged."
+        for each in failures
+        if each.p_value < ALPHA and not each.flagged
+    ]
     if other := sum(row["contract_version"] != latest.contract_version for row in earlier):
         notes.append(f"{other} of the {len(earlier)} earlier runs had another contract: a new check can raise a class.")
     if latest.status != "finished":
@@ -95,9 +121,12 @@ def drift(reader: Reader, suite: str, factor: float = 3, window: int = 10) -> Dr
         suite=suite,
         run=latest.run,
         complete=latest.status == "finished",
+        has_results=has_results,
         baseline_runs=tuple(baseline),
         factor=factor,
-        drifted=any(each.flagged for each in failures),
+        points=points,
+        verdict="cannot_compare" if not (has_results and baseline) else "drift" if drifted else "no_drift",
+        drifted=drifted,
         failures=tuple(failures),
         notes=(*notes, *latest.trust.notes()),
     )

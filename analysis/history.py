@@ -1,13 +1,12 @@
 """A suite's runs taken together."""
 
-from redraft.analysis.counting import DECIDED, WORKING_KINDS
+from redraft.analysis.counting import DECIDED, HAS_RESULTS, WORKING_KINDS
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput
 from redraft.ledger.reader import Reader, Row
 
 AMONG = "run IN (SELECT unnest($runs::VARCHAR[]))"
 _RUNS_SEARCHED = 20
-_WITH_RESULTS = f"SELECT run FROM trials WHERE {DECIDED}"
 
 
 class Unmoved(Contract):
@@ -25,7 +24,7 @@ def suite_runs(reader: Reader, suite: str, until: str | None = None) -> list[Row
     Only runs that made their own outputs: a recheck grades old ones again, and a repair holds only failures.
     """
     return reader.rows(
-        f"SELECT id, status, contract_version, steps_version, id IN ({_WITH_RESULTS}) AS has_results "
+        f"SELECT id, status, contract_version, steps_version, {HAS_RESULTS} AS has_results "
         "FROM runs WHERE suite = $suite AND kind = 'run' "
         "AND ($until IS NULL OR created_at <= (SELECT created_at FROM runs WHERE id = $until)) "
         "ORDER BY created_at DESC",
@@ -39,17 +38,18 @@ def runs_before(reader: Reader, suite: str, run: str) -> list[Row]:
     return [row for row in known if row["id"] != run and row["status"] != "running" and row["has_results"]]
 
 
-def newest_run(reader: Reader, suite: str | None = None, besides: str | None = None) -> str:
+def newest_run(reader: Reader, suite: str | None = None, besides: str | None = None, with_results: bool = False) -> str:
     """To compare with: of `suite` if it has one, and not `besides` unless there is no other."""
+    usable = HAS_RESULTS if with_results else "true"
     rows = reader.rows(
-        "SELECT id FROM runs WHERE kind IN (SELECT unnest($kinds::VARCHAR[])) "
+        f"SELECT id FROM runs WHERE kind IN (SELECT unnest($kinds::VARCHAR[])) AND {usable} "
         "ORDER BY id IS NOT DISTINCT FROM $besides, suite IS DISTINCT FROM $suite, "
         "$suite IS NOT NULL AND (kind = 'repair' OR status = 'running'), "
         "created_at DESC LIMIT 1",
         {"kinds": WORKING_KINDS, "suite": suite, "besides": besides},
     )
     if not rows:
-        raise BadInput("There is no run to compare with yet.")
+        raise BadInput(f"There is no run{' with results' * with_results} to compare with yet.")
     return str(rows[0]["id"])
 
 

@@ -1,9 +1,9 @@
-"""Signs that a pipeline is being fitted to its own checks, or to its held-out cases."""
+"""Signs that a pipeline is being fitted to its own checks, to its held-out cases, or passes by chance."""
 
 from collections.abc import Sequence
 from typing import Literal
 
-from redraft.analysis.counting import WORKING_KINDS, begun
+from redraft.analysis.counting import BLIND, WORKING_KINDS, begun
 from redraft.analysis.history import AMONG, runs_before
 from redraft.analysis.rounds import RoundRecord, round_records
 from redraft.analysis.summary import RunSummary
@@ -14,7 +14,7 @@ MANY_VERSIONS = 5
 
 
 class Caution(Contract):
-    kind: Literal["held_out_fell", "held_out_reused"]
+    kind: Literal["held_out_fell", "held_out_reused", "blind_retry"]
     message: str
 
 
@@ -104,13 +104,34 @@ def _reused(reader: Reader, run: RunSummary) -> Caution | None:
     )
 
 
+def _blind_retries(reader: Reader, run: RunSummary) -> Caution | None:
+    if not (blind := sum(run.blind_repairs.values())):
+        return None
+    (row,) = reader.rows(
+        f"""
+        SELECT list(DISTINCT step ORDER BY step) AS steps, count(*) FILTER (outcome = 'accepted' AND round = kept) AS n
+        FROM (SELECT seq, round, step FROM rounds WHERE run = $run AND {BLIND})
+        JOIN (SELECT seq, outcome, round AS kept FROM trials WHERE run = $run) USING (seq)
+        """,
+        {"run": run.run},
+    )
+    steps = " and ".join(f"'{step}'" for step in row["steps"])
+    repairs = counted(sum(run.repairs.values()), "repair")
+    return Caution(
+        kind="blind_retry",
+        message=f"Blind retry: {steps} read no feedback in {blind:,} of {repairs}. "
+        f"The {counted(row['n'], 'trial')} that passed this way had only another try, so go by the first-pass rate. "
+        "To repair, a function reads `context.feedback`, and an `http` step puts the feedback in its request.",
+    )
+
+
 def cautions(reader: Reader, run: RunSummary, rounds: Sequence[RoundRecord] | None = None) -> list[Caution]:
     """Cheap enough for the end of every run: it makes no call, and reads little unless there is a `holdout`."""
     (row,) = reader.rows("SELECT count(holdout) AS n FROM trials WHERE run = $run", {"run": run.run})
     if rounds is None:
         scoring = held_out_scoring(reader, run.run)
         rounds = round_records(reader, run.run, scoring["id"]) if scoring else ()
-    found = [_fell_over_rounds(rounds)]
+    found = [_blind_retries(reader, run), _fell_over_rounds(rounds)]
     if row["n"] and run.kind in WORKING_KINDS:
         found += [_fell_since_last_run(reader, run), _reused(reader, run)]
     return [caution for caution in found if caution]

@@ -49,15 +49,19 @@ class Difference(Contract):
 
 
 def paired_difference(
-    before: Sequence[float], after: Sequence[float], clusters: Sequence[str] | None = None
+    before: Sequence[float], after: Sequence[float], clusters: Sequence[str] | None = None, *, fitted: bool = False
 ) -> Difference:
-    """Over each case's share of passing trials. Cases of one cluster move together, so they count as one unit."""
+    """Over each case's share of passing trials. Cases of one cluster move together, so they count as one unit.
+
+    For shares that were `fitted` to these same cases the test is not exact, so the interval has to agree with it.
+    """
     if not len(before):
         return Difference(value=0, low=-1, high=1, p_value=1, n=0)
     changes, sizes = changes_by_unit(before, after, clusters)
-    low, high = _interval(changes, sizes)
+    low, high, interval_p = _interval(changes, sizes)
+    p_value = max(sign_flip_p(changes), interval_p if fitted else 0)
     return Difference(
-        value=changes.sum() / len(before), low=low, high=high, p_value=sign_flip_p(changes), n=len(before)
+        value=changes.sum() / len(before), low=low, high=high, p_value=p_value, n=len(before)
     ).agreeing_with_test()
 
 
@@ -99,16 +103,16 @@ def changes_by_unit(
     return np.where(abs(changes) < 1e-9, 0.0, changes), np.bincount(units).astype(float)
 
 
-def _interval(changes: _Floats, sizes: _Floats) -> tuple[float, float]:
-    """Bonett and Price's: one made-up gain and one made-up loss keep it honest where few units moved."""
+def _interval(changes: _Floats, sizes: _Floats) -> tuple[float, float, float]:
+    """Bonett and Price's, with its own p-value. One made-up gain and one made-up loss widen it where few moved."""
     if len(changes) < 2:
-        return -1, 1
-    typical = _typical_move(changes, sizes)
-    quantile = special.stdtrit(len(changes) - 1, 1 - ALPHA / 2)
+        return -1, 1, 1
+    typical, degrees = _typical_move(changes, sizes), len(changes) - 1
     changes, sizes = np.append(changes, [typical, -typical]), np.append(sizes, [sizes.mean()] * 2)
     centre = changes.sum() / sizes.sum()
-    half = quantile * math.sqrt(((changes - centre * sizes) ** 2).sum()) / sizes.sum()
-    return centre - half, centre + half
+    error = math.sqrt(((changes - centre * sizes) ** 2).sum()) / sizes.sum()
+    half = special.stdtrit(degrees, 1 - ALPHA / 2) * error
+    return centre - half, centre + half, 2 * float(special.stdtr(degrees, -abs(centre) / error))
 
 
 def sign_flip_p(changes: _Floats) -> float:

@@ -1,7 +1,8 @@
 """Does each route work? What its repairs mended, broke and cost."""
 
-from redraft.analysis.counting import begun, tallies
+from redraft.analysis.counting import BLIND, begun, tallies
 from redraft.analysis.rates import TrialRate
+from redraft.analysis.wording import BLIND_RETRY
 from redraft.contracts.base import Contract
 from redraft.contracts.routes import RepairName
 from redraft.ledger.reader import Reader
@@ -15,11 +16,12 @@ _DECISION = f"""'{{"repair": "VARCHAR", "base_round": "INTEGER", {_FINDINGS}}}'"
 LATER_ROUNDS = f"""
     WITH trial AS ({begun()}), stored AS (
         SELECT seq, unit, round, error, rounds, from_json(evaluation, {_EVALUATION}) AS seen,
-            from_json(decision, {_DECISION}) AS ask, decision ->> 'outcome' AS ending, decision ->> 'do' AS next
+            from_json(decision, {_DECISION}) AS ask, decision ->> 'outcome' AS ending, decision ->> 'do' AS next,
+            {BLIND} AS blind
         FROM trial JOIN rounds USING (run, seq) WHERE rounds > 1 OR error
     )
     SELECT
-        before.seq, before.unit, before.round + 1 AS round, before.ask, after.seen,
+        before.seq, before.unit, before.round + 1 AS round, before.ask, after.seen, after.blind,
         after.round IS NULL OR after.ending IS NOT DISTINCT FROM 'error' AS error,
         coalesce(list_has_any(
             [v.check FOR v IN base.seen.verdicts IF v.status = 'pass'],
@@ -33,7 +35,7 @@ LATER_ROUNDS = f"""
 
 # A check that a gate cut off has no finding, but has not been passed either.
 _BY_CLASS = f"""
-    SELECT seq, unit, round, error, broke, failure, ask.repair AS repair, classes, coalesce(
+    SELECT seq, unit, round, error, broke, blind, failure, ask.repair AS repair, classes, coalesce(
         list_has_all([v.check FOR v IN seen.verdicts], [f.check FOR f IN ask.findings IF f.failure = failure])
         AND NOT list_has_any(seen.findings, [f FOR f IN ask.findings IF f.failure = failure]), false) AS removed
     FROM (
@@ -47,6 +49,8 @@ class RouteRecord(Contract):
     failure: str
     repair: RepairName
     fired: int
+    blind: int
+    """How many of those were blind retries, since the step read no feedback."""
     removed: TrialRate
     """The checks that it answered ran again, and had no finding of this class."""
     broke: TrialRate
@@ -55,6 +59,12 @@ class RouteRecord(Contract):
     """Of the whole round, judges included. A repair that answers several classes is divided among them."""
     tokens: int
 
+    @property
+    def label(self) -> str:
+        if not self.blind:
+            return self.repair
+        return BLIND_RETRY if self.blind == self.fired else f"{self.repair} ({self.blind:,} blind)"
+
 
 def route_records(reader: Reader, run: str) -> list[RouteRecord]:
     """The most used first."""
@@ -62,8 +72,8 @@ def route_records(reader: Reader, run: str) -> list[RouteRecord]:
     found = tallies(
         reader,
         f"""
-        SELECT failure, repair, unit, error, unnest(['removed', 'broke', 'nanousd', 'tokens']) AS measure,
-            unnest([removed::DOUBLE, broke::DOUBLE, nanousd / classes, tokens / classes]) AS passed
+        SELECT failure, repair, unit, error, unnest(['removed', 'broke', 'blind', 'nanousd', 'tokens']) AS measure,
+            unnest([removed::DOUBLE, broke::DOUBLE, blind::DOUBLE, nanousd / classes, tokens / classes]) AS passed
         FROM ({_BY_CLASS}) LEFT JOIN (
             SELECT seq, round, sum(nanousd) AS nanousd, sum(tokens) AS tokens
             FROM calls WHERE run = $run AND round > 1 AND role != 'holdout' GROUP BY ALL
@@ -77,6 +87,7 @@ def route_records(reader: Reader, run: str) -> list[RouteRecord]:
             failure=failure,
             repair=repair,
             fired=found[failure, repair, "removed"].n,
+            blind=round(found[failure, repair, "blind"].k),
             removed=found[failure, repair, "removed"].rate(),
             broke=found[failure, repair, "broke"].rate(),
             usd=found[failure, repair, "nanousd"].k / 1e9,

@@ -2,20 +2,36 @@
 
 import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from redraft.analysis.counting import WORKING_KINDS, begun
 from redraft.analysis.rates import Tally, TrialRate
 from redraft.analysis.summary import RunSummary, summary
+from redraft.analysis.wording import Stage
 from redraft.contracts.errors import BadInput
 from redraft.contracts.records import RunSpec
 from redraft.contracts.trial import Outcome
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import stored_spec
+
+Count = Literal["passed", "at_once"]
+Failures = dict[tuple[str, Stage], set[str]]
+
+_FAILURES = f"""
+    WITH trial AS (FROM ({begun()}) WHERE decided), judged AS (
+        SELECT case_id, evaluation,
+            unnest([s FOR s IN ['first-pass', 'final'] IF round = if(s = 'final', kept, 1)]) AS stage
+        FROM trial JOIN rounds USING (run, seq) WHERE round IN (1, kept) AND failures::VARCHAR != '[]'
+        UNION ALL SELECT case_id, holdout, 'final' FROM trial WHERE holdout NOT NULL
+    )
+    SELECT name, stage, list(DISTINCT case_id) AS cases
+    FROM (SELECT case_id, stage, unnest(evaluation ->> '$.findings[*].check') AS name FROM judged) GROUP BY ALL
+"""
 
 
 class CaseCounts(NamedTuple):
@@ -37,6 +53,17 @@ class Side:
     cases: dict[str, CaseCounts]
     run: RunSummary | None = None
     spec: RunSpec | None = None
+    failures: Failures | None = field(default_factory=dict)
+    """By check and stage, the cases with a finding. None for an export whose findings were stripped."""
+    usd: float | None = None
+    """What making and checking all of its outputs cost. None where that is not known, as for `tokens`."""
+    tokens: int | None = None
+
+
+class _ExportedFinding(BaseModel):
+    check: str
+    round: int = 1
+    held_out: bool = False
 
 
 class _ExportedTrial(BaseModel):
@@ -44,6 +71,18 @@ class _ExportedTrial(BaseModel):
     trial: int
     outcome: Outcome
     repairs: list[str] = []
+    round: int | None = None
+    findings: list[_ExportedFinding] | None = None
+    usd: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+
+
+def rate_of(cases: Iterable[CaseCounts], count: Count) -> TrialRate:
+    passes: Counter[str] = Counter()
+    trials: Counter[str] = Counter()
+    for case in cases:
+        passes[case.unit] += getattr(case, count)
+        trials[case.unit] += case.trials
+    return Tally.of((passes[unit], n) for unit, n in trials.items()).rate()
 
 
 def stored_side(reader: Reader, run: str) -> Side:
@@ -57,7 +96,19 @@ def stored_side(reader: Reader, run: str) -> Side:
         {"run": run},
     )
     cases = {row["names"][0]: CaseCounts(*row["counts"], *row["names"][1:]) for row in rows}
-    return Side(run, figures.status == "finished", figures.pass_rate, cases, figures, stored_spec(reader, run))
+    spend = figures.spend
+    paid_for_all = figures.kind == "run" and not spend.cached_calls
+    return Side(
+        run,
+        figures.status == "finished",
+        figures.pass_rate,
+        cases,
+        figures,
+        stored_spec(reader, run),
+        failures={(row["name"], row["stage"]): set(row["cases"]) for row in reader.rows(_FAILURES, {"run": run})},
+        usd=spend.usd if paid_for_all and not spend.unpriced_calls else None,
+        tokens=spend.tokens if paid_for_all else None,
+    )
 
 
 def _exported_trials(path: Path) -> list[_ExportedTrial]:
@@ -85,6 +136,19 @@ def _exported_trials(path: Path) -> list[_ExportedTrial]:
     return list(trials.values())
 
 
+def _exported_failures(trials: list[_ExportedTrial]) -> Failures | None:
+    if any(trial.findings is None for trial in trials):
+        return None
+    failures: Failures = {}
+    for trial in (trial for trial in trials if trial.outcome not in ("error", "not_run")):
+        for finding in trial.findings or ():
+            if finding.round == 1 and not finding.held_out:
+                failures.setdefault((finding.check, "first-pass"), set()).add(trial.case)
+            if finding.round == (trial.round or 1) or finding.held_out:
+                failures.setdefault((finding.check, "final"), set()).add(trial.case)
+    return failures
+
+
 def exported_side(path: Path) -> Side:
     trials = _exported_trials(path)
     outcomes: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -99,4 +163,7 @@ def exported_side(path: Path) -> Side:
     }
     errors = sum(trial.outcome == "error" for trial in trials)
     rate = Tally.of(((counts["accepted"], counts.total()) for counts in outcomes.values()), errors).rate()
-    return Side(str(path), not errors and rate.n == len(trials), rate, cases)
+    usd = sum(trial.usd or 0 for trial in trials) or None  # an export does not tell free from unpriced
+    return Side(
+        str(path), not errors and rate.n == len(trials), rate, cases, failures=_exported_failures(trials), usd=usd
+    )

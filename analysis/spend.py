@@ -2,8 +2,30 @@
 
 from datetime import date, datetime
 
+from redraft.analysis.wording import cost_text
 from redraft.contracts.base import Contract
 from redraft.ledger.reader import Reader
+
+
+def unpriced(scope: str = "run = $run") -> str:
+    """SQL for a call to a model with no known price, or of an `http` step with no `cost`. Either is booked at zero."""
+    specs = f"(SELECT id AS run, spec FROM runs) WHERE {scope}"
+    return f"""(
+        state IN ('settled', 'uncertain') AND nanousd = 0 AND run || ' ' || if(role = 'tool', purpose, model) IN (
+            SELECT run || ' ' || (spec ->> ('/suite/models/' || name || '/model'))
+            FROM (SELECT *, unnest(json_keys(spec, '$.prices')) AS name FROM {specs})
+            WHERE (spec ->> ('/prices/' || name)) IS NULL
+            UNION SELECT run || ' step:' || (step ->> 'id')
+            FROM (SELECT run, unnest(spec -> '$.suite.steps[*]') AS step FROM {specs})
+            WHERE (step ->> 'kind') = 'http' AND (step ->> 'cost') IS NULL
+        ))
+    """
+
+
+def calls_of(scope: str = "run = $run") -> str:
+    """What `SPEND_COLUMNS` read."""
+    return f"(SELECT *, {unpriced(scope)} AS unpriced FROM calls WHERE {scope})"
+
 
 SPEND_COLUMNS = """
     coalesce(sum(nanousd), 0) / 1e9 AS usd,
@@ -14,6 +36,7 @@ SPEND_COLUMNS = """
     count(*) FILTER (state = 'uncertain' AND role != 'code') AS uncertain_calls,
     count(*) FILTER (state = 'released') AS released_calls,
     count(*) FILTER (state = 'cached') AS cached_calls,
+    count(*) FILTER (unpriced) AS unpriced_calls,
     count(*) FILTER (over_hold) AS over_hold_calls
 """
 
@@ -30,7 +53,13 @@ class Spend(Contract):
     released_calls: int = 0
     """Never sent, or answered with an error status."""
     cached_calls: int = 0
+    unpriced_calls: int = 0
+    """Their cost is not known, and `usd` leaves it out."""
     over_hold_calls: int = 0
+
+    @property
+    def text(self) -> str:
+        return cost_text(self.usd, self.unpriced_calls, self.cached_calls)
 
 
 class DaySpend(Spend):
@@ -64,11 +93,11 @@ class SpendReport(Spend):
 
 def spend_report(reader: Reader, run: str | None = None) -> SpendReport:
     """Of one run, or of the whole home."""
-    scope, names = ("calls.run = $run", {"run": run}) if run else ("true", {})
+    scope, names = ("run = $run", {"run": run}) if run else ("true", {})
 
     def grouped(keys: str, order: str) -> list[dict[str, object]]:
         return reader.rows(
-            f"SELECT {keys}, {SPEND_COLUMNS} FROM calls WHERE {scope} GROUP BY ALL ORDER BY {order}", names
+            f"SELECT {keys}, {SPEND_COLUMNS} FROM {calls_of(scope)} GROUP BY ALL ORDER BY {order}", names
         )
 
     def flagged(condition: str) -> list[dict[str, object]]:
@@ -81,7 +110,7 @@ def spend_report(reader: Reader, run: str | None = None) -> SpendReport:
 
     return SpendReport.model_validate(
         {
-            **reader.rows(f"SELECT {SPEND_COLUMNS} FROM calls WHERE {scope}", names)[0],
+            **reader.rows(f"SELECT {SPEND_COLUMNS} FROM {calls_of(scope)}", names)[0],
             "by_day": grouped("day, suite", "day DESC, suite"),
             "by_model": grouped("role, model", "usd DESC, role, model"),
             "uncertain": flagged("state = 'uncertain' AND role != 'code'"),

@@ -1,15 +1,15 @@
 """A study's report: acceptance against cost for four policies that began from the same first attempts."""
 
-import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Literal
 
+from redraft.analysis.equal_spend import Point, at_spend_of, curve
 from redraft.analysis.paired import Difference, paired_difference
-from redraft.analysis.study_arms import Course, TrialKey, follow, round_costs
-from redraft.analysis.summary import summary
+from redraft.analysis.study_arms import Course, Courses, TrialKey, follow, round_costs
+from redraft.analysis.summary import RunSummary, summaries
 from redraft.contracts.base import Contract
 from redraft.contracts.controller import Policy
 from redraft.contracts.suite import Suite
@@ -19,9 +19,6 @@ from redraft.ledger.reader import Reader
 from redraft.ledger.recall import records_of, stored_cases, stored_spec
 
 ArmName = Literal["no_repair", "blind_retry", "best_of_n", "targeted"]
-Courses = Mapping[TrialKey, Course]
-
-_CURVE_POINTS = 24
 
 
 class StudyRuns(Contract):
@@ -30,12 +27,6 @@ class StudyRuns(Contract):
     """Blind retry is read from the same draws: it is best of N stopped at the first that passes."""
     targeted: str
     scores: str | None
-
-
-class Point(Contract):
-    cost: float
-    """The mean for a trial."""
-    acceptance: float
 
 
 class Arm(Point):
@@ -50,7 +41,7 @@ class Arm(Point):
     cost_per_extra: float | None
     """For each accepted answer beyond those of no repair. None where there are none."""
     curve: tuple[Point, ...]
-    """Under ever larger caps, up to the study's."""
+    """Had it stopped after each round. Between two points, a random share of trials gets the later round."""
 
 
 class Duel(Contract):
@@ -59,7 +50,12 @@ class Duel(Contract):
     against: ArmName
     same_cap: Difference
     same_spend: Difference
-    """With the dearer of the two cut back to the other's mean cost."""
+    """With the more expensive of the two cut back along its curve to the other's mean cost."""
+    spend: float
+    """That mean cost of a trial."""
+    targeted_acceptance: float
+    """At that spend, as is `other_acceptance`."""
+    other_acceptance: float
 
 
 class Study(Contract):
@@ -72,7 +68,8 @@ class Study(Contract):
     targeted: tuple[Duel, ...]
     warnings: tuple[str, ...]
     usd: float
-    """What the whole study cost."""
+    """What the whole study cost, without the `unpriced_calls`."""
+    unpriced_calls: int
     runs: StudyRuns
 
 
@@ -86,63 +83,51 @@ def study_runs(reader: Reader, first: str) -> dict[str, str]:
     return {row["part"]: row["id"] for row in rows}
 
 
-def _point(courses: Courses, level: float = math.inf) -> Point:
-    costs, accepted = zip(*(course.at(level) for course in courses.values()), strict=True)
-    return Point(cost=fmean(costs), acceptance=fmean(accepted))
+def _accepted(courses: Courses) -> dict[TrialKey, float]:
+    return {key: course.accepted[-1] for key, course in courses.items()}
 
 
-def _levels(courses: Courses) -> list[float]:
-    return sorted({0, *(cost for course in courses.values() for cost in course.costs[1:])})
-
-
-def _level_for(courses: Courses, mean_cost: float) -> float:
-    """The largest cap under which the arm's mean cost is no more than this."""
-    levels = _levels(courses)
-    low, high = 0, len(levels) - 1
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (
-            (middle, high) if _point(courses, levels[middle]).cost <= mean_cost * (1 + 1e-9) else (low, middle - 1)
-        )
-    return levels[low]
-
-
-class _Comparer:
-    def __init__(self, clusters: Mapping[str, str] | None) -> None:
+class Comparer:
+    def __init__(self, clusters: Mapping[str, str] | None = None) -> None:
         self._clusters = clusters
 
-    def difference(self, before: Courses, after: Courses, mean_cost: float | None = None) -> Difference:
-        def shares(courses: Courses) -> dict[str, float]:
-            level = math.inf if mean_cost is None else _level_for(courses, mean_cost)
+    def _difference(
+        self, before: Mapping[TrialKey, float], after: Mapping[TrialKey, float], fitted: bool = False
+    ) -> Difference:
+        def shares(trials: Mapping[TrialKey, float]) -> dict[str, float]:
             by_case = defaultdict(list)
-            for (case, _), course in courses.items():
-                by_case[case].append(course.at(level)[1])
+            for (case, _), accepted in trials.items():
+                by_case[case].append(accepted)
             return {case: fmean(accepted) for case, accepted in sorted(by_case.items())}
 
         old, new = shares(before), shares(after)
         clusters = [self._clusters[case] for case in old] if self._clusters else None
-        return paired_difference(list(old.values()), list(new.values()), clusters)
+        return paired_difference(list(old.values()), list(new.values()), clusters, fitted=fitted)
 
     def arm(self, name: ArmName, courses: Courses, plain: Courses) -> Arm:
-        end, start, levels = _point(courses), _point(plain), _levels(courses)
+        points, (start,) = curve(courses), curve(plain)
         changes = [course.accepted[-1] - plain[key].accepted[-1] for key, course in courses.items()]
-        sampled = [*levels[:: -(-len(levels) // _CURVE_POINTS)], math.inf]
         return Arm(
             name=name,
-            **dict(end),
+            **dict(points[-1]),
             accepted=sum(course.accepted[-1] for course in courses.values()),
             errors=sum(course.broke for course in courses.values()),
-            gain=self.difference(plain, courses),
+            gain=self._difference(_accepted(plain), _accepted(courses)),
             mended=changes.count(1),
             harmed=changes.count(-1),
-            cost_per_extra=(end.cost - start.cost) * len(courses) / sum(changes) if sum(changes) > 0 else None,
-            curve=tuple(dict.fromkeys(_point(courses, level) for level in sampled)),
+            cost_per_extra=(points[-1].cost - start.cost) * len(courses) / sum(changes) if sum(changes) > 0 else None,
+            curve=tuple(dict.fromkeys(points)),
         )
 
     def duel(self, name: ArmName, other: Courses, targeted: Courses) -> Duel:
-        spend = min(_point(other).cost, _point(targeted).cost)
+        theirs, ours = at_spend_of(other, targeted), at_spend_of(targeted, other)
         return Duel(
-            against=name, same_cap=self.difference(other, targeted), same_spend=self.difference(other, targeted, spend)
+            against=name,
+            same_cap=self._difference(_accepted(other), _accepted(targeted)),
+            same_spend=self._difference(theirs.accepted, ours.accepted, fitted=True),
+            spend=max(theirs.cost, ours.cost),
+            targeted_acceptance=fmean(ours.accepted.values()),
+            other_acceptance=fmean(theirs.accepted.values()),
         )
 
 
@@ -176,18 +161,25 @@ def _courses(reader: Reader, runs: StudyRuns, in_tokens: bool) -> dict[ArmName, 
     }
 
 
-def _warnings(reader: Reader, runs: StudyRuns) -> list[str]:
+def _warnings(reader: Reader, runs: StudyRuns, parts: Mapping[str, RunSummary], arms: Sequence[Arm]) -> list[str]:
     (draws,) = reader.rows(
         "SELECT count(*) FILTER (round > 1) AS again, count(*) FILTER (round > 1 AND evaluation IS NOT NULL) AS fresh "
         "FROM rounds WHERE run = $run",
         {"run": runs.best_of},
     )
-    unscored = summary(reader, runs.scores).outcomes["error"] if runs.scores else 0
+    unscored = parts[runs.scores].outcomes["error"] if runs.scores else 0
+    targeted, cached = parts[runs.targeted], parts[runs.first].spend.cached_calls
+    blind, repairs = sum(targeted.blind_repairs.values()), sum(targeted.repairs.values())
     possible = {
         "The cap left no room for a second attempt, so the arms cannot differ.": not draws["again"],
         "Every blind draw repeated the first: the generator does not sample, so the comparison is unfair to the blind "
         "arms.": draws["again"] and not draws["fresh"],
         f"The held-out evaluators broke on {unscored} candidates, which count as not accepted.": unscored,
+        f"{blind:,} of the {repairs:,} targeted repairs were blind retries, since the step read no feedback.": blind,
+        f"The first attempts took {cached:,} of their calls from the cache, so every arm's cost is too low.": cached,
+        "No cost was metered in any arm, so the arms are not compared at the same spend.": not any(
+            arm.cost for arm in arms
+        ),
     }
     return [warning for warning, applies in possible.items() if applies]
 
@@ -197,19 +189,22 @@ def study_report(reader: Reader, runs: StudyRuns) -> Study:
     in_tokens = spec.budget.trial_tokens is not None
     courses = _courses(reader, runs, in_tokens)
     field = spec.suite.get("cluster")
-    comparer = _Comparer(
+    comparer = Comparer(
         {c.id: as_text(c.fields.get(field)) for c in stored_cases(reader, runs.first)} if field else None
     )
     blind: tuple[ArmName, ...] = ("blind_retry", "best_of_n")
+    parts = {part.run: part for part in summaries(reader, [run for run in dict(runs).values() if run])}
+    arms = tuple(comparer.arm(name, arm, courses["no_repair"]) for name, arm in courses.items())
     return Study(
         study=runs.first,
         suite=spec.suite["name"],
         trials=len(courses["no_repair"]),
         unit="tokens" if in_tokens else "usd",
         cap=(spec.budget.trial_tokens if in_tokens else spec.budget.trial) or 0,
-        arms=tuple(comparer.arm(name, arm, courses["no_repair"]) for name, arm in courses.items()),
+        arms=arms,
         targeted=tuple(comparer.duel(name, courses[name], courses["targeted"]) for name in blind),
-        warnings=(*_warnings(reader, runs), *summary(reader, runs.first).trust.notes()),
-        usd=sum(summary(reader, run).spend.usd for run in dict(runs).values() if run),
+        warnings=(*_warnings(reader, runs, parts, arms), *parts[runs.first].trust.notes()),
+        usd=sum(part.spend.usd for part in parts.values()),
+        unpriced_calls=sum(part.spend.unpriced_calls for part in parts.values()),
         runs=runs,
     )

@@ -1,6 +1,5 @@
 """What each arm of a study would have answered, and at what cost, after each of its rounds."""
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -26,10 +25,13 @@ class Course:
     def first_attempt(self) -> "Course":
         return Course(self.costs[:1], self.accepted[:1], self.broke and len(self.costs) == 1)
 
-    def at(self, level: float) -> tuple[float, bool]:
-        """As if it had been stopped at this cost. The first attempt is always paid for."""
-        point = max(0, bisect_right(self.costs, level) - 1)
+    def after(self, rounds: int) -> tuple[float, bool]:
+        """As if it had been allowed only so many rounds."""
+        point = min(rounds, len(self.costs)) - 1
         return self.costs[point], self.accepted[point]
+
+
+Courses = Mapping[TrialKey, Course]
 
 
 def round_costs(reader: Reader, run: str, in_tokens: bool) -> dict[TrialKey, dict[int, float]]:

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import get_args
 
-from redraft.analysis.counting import STANDINGS, Tallies, begun, tallies
+from pydantic import Field
+
+from redraft.analysis.counting import BLIND, STANDINGS, Tallies, begun, tallies
+from redraft.analysis.gate_records import LATEST_RECORDS, Gate, GateRecord
 from redraft.analysis.history import AMONG
 from redraft.analysis.rates import TrialRate
-from redraft.analysis.spend import SPEND_COLUMNS, Spend
+from redraft.analysis.spend import SPEND_COLUMNS, Spend, calls_of
 from redraft.analysis.trust import Trust, trust_in
+from redraft.analysis.wording import BLIND_RETRY
 from redraft.contracts.base import Contract
 from redraft.contracts.money import Budget
 from redraft.contracts.records import RunSpec, RunStatus
@@ -51,6 +55,10 @@ class RunSummary(Contract):
     first_pass_rate: TrialRate
     """Accepted with no repair."""
     repairs: dict[RepairName, int]
+    blind_repairs: dict[RepairName, int] = Field(default_factory=dict)
+    """Those of `repairs` that were blind retries, since the step read no feedback."""
+    gates: tuple[Gate, ...] = ()
+    """Of the last command that was given any."""
     review: ReviewCounts = ReviewCounts()
     spend: Spend
     budget: Budget
@@ -69,6 +77,12 @@ class RunSummary(Contract):
     def under_way(self) -> int:
         """Trials that were begun and have not ended. The rates count them as not passed."""
         return self.pass_rate.n - (self.trials - self.outcomes["not_run"])
+
+    @property
+    def repair_counts(self) -> dict[str, int]:
+        """With the blind retries counted apart."""
+        informed = {str(name): n - self.blind_repairs.get(name, 0) for name, n in self.repairs.items()}
+        return informed | {BLIND_RETRY: sum(self.blind_repairs.values())}
 
 
 def summaries(reader: Reader, run: str | Sequence[str] | None = None) -> list[RunSummary]:
@@ -91,8 +105,8 @@ def summaries(reader: Reader, run: str | Sequence[str] | None = None) -> list[Ru
         ("run", "stage"),
         names,
     )
-    repairs = by_run("repair, count(*) AS n", "rounds", "repair IS NOT NULL")
-    spend = by_run(SPEND_COLUMNS, "calls")
+    repairs = by_run(f"repair, count(*) AS n, count(*) FILTER ({BLIND}) AS blind", "rounds", "repair IS NOT NULL")
+    spend = by_run(SPEND_COLUMNS, calls_of(scope))
     judges = by_run(
         "regexp_extract(purpose, ':([^/]*)', 1) AS judge, count(*) AS replies, "
         "count(*) FILTER (NOT usable) AS unreadable",
@@ -100,7 +114,8 @@ def summaries(reader: Reader, run: str | Sequence[str] | None = None) -> list[Ru
         "purpose LIKE 'judge:%' AND usable IS NOT NULL",
     )
     review = by_run("state, count(*) AS n", f"({STANDINGS})")
-    parts = (trials, repairs, spend, judges, review)
+    gates = by_run("body", f"({LATEST_RECORDS})")
+    parts = (trials, repairs, spend, judges, review, gates)
     return [_summary(reader, row, passes, *(part[row["run"]] for part in parts)) for row in runs]
 
 
@@ -117,6 +132,7 @@ def _summary(
     spend: list[Row],
     judges: list[Row],
     review: list[Row],
+    gates: list[Row],
 ) -> RunSummary:
     outcomes: Counter[Outcome] = Counter()
     for group in trials:
@@ -130,6 +146,8 @@ def _summary(
         pass_rate=final,
         first_pass_rate=first,
         repairs=dict.fromkeys(get_args(RepairName), 0) | {row["repair"]: row["n"] for row in repairs},
+        blind_repairs={row["repair"]: row["blind"] for row in repairs if row["blind"]},
+        gates=GateRecord.model_validate_json(gates[0]["body"]).gates if gates else (),
         review=ReviewCounts(**{row["state"]: row["n"] for row in review}),
         spend=Spend(**spend[0]) if spend else Spend(),
         budget=spec.budget,

@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from redraft.analysis.spend import unpriced
+from redraft.analysis.wording import cost_text
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.findings import Evaluation, Finding
@@ -24,11 +26,11 @@ _CHARGES = """
     SELECT any_value(seq) AS seq, arg_max(s.nanousd, number) AS nanousd
     FROM holds JOIN settlements s USING (run, call) WHERE run = $run AND seq IN (SELECT seq FROM chosen) GROUP BY call
 """
-_CALLS = """
-    WITH held AS MATERIALIZED (FROM holds WHERE run = $run AND {among})
+_CALLS = f"""
+    WITH held AS MATERIALIZED (FROM holds WHERE run = $run AND {{among}})
     SELECT seq, call, round, purpose, role, model, nanousd / 1e9 AS held_usd, request, seconds, error, reply,
         coalesce(state, 'held') AS state, coalesce(billed, 0) / 1e9 AS usd, coalesce(used, 0) AS tokens,
-        tokens AS held_tokens
+        tokens AS held_tokens, coalesce({unpriced()}, false) AS unpriced
     FROM held LEFT JOIN (
         SELECT call, arg_max(state, number) AS state, arg_max(nanousd, number) AS billed, max(seconds) AS seconds,
             arg_max(tokens, number) AS used, arg_max(error, number) AS error, arg_max(reply, number) AS reply
@@ -95,6 +97,13 @@ class CallRecord(Contract):
     error: str | None
     request: JsonValue
     reply: JsonValue
+    unpriced: bool = False
+    """Its cost is not known, though `usd` is 0."""
+
+
+def cost_of(calls: Sequence[CallRecord]) -> str:
+    cached = sum(call.state == "cached" for call in calls)
+    return cost_text(sum(call.usd for call in calls), sum(call.unpriced for call in calls), cached)
 
 
 class TrialStory(TrialResult):

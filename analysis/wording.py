@@ -1,13 +1,24 @@
 """Words that the terminal and the pages share."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Literal
 
-from redraft.contracts.base import counted
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.money import dollars
 
 if TYPE_CHECKING:
     from redraft.analysis.comparison import Comparison
+    from redraft.analysis.drift import Drift
     from redraft.analysis.paired import Difference
+    from redraft.analysis.spend import Spend
+    from redraft.contracts.records import Round
 
+Stage = Literal["first-pass", "final"]
+
+RATE_NAMES: dict[Stage, str] = {"first-pass": "first-pass rate", "final": "pass rate"}
+BLIND_RETRY = "blind retry"
+BLIND_RETRY_MEANING = "ran the step again, and it read no feedback"
+VALIDATE_RUN = "This run holds the calls that `redraft validate --call` made to try each model. It has no trials."
 OUTCOMES = {
     "accepted": "passed every hard check, held-out ones too",
     "rejected": "failed a check that starts no repair, such as a held-out one",
@@ -31,13 +42,43 @@ REVIEW_STATES = {
 }
 ARMS = {"no_repair": "no repair", "blind_retry": "blind retry", "best_of_n": "best of N", "targeted": "targeted repair"}
 BARE_FAIL = "A bare `fail` does not say what failed: label each criterion, or name the class under `failure`."
-VERDICTS = {"regression": "Regression", "improvement": "Improvement", "no_significant_change": "No significant change"}
+VERDICTS = {
+    "regression": "Regression",
+    "improvement": "Improvement",
+    "no_significant_change": "No significant change",
+    "cannot_compare": "Cannot be compared",
+}
 
 
 def share_text(share: float) -> str:
     """Never 0% or 100% for a share that is only near it."""
     text = f"{share:.0%}"
     return "<1%" if text == "0%" and share > 0 else ">99%" if text == "100%" and share < 1 else text
+
+
+def some(names: Sequence[str], shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(shorten(name, 40) for name in names[:shown]) + more
+
+
+def cost_text(usd: float, unpriced_calls: int, cached_calls: int) -> str:
+    """Never a bare amount where calls are missing from it."""
+    missing = ["unpriced"] * bool(unpriced_calls) + ["cached"] * bool(cached_calls)
+    return " + ".join([dollars(usd)] * bool(usd or not missing) + missing)
+
+
+def part_cost_text(usd: float, tokens: int, whole: "Spend") -> str:
+    """For a route or a round: in tokens, where dollars would say nothing or too little."""
+    if not tokens or (whole.usd and not whole.unpriced_calls):
+        return cost_text(usd, whole.unpriced_calls, whole.cached_calls)
+    return counted(tokens, "token") + " + cached" * bool(whole.cached_calls)
+
+
+def repair_text(round_: "Round") -> str:
+    output = round_.candidate.outputs.get(round_.step or "")
+    if output and output.blind:
+        return f"{BLIND_RETRY} of {round_.step}, which read no feedback"
+    return f"{round_.repair} {round_.step}"
 
 
 def spoken(name: str) -> str:
@@ -70,3 +111,53 @@ def reach_text(comparison: "Comparison") -> str:
     return (
         f"{'Paired on' if comparison.paired else 'Unpaired, on'} {counted(comparison.difference.n, 'case')}: {reach}."
     )
+
+
+def change_text(difference: "Difference") -> str:
+    value, low, high = (f"{100 * share:+.1f}" for share in (difference.value, difference.low, difference.high))
+    p_value = p_text(difference.p_value)
+    return f"{value} points (95% interval {low} to {high}; p {'' if '<' in p_value else '= '}{p_value})"
+
+
+def headline(comparison: "Comparison") -> str:
+    return "Regression at first pass" if comparison.has_hidden_loss else VERDICTS[comparison.verdict]
+
+
+def verdict_text(comparison: "Comparison", stage: Stage = "final") -> str:
+    if comparison.verdict == "cannot_compare":
+        empty = dict.fromkeys(side.run for side in (comparison.before, comparison.after) if not side.cases)
+        return f"The runs cannot be compared: no trial of {' or '.join(empty)} has a result."
+    difference = comparison.difference if stage == "final" else comparison.first_pass_difference
+    where = " at first pass" if stage == "first-pass" else " after repair" * comparison.has_hidden_loss
+    change = f"the {RATE_NAMES[stage]} moved by {change_text(difference)}"
+    return f"{VERDICTS[comparison.verdict_at(stage)]}{where} against {comparison.before.run}: {change}."
+
+
+def _cost_change_text(comparison: "Comparison") -> str:
+    if not (cost := comparison.cost):
+        return "The costs cannot be compared."
+    before, after = (dollars(n) if cost.unit == "usd" else f"{n:,.0f} tokens" for n in (cost.before, cost.after))
+    share = f" ({cost.after / cost.before - 1:+.0%})" if cost.before else ""
+    return f"The cost of a trial {'rose' if cost.after > cost.before else 'went'} from {before} to {after}{share}."
+
+
+def comparison_warnings(comparison: "Comparison") -> Iterator[str]:
+    """What got worse that the verdict on the final rate does not show."""
+    if comparison.has_hidden_loss:
+        cases = [flip.case for flip in comparison.first_pass_worse]
+        flipped = f" {counted(len(cases), 'case')} got worse at first pass: {some(cases)}." * bool(cases)
+        yield f"{verdict_text(comparison, 'first-pass')}{flipped} {_cost_change_text(comparison)}"
+    for each in comparison.newly_failing:
+        if each.before == 0:
+            where = " at first pass" * (each.stage == "first-pass")
+            yield f"Check '{each.check}' newly fails{where}, on {counted(len(each.cases), 'case')}: {some(each.cases)}."
+    if (new := comparison.new_cases) and new.failed:
+        yield (
+            f"Of {counted(new.cases, 'case')} with a result only in {comparison.after.run}, "
+            f"{len(new.failed):,} failed: {some([case.case for case in new.failed])}."
+        )
+
+
+def drift_rule(drift: "Drift") -> str:
+    points = "" if drift.points is None else f"by {drift.points:g} points or "
+    return f"significantly up, {points}to {drift.factor:g} times its earlier share or more"

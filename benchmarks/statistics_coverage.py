@@ -110,7 +110,7 @@ def drift_alarms(cases: int, draws: int) -> float:
         counts = random.binomial(count, (0.01, 0.02, 0.05, 0.1, 0.3)).tolist()
         return defaultdict(Tally, {(str(n),): Tally(count, k, count, k, k, count) for n, k in enumerate(counts)})
 
-    return fmean(any(d.flagged for d in class_drifts(seen(5 * cases), seen(cases), 1)) for _ in range(draws))
+    return fmean(any(d.flagged for d in class_drifts(seen(5 * cases), seen(cases), 1, None)) for _ in range(draws))
 
 
 def tau_airline(data: Path) -> Sequence[float]:

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -11,21 +11,38 @@ from redraft.contracts.errors import BadInput
 
 if TYPE_CHECKING:
     from redraft.analysis.sides import Side
+    from redraft.analysis.wording import Stage
 
-RunOrExport = Annotated[str, Parameter(help="A run's id, the start of one, `last`, or a JSONL export of a run.")]
+RunOrExport = Annotated[
+    str, Parameter(help="A run's id, the start of one, `last`, `last-passed`, or a JSONL export of a run.")
+]
+GatedRate = Literal["first-pass", "final", "both"]
+LAST, LAST_PASSED = "last", "last-passed"
 
 
-def side_named(name: str, suite: str | None = None, besides: str | None = None) -> "Side":
+def stages_of(gate: GatedRate) -> tuple["Stage", ...]:
+    return ("first-pass", "final") if gate == "both" else (gate,)
+
+
+def side_named(name: str, suite: str | None = None, besides: str | None = None, with_results: bool = False) -> "Side":
     """`last` passes over runs that were made to measure and the run `besides`, and prefers one of `suite`."""
+    from redraft.analysis.gate_records import last_passed
     from redraft.analysis.history import newest_run
     from redraft.analysis.sides import exported_side, stored_side
     from redraft.ledger.client import HomeClient
     from redraft.ledger.recall import find_run
 
-    if set(name) & set("./\\") or (name != "last" and Path(name).is_file()):
+    if set(name) & set("./\\") or (name not in (LAST, LAST_PASSED) and Path(name).is_file()):
         return exported_side(Path(name))
     with HomeClient() as client:
-        return stored_side(client, newest_run(client, suite, besides) if name == "last" else find_run(client, name))
+        if name != LAST_PASSED:
+            return stored_side(
+                client, newest_run(client, suite, besides, with_results) if name == LAST else find_run(client, name)
+            )
+        if not (run := last_passed(client, suite, besides)):
+            of_suite = f" of the suite '{suite}'" if suite else ""
+            raise BadInput(f"No earlier run{of_suite} has finished without missing a gate.")
+        return stored_side(client, run)
 
 
 def _judged(before: str, after: str, judge: str, budget: float | None, as_json: bool) -> int:
@@ -46,6 +63,7 @@ def compare(
     after: RunOrExport,
     /,
     *,
+    gate: GatedRate = "final",
     judge: str | None = None,
     budget: float | None = None,
     as_json: AsJson = False,
@@ -54,6 +72,8 @@ def compare(
 
     Parameters
     ----------
+    gate
+        The pass rate whose significant fall gives exit status 1. `both` takes either.
     judge
         Ask this judge of the suite which output is better, in both orders, in place of comparing pass rates.
     budget
@@ -64,12 +84,14 @@ def compare(
     from redraft.analysis import comparison
     from redraft.cli.comparison_view import print_comparison
 
-    sides = side_named(before), side_named(after)
+    new = side_named(after)
+    old = side_named(before, new.run.suite, new.name) if new.run and before == LAST_PASSED else side_named(before)
+    sides = old, new
     found = comparison.compare(*sides)
     (print_json if as_json else print_comparison)(found)
-    if not all(side.complete for side in sides):
+    if not all(side.complete and side.cases for side in sides):
         return INCOMPLETE
-    return MISSED if found.verdict == "regression" else 0
+    return MISSED if "regression" in map(found.verdict_at, stages_of(gate)) else 0
 
 
 def _suite_name(given: str) -> str:
@@ -80,7 +102,7 @@ def _suite_name(given: str) -> str:
     return read_suite(Path(given)).suite.name
 
 
-def drift(suite: str, /, *, factor: float = 3, runs: int = 10, as_json: AsJson = False) -> int:
+def drift(suite: str, /, *, factor: float | None = None, runs: int = 10, as_json: AsJson = False) -> int:
     """Look for a failure class that is up in a suite's newest run. Exits 1 if there is one.
 
     Parameters
@@ -88,7 +110,7 @@ def drift(suite: str, /, *, factor: float = 3, runs: int = 10, as_json: AsJson =
     suite
         The suite file, or its name.
     factor
-        Flag a class that is significantly up, to at least this many times its earlier share.
+        Flag only a class that is up to this many times its earlier share. By default, 3 times or by 10 points.
     runs
         How many earlier runs make the baseline.
     """
@@ -96,7 +118,7 @@ def drift(suite: str, /, *, factor: float = 3, runs: int = 10, as_json: AsJson =
     from redraft.cli.comparison_view import print_drift
     from redraft.ledger.client import HomeClient
 
-    if not (math.isfinite(factor) and factor >= 1):
+    if factor is not None and not (math.isfinite(factor) and factor >= 1):
         raise BadInput(f"--factor is a number of 1 or more, such as 3, and not {factor:g}.")
     if runs < 1:
         raise BadInput(f"--runs is a count of 1 or more, and not {runs}.")
@@ -104,7 +126,7 @@ def drift(suite: str, /, *, factor: float = 3, runs: int = 10, as_json: AsJson =
     with HomeClient() as client:
         found = find_drift(client, name, factor, runs)
     (print_json if as_json else print_drift)(found)
-    if not found.complete:
+    if not (found.complete and found.has_results):
         return INCOMPLETE
     return MISSED if found.drifted else 0
 

@@ -4,24 +4,25 @@ from collections.abc import Iterator, Sequence
 
 from redraft.analysis.comparison import Comparison, Flip
 from redraft.analysis.drift import Drift
-from redraft.analysis.paired import Difference
-from redraft.analysis.wording import VERDICTS, p_text, reach_text
+from redraft.analysis.new_failures import NewCases
+from redraft.analysis.wording import (
+    change_text,
+    comparison_warnings,
+    drift_rule,
+    p_text,
+    reach_text,
+    some,
+    verdict_text,
+)
 from redraft.cli.sections import LEGEND, ROWS_SHOWN, Section, print_sections, print_wrapped, rate_cell
 from redraft.contracts.base import counted, shorten
-from redraft.contracts.money import dollars
 
-_STYLES = {"regression": "bold red", "improvement": "bold green", "no_significant_change": "bold"}
-
-
-def _points(difference: Difference) -> str:
-    value, low, high = (f"{100 * share:+.1f}" for share in (difference.value, difference.low, difference.high))
-    p_value = p_text(difference.p_value)
-    return f"{value} points (95% interval {low} to {high}; p {'' if '<' in p_value else '= '}{p_value})"
-
-
-def verdict_text(comparison: Comparison) -> str:
-    change = f"the pass rate moved by {_points(comparison.difference)}"
-    return f"{VERDICTS[comparison.verdict]} against {comparison.before.run}: {change}."
+_STYLES = {
+    "regression": "bold red",
+    "improvement": "bold green",
+    "no_significant_change": "bold",
+    "cannot_compare": "bold yellow",
+}
 
 
 def _flips(title: str, flips: Sequence[Flip]) -> Section:
@@ -30,30 +31,61 @@ def _flips(title: str, flips: Sequence[Flip]) -> Section:
     return Section(f"{counted(len(flips), 'case')} {title}", ("case", "before", "after"), rows, notes)
 
 
+def _newly_failing(comparison: Comparison) -> Section:
+    rows = [
+        (
+            *(each.check, "in the end" if each.stage == "final" else "at first pass"),
+            *("-" if each.before is None else f"{each.before:,}", f"{each.after:,}", some(each.cases)),
+        )
+        for each in comparison.newly_failing
+    ]
+    headers = ("check", "when", "cases before", "cases after", "newly on")
+    return Section("Checks that newly fail", headers, rows, right=headers[2:4])
+
+
+def _new_cases(new: NewCases, run: str) -> Iterator[Section]:
+    title = f"{counted(new.cases, 'case')} with a result only in {run}"
+    yield Section(
+        title, ("passed first time", "passed in the end"), [(rate_cell(new.first_pass_rate), rate_cell(new.pass_rate))]
+    )
+    rows = [(shorten(c.case, 60), f"{c.k}/{c.n}", some(c.checks)) for c in new.failed[:ROWS_SHOWN]]
+    notes = [f"The first {len(rows)}; --json has all."] * (len(new.failed) > len(rows))
+    yield Section(f"{len(new.failed):,} of those failed", ("case", "passed", "failed checks"), rows, notes)
+
+
 def comparison_sections(comparison: Comparison) -> Iterator[Section]:
     rows = [
         (
-            name,
-            side.run,
-            rate_cell(side.pass_rate),
-            side.pass_rate.errors,
-            "-" if side.usd is None else dollars(side.usd),
+            *(name, side.run, rate_cell(side.first_pass_rate), rate_cell(side.pass_rate), side.pass_rate.errors),
+            side.spend.text if side.spend else "-",
         )
         for name, side in (("before", comparison.before), ("after", comparison.after))
     ]
-    notes = [
-        reach_text(comparison),
-        f"First attempts: {_points(comparison.first_pass_difference)}.",
-        *comparison.notes,
-    ]
-    yield Section("Comparison", ("", "run", "passed", "errors", "spend"), rows, notes, ("errors", "spend"))
-    flips = (_flips("got worse", comparison.worse), _flips("got better", comparison.better))
-    yield from (section for section in flips if section.rows)
+    tested = [reach_text(comparison), f"First attempts: {change_text(comparison.first_pass_difference)}."]
+    notes = [*tested * (comparison.verdict != "cannot_compare"), *comparison.notes]
+    yield Section(
+        "Comparison",
+        ("", "run", "passed first time", "passed in the end", "errors", "spend"),
+        rows,
+        notes,
+        ("errors", "spend"),
+    )
+    sections = (
+        _flips("got worse at first pass", comparison.first_pass_worse * comparison.has_hidden_loss),
+        _flips("got worse", comparison.worse),
+        _flips("got better", comparison.better),
+        _newly_failing(comparison),
+        *(_new_cases(comparison.new_cases, comparison.after.run) if comparison.new_cases else ()),
+    )
+    yield from (section for section in sections if section.rows)
 
 
 def print_comparison(comparison: Comparison) -> None:
     print_sections(comparison_sections(comparison))
-    print_wrapped(f"\n{verdict_text(comparison)}", _STYLES[comparison.verdict])
+    print_wrapped("")
+    for warning in comparison_warnings(comparison):
+        print_wrapped(warning, "bold red")
+    print_wrapped(verdict_text(comparison), _STYLES[comparison.verdict])
 
 
 def print_drift(drift: Drift) -> None:
@@ -71,11 +103,13 @@ def print_drift(drift: Drift) -> None:
         notes.append(f"Left out: {counted(errors, 'error')}, {drift.failures[0].latest.errors:,} in the latest run.")
     headers = ("class", "earlier", "latest", "times", "p", "")
     print_sections([Section(title, headers, rows, notes, ("times", "p"))])
-    rule = f"significantly up, to {drift.factor:g} times its earlier share or more"
+    rule = drift_rule(drift)
     if drift.drifted:
         flagged = [each.failure for each in drift.failures if each.flagged]
         print_wrapped(f"\nDrift: {', '.join(flagged)} {'is' if len(flagged) == 1 else 'are each'} {rule}.", "bold red")
+    elif not drift.has_results:
+        print_wrapped(f"\nRun {drift.run} cannot be compared: none of its trials has a result.", "bold yellow")
     elif drift.baseline_runs:
         print_wrapped(f"\nNo drift: no class is {rule}.", "bold")
     else:
-        print_wrapped("\nThis is the suite's first run, so there is nothing to compare it with.", "bold")
+        print_wrapped("\nThis is the suite's first run with results, so there is nothing to compare it with.", "bold")

@@ -1,6 +1,8 @@
 """How a command that ran something ends: what it prints and writes, and its exit status."""
 
+import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,16 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from redraft.cli.comparing import side_named
-from redraft.cli.reading import written_to
+from redraft.cli.comparing import LAST, LAST_PASSED, GatedRate, side_named, stages_of
+from redraft.cli.reading import opened_run, written_to
 from redraft.cli.terminal import INCOMPLETE, MISSED, AsJson, plain, print_json, say
 from redraft.contracts.errors import BadInput
 
 if TYPE_CHECKING:
     from redraft.analysis.comparison import Comparison
+    from redraft.analysis.gate_records import Gate
     from redraft.analysis.sides import Side
     from redraft.analysis.summary import RunSummary
-    from redraft.cli.sections import Requirement
+    from redraft.contracts.suite import Suite
     from redraft.ledger.client import HomeClient
     from redraft.ledger.reader import Reader
 
@@ -35,6 +38,25 @@ def _require_writable(flag: str, path: Path) -> None:
         raise BadInput(f"{flag}: {path} cannot be written: {error.strerror}.") from None
 
 
+def _required_rate(given: str) -> tuple[str, float]:
+    check, _, rate = given.rpartition("=")
+    with suppress(ValueError):
+        if check and 0 <= float(rate) <= 1:
+            return check, float(rate)
+    raise BadInput(f"--require takes a check's id and a rate from 0 to 1, such as no_pii=1, and not '{given}'.")
+
+
+def _suite_and_run(file: Path | None, run: str | None) -> tuple["Suite | None", str | None]:
+    from redraft.contracts.suite import Suite
+    from redraft.ledger.recall import stored_spec
+    from redraft.readers.suite import read_suite
+
+    if run is None:
+        return read_suite(file).suite if file else None, None
+    with opened_run(run) as (client, found):
+        return Suite.model_validate(stored_spec(client, found).suite), found
+
+
 @Parameter(name="*")
 @dataclass(frozen=True)
 class Ending:
@@ -42,16 +64,37 @@ class Ending:
 
     min_pass: Annotated[float | None, Parameter(help="Exit 1 if the pass rate is under this, such as 0.9.")] = None
     baseline: Annotated[
-        str | None, Parameter(help="Exit 1 if significantly worse than this run, or this JSONL export of one.")
+        str | None,
+        Parameter(help="Exit 1 if significantly worse than this run, `last`, `last-passed` or a JSONL export."),
     ] = None
     junit: Annotated[Path | None, Parameter(help="Write JUnit XML to this file.")] = None
     markdown: Annotated[Path | None, Parameter(help="Write a Markdown report to this file.")] = None
     as_json: AsJson = False
+    gate: Annotated[
+        GatedRate, Parameter(help="The pass rate that --min-pass and --baseline judge. `both` takes either miss.")
+    ] = "final"
+    require: Annotated[
+        tuple[str, ...],
+        Parameter(
+            help="CHECK=RATE: exit 1 if that check passes less often. May be repeated.", negative=(), show_default=False
+        ),
+    ] = ()
+    max_regressions: Annotated[
+        int | None, Parameter(help="Exit 1 if more cases than this passed in the baseline and fail now.")
+    ] = None
 
-    def check(self) -> None:
-        """Called before anything is spent."""
+    def check(self, suite: Path | None = None, run: str | None = None) -> None:
+        """Called before anything is spent, with the suite's file or the run that the command goes on from."""
         if self.min_pass is not None and not 0 <= self.min_pass <= 1:
             raise BadInput(f"--min-pass is a rate from 0 to 1, such as 0.9, and not {self.min_pass:g}.")
+        if self.max_regressions is not None and self.max_regressions < 0:
+            raise BadInput(f"--max-regressions is a count of 0 or more, and not {self.max_regressions}.")
+        if self.max_regressions is not None and self.baseline is None:
+            raise BadInput("--max-regressions counts cases that passed in a baseline, so give --baseline too.")
+        if self.gate != "final" and self.min_pass is None and self.baseline is None:
+            raise BadInput("--gate chooses the rate that --min-pass and --baseline judge, so give one of them too.")
+        if self.required or self.baseline == LAST_PASSED:
+            self._check_against(*_suite_and_run(suite, run))
         if (before := self.before) and not before.cases:
             raise BadInput(f"--baseline: no trial of {before.name} has a result to compare with.")
         given = {
@@ -66,37 +109,100 @@ class Ending:
             if path and flag != "--baseline":
                 _require_writable(flag, path)
 
+    def _check_against(self, suite: "Suite | None", run: str | None) -> None:
+        from redraft.analysis.gates import refuse_unknown_checks
+
+        if suite:
+            refuse_unknown_checks(suite, self.required)
+            self.baseline_for(suite.name, run)
+
+    @cached_property
+    def required(self) -> dict[str, float]:
+        """By check. Of two rates for one check, the higher."""
+        rates: dict[str, float] = {}
+        for check, rate in map(_required_rate, self.require):
+            rates[check] = max(rate, rates.get(check, 0))
+        return rates
+
     @cached_property
     def before(self) -> "Side | None":
         """The baseline as it was before the run."""
+        return self._side()
+
+    def baseline_for(self, suite: str, run: str | None) -> "Side | None":
+        return self._side(suite, run) if self.baseline in (LAST, LAST_PASSED) else self.before
+
+    def _side(self, suite: str | None = None, besides: str | None = None) -> "Side | None":
         try:
-            return None if self.baseline is None else side_named(self.baseline)
+            return None if self.baseline is None else side_named(self.baseline, suite, besides, with_results=True)
         except BadInput as error:
             raise BadInput(f"--baseline: {error}") from None
 
 
-def _comparison(reader: "Reader", summary: "RunSummary", ending: Ending) -> "Comparison | None":
-    if not (before := ending.before):
-        return None
+def _compared_with(reader: "Reader", before: "Side", run: str) -> "Comparison":
     from redraft.analysis.comparison import compare
     from redraft.analysis.sides import stored_side
 
-    if ending.baseline == "last":  # only now is the suite known
-        before = side_named("last", summary.suite, besides=summary.run)
-    return compare(before, stored_side(reader, summary.run))
+    return compare(before, stored_side(reader, run))
 
 
-def _requirements(summary: "RunSummary", ending: Ending, comparison: "Comparison | None") -> Iterator["Requirement"]:
-    from redraft.cli.sections import Requirement
+def _baseline_gates(ending: Ending, comparison: "Comparison") -> Iterator["Gate"]:
+    from redraft.analysis.gates import baseline_gate, regressions_gate
 
-    if (least := ending.min_pass) is not None:
-        met = (rate := summary.pass_rate.value or 0) >= least
-        message = f"The pass rate is {rate:.1%}, {'at or over' if met else 'under'} the required {least:.1%}."
-        yield Requirement("min-pass", met, message)
+    yield from (baseline_gate(comparison, stage) for stage in stages_of(ending.gate))
+    if ending.max_regressions is not None:
+        yield regressions_gate(comparison, ending.max_regressions)
+
+
+def _gates(reader: "Reader", run: "RunSummary", ending: Ending, comparison: "Comparison | None") -> Iterator["Gate"]:
+    from redraft.analysis.gates import check_gates, pass_rate_gate
+
+    if ending.min_pass is not None:
+        yield from (pass_rate_gate(run, ending.min_pass, stage) for stage in stages_of(ending.gate))
+    if ending.required:
+        yield from check_gates(reader, run, ending.required)
     if comparison:
-        from redraft.cli.comparison_view import verdict_text
+        yield from _baseline_gates(ending, comparison)
 
-        yield Requirement("baseline", comparison.verdict != "regression", verdict_text(comparison))
+
+def _against_last_passed(reader: "Reader", run: "RunSummary", ending: Ending, last: str) -> tuple[str | None, bool]:
+    """Where `last` had not passed: a note that says so, and whether this run is as good as the last that had."""
+    from redraft.analysis.gate_records import did_not_pass, last_passed
+    from redraft.analysis.sides import stored_side
+
+    if not did_not_pass(reader, last):
+        return None, True
+    note = f"The baseline, {last}, missed its gates or was no better than a run that did."
+    if not (good := last_passed(reader, run.suite, run.run)):
+        return note, True
+    met = all(gate.met for gate in _baseline_gates(ending, _compared_with(reader, stored_side(reader, good), run.run)))
+    return (
+        f"{note} `--baseline {LAST_PASSED}` takes {good}, against which this run {'passes' if met else 'fails'}.",
+        met,
+    )
+
+
+def _keep_gates(client: "HomeClient", run: str, gates: tuple["Gate", ...], passed: bool) -> None:
+    from redraft.analysis.gate_records import GATES, GateRecord
+    from redraft.ledger.operations import KeepDocument
+
+    body = GateRecord(gates=gates, passed=passed).model_dump_json()
+    client.perform(KeepDocument(id=uuid.uuid4().hex, kind=GATES, key=run, body=body))
+
+
+def _write_files(
+    reader: "Reader", run: str, ending: Ending, gates: tuple["Gate", ...], comparison: "Comparison | None"
+) -> None:
+    if ending.junit:
+        from redraft.cli.junit_view import write_junit
+
+        with written_to(ending.junit) as file:
+            write_junit(reader, run, file, gates, comparison)
+    if ending.markdown:
+        from redraft.cli.markdown_view import write_markdown
+
+        with written_to(ending.markdown) as file:
+            write_markdown(reader, run, file, gates, comparison)
 
 
 def _print(reader: "HomeClient", summary: "RunSummary", comparison: "Comparison | None", as_json: bool) -> None:
@@ -122,25 +228,31 @@ def _print(reader: "HomeClient", summary: "RunSummary", comparison: "Comparison 
 
 
 def conclude(summary: "RunSummary", ending: Ending) -> int:
-    """Prints how a run ended, writes the files that were asked for, and gives the exit status."""
+    """Writes the files that were asked for, prints how a run ended, and gives the exit status."""
+    from redraft.analysis.wording import comparison_warnings
     from redraft.ledger.client import HomeClient
 
     with HomeClient() as client:
-        comparison = _comparison(client, summary, ending)
-        requirements = list(_requirements(summary, ending, comparison))
+        before = ending.baseline_for(summary.suite, summary.run)
+        comparison = _compared_with(client, before, summary.run) if before else None
+        warnings, as_good = list(comparison_warnings(comparison)) if comparison else [], True
+        if comparison and ending.baseline == LAST:
+            note, as_good = _against_last_passed(client, summary, ending, comparison.before.run)
+            if note:
+                comparison = comparison.model_copy(update={"notes": (*comparison.notes, note)})
+                warnings.append(note)
+        gates = tuple(_gates(client, summary, ending, comparison))
+        met = all(gate.met for gate in gates)
+        if gates:
+            _keep_gates(client, summary.run, gates, met and as_good)
+            summary = summary.model_copy(update={"gates": gates})
+        # The files come first, since whatever reads stdout may have gone.
+        _write_files(client, summary.run, ending, gates, comparison)
         _print(client, summary, comparison, ending.as_json)
-        if ending.junit:
-            from redraft.cli.junit_view import write_junit
-
-            with written_to(ending.junit) as file:
-                write_junit(client, summary.run, file, requirements)
-        if ending.markdown:
-            from redraft.cli.markdown_view import write_markdown
-
-            with written_to(ending.markdown) as file:
-                write_markdown(client, summary.run, file, requirements, comparison)
+    for warning in warnings:
+        say(plain(f"Warning: {warning}", "yellow"), stderr=True)
     if summary.status != "finished" or summary.review.waiting:
         return INCOMPLETE
-    for requirement in requirements:
-        say(plain(requirement.message, "green" if requirement.met else "red"), stderr=True)
-    return 0 if all(requirement.met for requirement in requirements) else MISSED
+    for gate in gates:
+        say(plain(gate.message, "green" if gate.met else "red"), stderr=True)
+    return 0 if met else MISSED

@@ -1,14 +1,18 @@
 """A run as JUnit XML: one test for each trial, and one for each requirement that the command was given."""
 
 from collections.abc import Sequence
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
+from redraft.analysis.gate_records import Gate
 from redraft.analysis.summary import summary
 from redraft.analysis.trials import TrialResult, trial_results
-from redraft.cli.sections import Requirement
+from redraft.analysis.wording import comparison_warnings
 from redraft.cli.terminal import plain
 from redraft.contracts.base import shorten
 from redraft.ledger.reader import Reader
+
+if TYPE_CHECKING:
+    from redraft.analysis.comparison import Comparison
 
 # CI servers refuse very large files.
 _OUTPUT_SHOWN = 4000
@@ -42,7 +46,9 @@ def _test(suite: str, trial: TrialResult, numbered: bool) -> Any:
     return test
 
 
-def write_junit(reader: Reader, run: str, file: BinaryIO, requirements: Sequence[Requirement] = ()) -> None:
+def write_junit(
+    reader: Reader, run: str, file: BinaryIO, requirements: Sequence[Gate] = (), comparison: "Comparison | None" = None
+) -> None:
     from junitparser import Failure, JUnitXml, TestCase, TestSuite
 
     figures, trials = summary(reader, run), list(trial_results(reader, run))
@@ -53,7 +59,10 @@ def write_junit(reader: Reader, run: str, file: BinaryIO, requirements: Sequence
         **figures.model_dump(include={"run", "status", "contract_version", "steps_version", "oracle_assisted"}),
         "pass_rate": figures.pass_rate.value,
         "first_pass_rate": figures.first_pass_rate.value,
-        "usd": figures.spend.usd,
+        "usd": None if figures.spend.unpriced_calls else figures.spend.usd,
+        "unpriced_calls": figures.spend.unpriced_calls or None,
+        "cached_calls": figures.spend.cached_calls or None,
+        "blind_retries": sum(figures.blind_repairs.values()) or None,
         "notes": " ".join(figures.trust.notes()) or None,
     }
     for key, value in properties.items():
@@ -64,8 +73,10 @@ def write_junit(reader: Reader, run: str, file: BinaryIO, requirements: Sequence
     document.add_testsuite(suite)
     if requirements:
         required = TestSuite(f"{name} requirements")
+        for warning in comparison_warnings(comparison) if comparison else ():
+            required.add_property("warning", _text(warning))
         for requirement in requirements:
-            test = TestCase(requirement.name, required.name)
+            test = TestCase(_text(requirement.name), required.name)
             test.result = [] if requirement.met else [Failure(_text(requirement.message))]
             required.add_testcase(test)
         document.add_testsuite(required)

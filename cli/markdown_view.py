@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
+from redraft.analysis.gate_records import Gate
 from redraft.analysis.report import run_report
 from redraft.analysis.trials import failed_trials
+from redraft.analysis.wording import comparison_warnings
 from redraft.cli.report_view import CASES_SHOWN, report_sections
-from redraft.cli.sections import LEGEND, ROWS_SHOWN, Requirement, Section
+from redraft.cli.sections import LEGEND, ROWS_SHOWN, Section
 from redraft.cli.summary_view import figures
 from redraft.cli.terminal import plain
 from redraft.contracts.base import counted, shorten
@@ -55,7 +57,7 @@ def write_markdown(
     reader: Reader,
     run: str,
     file: BinaryIO,
-    requirements: Sequence[Requirement] = (),
+    requirements: Sequence[Gate] = (),
     comparison: "Comparison | None" = None,
 ) -> None:
     report = run_report(reader, run, most_cases=CASES_SHOWN)
@@ -66,6 +68,7 @@ def write_markdown(
         f"## {escaped(report.suite)}",
         escaped(f"Run {report.run}, {counted(report.trials, 'trial')}, {report.status}{why}"),
         "\n".join(f"- **{'Met' if r.met else 'Missed'}:** {escaped(r.message)}" for r in requirements),
+        *(f"**Warning:** {escaped(warning)}" for warning in (comparison_warnings(comparison) if comparison else ())),
         "\n".join(_table(Section("", ("", ""), headline))),
     ]
     sections = list(report_sections(report))

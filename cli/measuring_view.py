@@ -8,7 +8,6 @@ from redraft.analysis.paired import ALPHA
 from redraft.analysis.rates import Rate
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.base import counted, shorten
-from redraft.contracts.money import dollars
 
 _SHOWN = 10
 _FLAGS = {
@@ -30,7 +29,7 @@ def share(rate: Rate) -> str:
 
 
 def print_effort(effort: Effort) -> None:
-    say(plain(f"\nRun {effort.run}: {counted(effort.spend.calls, 'call')}, {dollars(effort.spend.usd)}", "dim"))
+    say(plain(f"\nRun {effort.run}: {counted(effort.spend.calls, 'call')}, {effort.spend.text}", "dim"))
     if not effort.is_complete:
         missing = {"ended in an error": effort.errors, "were not reached": effort.not_run}
         counts = " and ".join(f"{n:,} {what}" for what, n in missing.items() if n)

@@ -47,7 +47,7 @@ def spend(
     ):
         if rows:
             say()
-            cells = [(*keys, f"{row.calls:,}", f"{row.tokens:,}", dollars(row.usd)) for keys, row in rows]
+            cells = [(*keys, f"{row.calls:,}", f"{row.tokens:,}", row.text) for keys, row in rows]
             console().print(table((*headers, *figures), cells, right=figures))
     for title, calls in (
         ("Billed above the hold", report.over_hold),

@@ -92,7 +92,8 @@ class TerminalWatcher(Watcher):
         if self._bar.disable and time.monotonic() - self._logged_at <= _LOG_EVERY_SECONDS:
             return
         done = self._outcomes.total()
-        state = f"{counted(self._calls, 'call')}, {dollars(self._nanousd / NANO)} · {self._doing}"
+        spent = f", {dollars(self._nanousd / NANO)}" if self._nanousd else ""  # zero may mean unpriced
+        state = f"{counted(self._calls, 'call')}{spent} · {self._doing}"
         self._bar.update(self._task, completed=done, description=state)
         if self._bar.disable:
             self._logged_at = time.monotonic()

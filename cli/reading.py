@@ -30,7 +30,6 @@ def list_(*, as_json: AsJson = False) -> None:
     """List the runs, newest first."""
     from redraft.analysis.summary import summaries
     from redraft.cli.summary_view import percent
-    from redraft.contracts.money import dollars
     from redraft.ledger.client import HomeClient
 
     with HomeClient() as client:
@@ -45,7 +44,7 @@ def list_(*, as_json: AsJson = False) -> None:
             (
                 *(run.run, f"{run.created_at.astimezone():%m-%d %H:%M}"),
                 *(run.suite if run.kind == "run" else f"{run.suite} ({run.kind})", run.status, f"{run.trials:,}"),
-                *(percent(run.first_pass_rate), percent(run.pass_rate), run.outcomes["error"], dollars(run.spend.usd)),
+                *(percent(run.first_pass_rate), percent(run.pass_rate), run.outcomes["error"], run.spend.text),
             )
             for run in runs
         ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from redraft.analysis.cases import Breakdown
 from redraft.analysis.costs import Latency
 from redraft.analysis.report import Report
+from redraft.analysis.wording import part_cost_text, some
 from redraft.cli.sections import (
     LEGEND,
     ROWS_SHOWN,
@@ -13,7 +14,6 @@ from redraft.cli.sections import (
     print_sections,
     print_wrapped,
     rate_cell,
-    some,
 )
 from redraft.cli.summary_view import print_figures
 from redraft.contracts.base import counted, shorten
@@ -72,10 +72,17 @@ def _refusals(report: Report) -> Section:
 
 def _routes(report: Report) -> Section:
     rows = [
-        (r.failure, r.repair, rate_cell(r.removed), f"{r.broke.k:,}", r.removed.errors, dollars(r.usd))
+        (
+            r.failure,
+            r.label,
+            rate_cell(r.removed),
+            f"{r.broke.k:,}",
+            r.removed.errors,
+            part_cost_text(r.usd, r.tokens, report.spend),
+        )
         for r in report.routes
     ]
-    headers = ("class", "repair", "mended, of those fired", "broke", "errors", "cost")
+    headers = ("class", "repair", "removed, of those fired", "broke", "errors", "cost")
     return Section("Routes", headers, rows, ["Broke: a check that had passed failed after the repair."], headers[3:])
 
 
@@ -84,7 +91,7 @@ def _rounds(report: Report) -> Section:
     rows = [
         (
             *(r.round, f"{r.trials:,}", f"{r.score:.2f}", rate_cell(r.valid), *[rate_cell(r.held_out)] * scored),
-            *(f"{r.regressions:,}", dollars(r.usd) if report.spend.usd else f"{r.tokens:,} tokens"),
+            *(f"{r.regressions:,}", part_cost_text(r.usd, r.tokens, report.spend)),
         )
         for r in report.rounds
     ]
@@ -103,13 +110,16 @@ def _rounds(report: Report) -> Section:
 def _spend(report: Report) -> Section:
     costs, saved, notes = report.costs, report.costs.gates_saved, []
     rows = [
-        (m.role, m.model, f"{m.calls:,}", f"{m.tokens:,}", dollars(m.usd), _seconds(m.latency))
+        (m.role, m.model, f"{m.calls:,}", f"{m.tokens:,}", m.text, _seconds(m.latency))
         for m in costs.by_model
         if m.role != "code"
     ]
-    if costs.usd_per_accepted is not None:
-        price = f"{dollars(costs.usd_per_accepted)} and {costs.tokens_per_accepted:,.0f} tokens"
-        notes.append(f"Each accepted result cost {price}, failures included.")
+    if costs.tokens_per_accepted is not None:
+        price = [dollars(costs.usd_per_accepted)] if costs.usd_per_accepted is not None else []
+        price.append(f"{costs.tokens_per_accepted:,.0f} tokens")
+        cached = ", but not the calls from the cache" * bool(report.spend.cached_calls)
+        if report.spend.calls:
+            notes.append(f"Each accepted result cost {' and '.join(price)}, failures included{cached}.")
     if saved.candidates:
         worth = f", about {dollars(saved.usd)}" if saved.usd else ""
         kept = f"Checks kept {counted(saved.candidates, 'candidate')} from the judges"

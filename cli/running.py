@@ -86,7 +86,7 @@ def run(
     from redraft import front
     from redraft.flows.choosing import NothingNew
 
-    ending.check()
+    ending.check(suite)
     try:
         with watched() as watcher:
             summary = front.run(
@@ -135,7 +135,7 @@ def resume(
     """
     from redraft import front
 
-    ending.check()
+    ending.check(run=run)
     with watched() as watcher:
         summary = front.resume(run, budget=budget, watcher=watcher, reviewed=reviewed, pool=pool, workers=workers)
     return conclude(summary, ending)
@@ -153,7 +153,7 @@ def repair(run: RunName, /, *, failure: str | None = None, budget: float | None 
     """
     from redraft import front
 
-    ending.check()
+    ending.check(run=run)
     with watched() as watcher:
         summary = front.repair(run, failure=failure, budget=budget, watcher=watcher)
     if summary:

@@ -7,7 +7,6 @@ from redraft.analysis.cases import Chance
 from redraft.analysis.rates import Rate
 from redraft.analysis.wording import share_text
 from redraft.cli.terminal import console, plain, say, table
-from redraft.contracts.base import shorten
 
 LEGEND = "In brackets: 95% intervals, in percent."
 ROWS_SHOWN = 20
@@ -22,14 +21,6 @@ class Section(NamedTuple):
     """The columns of numbers."""
 
 
-class Requirement(NamedTuple):
-    """Something that decides the exit status, such as `--min-pass`."""
-
-    name: str
-    met: bool
-    message: str
-
-
 def interval_text(figure: Rate | Chance) -> str:
     return f"({figure.low * 100:.0f}-{figure.high * 100:.0f})" if figure.low is not None and figure.high else ""
 
@@ -38,11 +29,6 @@ def rate_cell(rate: Rate | None) -> str:
     if rate is None or rate.value is None:
         return "-"
     return f"{share_text(rate.value):>4} {interval_text(rate):<8} {rate.k:,}/{rate.n:,}"
-
-
-def some(names: Sequence[str], shown: int = 5) -> str:
-    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(shorten(name, 40) for name in names[:shown]) + more
 
 
 def print_wrapped(text: str, style: str = "", stderr: bool = False) -> None:

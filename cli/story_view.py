@@ -6,7 +6,8 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from redraft.analysis.trials import CallRecord, TrialStory
+from redraft.analysis.trials import CallRecord, TrialStory, cost_of
+from redraft.analysis.wording import repair_text
 from redraft.cli.terminal import OUTCOME_STYLES, console, json_text, plain, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.candidate import StepOutput
@@ -52,7 +53,9 @@ def output_lines(output: StepOutput, findings: Sequence[Finding], earlier: StepO
         for passage in output.passages:
             is_new = old is not None and passage.id not in old
             yield plain(f"{'+ ' * is_new}[{passage.id}] {shorten(' '.join(passage.text.split()))}", "green" * is_new)
-    if output.truncated:
+    if output.out_of_turns:
+        yield plain("(the agent reached max_turns without an answer)", "yellow")
+    elif output.truncated:
         yield plain("(cut off at max_tokens)", "yellow")
 
 
@@ -79,7 +82,7 @@ def _verdicts(evaluation: Evaluation) -> Iterator[RenderableType]:
 def _calls(calls: Sequence[CallRecord], prompts: bool) -> Iterator[RenderableType]:
     for call in calls:
         if prompts or call.error:
-            cost = f"{dollars(call.usd)} of {dollars(call.held_usd)} held"
+            cost = cost_of([call]) + f" of {dollars(call.held_usd)} held" * bool(call.held_usd)
             yield _indented(
                 plain(f"{call.purpose} on {call.model}: {call.state}, {cost}. {call.error or ''}", "dim"), 1
             )
@@ -114,8 +117,8 @@ def _parts(story: TrialStory, prompts: bool) -> Iterator[RenderableType]:
     earlier = None
     for round_ in story.rounds:
         calls = [call for call in story.calls if call.round == round_.number]
-        title = f"{round_.repair} {round_.step}" if round_.repair else "first attempt"
-        cost = f"  {counted(len(calls), 'call')}, {dollars(sum(call.usd for call in calls))}"
+        title = repair_text(round_) if round_.repair else "first attempt"
+        cost = f"  {counted(len(calls), 'call')}, {cost_of(calls)}"
         yield plain(f"\nRound {round_.number}: {title}", "bold") + plain(cost, "not bold dim")
         yield from _round(story, round_, earlier)
         yield from _calls(calls, prompts)

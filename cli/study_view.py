@@ -13,13 +13,14 @@ def _cost(study: Study, amount: float | None) -> str:
 
 def print_study(study: Study) -> None:
     unit = "tokens" if study.unit == "tokens" else "cost"
-    cap = _cost(study, study.cap) + " tokens" * (study.unit == "tokens")
+    tokens = " tokens" * (study.unit == "tokens")
+    cap = _cost(study, study.cap) + tokens
     say(
         "\n",
         plain(study.suite, "bold"),
         f" · study {study.study} · {counted(study.trials, 'trial')} · cap {cap} a trial\n",
     )
-    figures = ("accepted", "gain in points", "mended", "harmed", "errors", f"{unit} a trial", f"{unit} an extra")
+    figures = ("accepted", "gain in points", "repaired", "harmed", "errors", f"{unit} a trial", f"{unit} an extra")
     rows = [
         (
             *(ARMS[arm.name], f"{arm.acceptance:.1%}", "" if arm.name == "no_repair" else points_text(arm.gain)),
@@ -37,9 +38,13 @@ def print_study(study: Study) -> None:
     duels = [
         (ARMS[duel.against], basis, points_text(difference), duel_text(difference))
         for duel in study.targeted
-        for basis, difference in (("the same cap", duel.same_cap), ("the same spend", duel.same_spend))
+        for basis, difference in (
+            ("the same cap", duel.same_cap),
+            (f"the same spend, {_cost(study, duel.spend)}{tokens} a trial", duel.same_spend),
+        )
     ]
     console().print(table(("targeted repair against", "at", "points", ""), duels, right=["points"]))
+    say(plain("At the same spend, the more expensive arm is cut back along its curve to the other's mean cost.", "dim"))
     for warning in study.warnings:
         say(plain(warning, "yellow"))
 

@@ -10,7 +10,16 @@ from redraft.analysis.rates import Rate, TrialRate
 from redraft.analysis.spend import Spend
 from redraft.analysis.summary import RunSummary
 from redraft.analysis.trials import TrialResult
-from redraft.analysis.wording import OUTCOMES, REPAIRS, REVIEW_STATES, share_text, under_way_text
+from redraft.analysis.wording import (
+    BLIND_RETRY,
+    BLIND_RETRY_MEANING,
+    OUTCOMES,
+    REPAIRS,
+    REVIEW_STATES,
+    VALIDATE_RUN,
+    share_text,
+    under_way_text,
+)
 from redraft.cli.terminal import OUTCOME_STYLES, console, plain, say, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
@@ -35,10 +44,11 @@ def spend_text(spend: Spend) -> str:
     notes = {
         f"{counted(spend.uncertain_calls, 'call')} uncertain, at {dollars(spend.uncertain_usd)}": spend.uncertain_calls,
         f"{dollars(spend.held_usd)} held": spend.held_usd,
+        f"{counted(spend.unpriced_calls, 'call')} with no known price": spend.unpriced_calls,
         f"{counted(spend.cached_calls, 'call')} from the cache": spend.cached_calls,
         f"{counted(spend.over_hold_calls, 'call')} billed above the hold": spend.over_hold_calls,
     }
-    total = f"{dollars(spend.usd)} for {counted(spend.calls, 'call')} and {counted(spend.tokens, 'token')}"
+    total = f"{spend.text} for {counted(spend.calls, 'call')} and {counted(spend.tokens, 'token')}"
     return "; ".join([total, *(note for note, applies in notes.items() if applies)])
 
 
@@ -53,6 +63,9 @@ def _counts(title: str, counts: dict[str, int], meanings: dict[str, str]) -> Ite
 
 
 def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple[str, Text | str]]:
+    if run.kind == "validate":
+        yield from (("", VALIDATE_RUN), ("Spend", spend_text(run.spend)))
+        return
     yield "Passed first time", rate_text(run.first_pass_rate)
     yield "Passed in the end", rate_text(run.pass_rate)
     if run.under_way:
@@ -63,7 +76,7 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
         yield "", plain("Oracle-assisted: an evaluator in the loop read hidden fields.", "yellow")
     yield from (("", plain(note, "yellow")) for note in run.trust.notes())
     yield from _counts("Outcomes", {str(name): n for name, n in run.outcomes.items()}, OUTCOMES)
-    yield from _counts("Repairs", {str(name): n for name, n in run.repairs.items()}, REPAIRS)
+    yield from _counts("Repairs", run.repair_counts, REPAIRS | {BLIND_RETRY: BLIND_RETRY_MEANING})
     if run.review.waiting or run.review.accepted or run.review.rejected:
         yield from _counts("Review", {state: getattr(run.review, state) for state in REVIEW_STATES}, REVIEW_STATES)
     cap = "" if run.budget.run is None else f"; the run's budget is {dollars(run.budget.run)}"
@@ -73,6 +86,9 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
     for judge in run.judges:
         if judge.unreadable:
             yield f"Judge {judge.judge}", f"{judge.unreadable:,} of {judge.replies:,} replies were unreadable"
+    for met, word, style in ((False, "missed", "red"), (True, "met", "green")):
+        if names := [gate.name for gate in run.gates if gate.met == met]:
+            yield f"Gates {word}", plain(", ".join(names), style)
     yield from (("Warning", plain(warning.message, "yellow")) for warning in warnings)
 
 
@@ -118,6 +134,8 @@ def print_summary(
     warnings: Sequence[Caution] = (),
 ) -> None:
     print_figures(run, warnings)
+    if run.kind == "validate":
+        return
     listed = notable if with_trials else [trial for trial in notable if trial.outcome == "error"][:3]
     if listed:
         rows = [

@@ -16,10 +16,10 @@ from redraft import front, judging
 from redraft.analysis.alerts import APPRAISED, Appraisal, appraise, failure_alert
 from redraft.analysis.history import suite_runs
 from redraft.analysis.summary import RunSummary, summary
+from redraft.analysis.wording import headline
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.errors import BadInput, RedraftError
 from redraft.contracts.labels import Part
-from redraft.contracts.money import dollars
 from redraft.contracts.secrets import Redactor
 from redraft.contracts.suite import Suite
 from redraft.deployments.alerting import Messenger
@@ -109,12 +109,12 @@ def _findings(appraisal: Appraisal) -> str:
     if not (comparison := appraisal.comparison):
         return " There is nothing to compare."
     drift = "" if not appraisal.drift else " Drift." if appraisal.drift.drifted else " No drift."
-    return f" Against run {comparison.before.run}: {comparison.verdict.replace('_', ' ')}.{drift}"
+    return f" Against run {comparison.before.run}: {headline(comparison).lower()}.{drift}"
 
 
 def _ending(ended: RunSummary, appraisal: Appraisal | None = None) -> State[None]:
     accepted = f"{ended.outcomes['accepted']:,} of {ended.trials:,} accepted"
-    message = f"Run {ended.run}: {accepted}, {dollars(ended.spend.usd)}.{_findings(appraisal) if appraisal else ''}"
+    message = f"Run {ended.run}: {accepted}, {ended.spend.text}.{_findings(appraisal) if appraisal else ''}"
     if ended.status != "finished":
         hint = f"Why it stopped: {(ended.reason or '').rstrip('.')}. To go on: redraft resume {ended.run}"
         return Failed(name=ended.status.capitalize(), message=f"{message} {hint}")

@@ -16,7 +16,6 @@ from prefect.utilities.urls import url_for
 from redraft.analysis.rates import Rate
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import counted
-from redraft.contracts.money import dollars
 
 _FIRST_SECONDS = 1
 _UPDATE_SECONDS = 3
@@ -31,8 +30,8 @@ def summary_table(run: RunSummary) -> str:
     rows = {
         "Passed first time": _rate(run.first_pass_rate),
         "Passed in the end": _rate(run.pass_rate),
-        **{f"`{name}`": f"{count:,}" for name, count in (*run.outcomes.items(), *run.repairs.items()) if count},
-        "Spend": f"{dollars(run.spend.usd)} for {counted(run.spend.calls, 'call')}",
+        **{f"`{name}`": f"{count:,}" for name, count in (*run.outcomes.items(), *run.repair_counts.items()) if count},
+        "Spend": f"{run.spend.text} for {counted(run.spend.calls, 'call')}",
     }
     lines = [f"| Run {run.run} | {counted(run.trials, 'trial')} |", "|---|---|"]
     return "\n".join([*lines, *(f"| {name} | {value} |" for name, value in rows.items())])

@@ -20,7 +20,7 @@ def find_run(reader: Reader, name: str) -> str:
     rows = reader.rows("SELECT id, kind FROM runs ORDER BY created_at DESC")
     runs, newest = (
         [row["id"] for row in rows],
-        [row["id"] for row in rows if row["kind"] not in ("holdout", "study_scores", "review")][:1],
+        [row["id"] for row in rows if row["kind"] not in ("holdout", "study_scores", "review", "validate")][:1],
     )
     matches = newest if name == "last" else [run for run in runs if name and run.startswith(name)]
     if len(matches) > 1:

@@ -99,6 +99,12 @@ def test_three_cases_are_too_few_to_tell(project):
         (["--junit", "."], "--junit: . cannot be written"),
         (["--markdown", "suite.yaml/out.md"], "--markdown: suite.yaml/out.md cannot be written"),
         (["--junit", "out", "--markdown", "./out"], "both name out"),
+        (["--require", "signed"], "--require takes a check's id and a rate"),
+        (["--require", "signed=95"], "a rate from 0 to 1"),
+        (["--require", "signed=1"], "the suite has no check or criterion 'signed'"),
+        (["--max-regressions", "0"], "give --baseline too"),
+        (["--gate", "both"], "give one of them too"),
+        (["--baseline", "last-passed"], "No earlier run of the suite"),
     ],
 )
 def test_a_bad_flag_is_refused_before_anything_is_spent(project, provider, flags, said):

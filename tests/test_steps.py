@@ -295,6 +295,8 @@ def test_an_agent_that_runs_out_of_turns_is_not_accepted(project, provider):
     project.run("--no-repair")
     trial = project.trial()
     assert (len(provider.requests), trial["outcome"], trial["findings"][0]["check"]) == (3, "rejected", "reply.turns")
+    shown = project.type("show", "last", "q0").out
+    assert ("reached max_turns without an answer" in shown, "max_tokens" in shown) == (True, False)
 
 
 def test_repair_takes_a_runs_failures_from_their_stored_steps(project, provider):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Response
 
 from redraft.analysis.comparison import Flip, compare
-from redraft.analysis.counting import WORKING_KINDS
+from redraft.analysis.counting import HAS_RESULTS, WORKING_KINDS
 from redraft.analysis.drift import drift
 from redraft.analysis.sides import stored_side
+from redraft.analysis.trials import story_of
 from redraft.ledger.reader import Reader, Row
 from redraft.server.pages.charts import Axis
 from redraft.server.pages.marking import changes
@@ -17,21 +18,33 @@ from redraft.server.pages.visit import Visiting
 router = APIRouter()
 
 _FLIPS_SHOWN, _RUNS_OFFERED, _DRIFT_RUNS = 20, 200, 11
+_TABS = {"worse": "worse", "better": "better", "first_pass_worse": "worse at first pass"}
 
 
-def _examples(reader: Reader, run: str, flips: Sequence[Flip], accepted: bool) -> dict[str, Row]:
+def _examples(reader: Reader, run: str, flips: Sequence[Flip], accepted: bool, first_pass: bool) -> dict[str, Row]:
     """For each case, a trial that shows the flip."""
     rows = reader.rows(
-        "SELECT case_id, seq, outcome, detail, output FROM trials "
-        "WHERE run = $run AND case_id IN (SELECT unnest($cases::VARCHAR[])) "
-        "QUALIFY row_number() OVER (PARTITION BY case_id ORDER BY (outcome = 'accepted') = $accepted DESC, trial) = 1",
-        {"run": run, "cases": [flip.case for flip in flips], "accepted": accepted},
+        """
+        SELECT case_id, seq, outcome, detail, output, rounds FROM trials
+        WHERE run = $run AND case_id IN (SELECT unnest($cases::VARCHAR[])) QUALIFY 1 = row_number() OVER (
+            PARTITION BY case_id ORDER BY (outcome = 'accepted' AND (rounds = 1 OR NOT $first)) = $accepted DESC, trial
+        )
+        """,
+        {"run": run, "cases": [flip.case for flip in flips], "accepted": accepted, "first": first_pass},
     )
+    if first_pass:
+        for row in (row for row in rows if row["rounds"] > 1):
+            first = story_of(reader, run, row["seq"]).rounds[0]
+            checks = dict.fromkeys(finding.check for finding in (first.evaluation.findings if first.evaluation else ()))
+            *_, output = first.candidate.outputs.values()
+            detail = f"This first attempt failed {', '.join(checks)}. The trial ended as {row['outcome']}."
+            row |= {"outcome": "rejected", "output": output.text, "detail": detail}
     return {row["case_id"]: row for row in rows}
 
 
-def _side_by_side(reader: Reader, before: str, after: str, flips: Sequence[Flip], worse: bool) -> list[Row]:
-    old, new = _examples(reader, before, flips, worse), _examples(reader, after, flips, not worse)
+def _side_by_side(reader: Reader, before: str, after: str, flips: Sequence[Flip], shown: str) -> list[Row]:
+    worse, first = shown != "better", shown == "first_pass_worse"
+    old, new = _examples(reader, before, flips, worse, first), _examples(reader, after, flips, not worse, first)
     query = "SELECT id, fields FROM cases WHERE run = $run AND id IN (SELECT unnest($cases::VARCHAR[]))"
     fields = {row["id"]: row["fields"] for row in reader.rows(query, {"run": after, "cases": list(new)})}
     return [
@@ -50,7 +63,9 @@ def _side_by_side(reader: Reader, before: str, after: str, flips: Sequence[Flip]
 def comparison(visit: Visiting) -> Response:
     reader, paging = visit.reader, visit.paging(_FLIPS_SHOWN)
     offered = visit.runs(f"kind IN {WORKING_KINDS}", f"LIMIT {_RUNS_OFFERED}")
-    whole = [run for run in offered if run["kind"] != "repair" and run["status"] != "running"]
+    whole = visit.runs(
+        f"kind IN ('run', 'recheck') AND status != 'running' AND {HAS_RESULTS}", f"LIMIT {_RUNS_OFFERED}"
+    )
     repeated = (run for n, run in enumerate(whole) if any(run["suite"] == other["suite"] for other in whole[n + 1 :]))
     after = visit.run(visit.query["after"]) if "after" in visit.query else next(repeated, None)
     earlier = (r for r in whole if after and r["suite"] == after["suite"] and r["created_at"] < after["created_at"])
@@ -62,11 +77,12 @@ def comparison(visit: Visiting) -> Response:
         version = visit.version(before, after)
         found = visit.recall(ids, version, size, lambda: compare(*(stored_side(reader, each) for each in ids)))
         if found:
-            shown = "better" if visit.query.get("show", "worse" if found.worse else "better") == "better" else "worse"
+            usual = "first_pass_worse" if found.has_hidden_loss else "worse" if found.worse else "better"
+            shown = asked if (asked := visit.query.get("show")) in _TABS else usual
             paging = paging.of(len(getattr(found, shown)))
-            pairs = _side_by_side(reader, *ids, paging.slice(getattr(found, shown)), shown == "worse")
+            pairs = _side_by_side(reader, *ids, paging.slice(getattr(found, shown)), shown)
     names = {"offered": offered, "before": before, "after": after, "found": found, "shown": shown, "pairs": pairs}
-    return visit.page("compare.html", paging=paging, Axis=Axis, **names)
+    return visit.page("compare.html", paging=paging, tabs=_TABS, Axis=Axis, **names)
 
 
 @router.get("/drift")

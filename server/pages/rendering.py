@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from redraft.analysis import wording
+from redraft.analysis.trials import cost_of
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.controls import visible
 from redraft.contracts.money import dollars
@@ -55,6 +56,7 @@ _environment = Environment(
 )
 _environment.globals["words"] = wording
 _environment.filters |= {
+    "cost": cost_of,
     "count": counted,
     "dollars": dollars,
     "n": lambda number: f"{number:,}",

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 
 from redraft.analysis.browsing import TrialFilter, matching_trials, paths, trial_lines
 from redraft.analysis.checks import failure_rates
-from redraft.analysis.counting import WORKING_KINDS
+from redraft.analysis.counting import HAS_RESULTS, WORKING_KINDS
 from redraft.analysis.overfitting import cautions
 from redraft.analysis.repairs import route_records
 from redraft.analysis.reviewing import sequels
@@ -36,7 +36,7 @@ def runs(visit: Visiting) -> Response:
     (counts,) = visit.reader.rows(
         f"SELECT count(*) FILTER ({scope}) AS listed, count(*) FILTER ({of_suite}) AS every FROM runs", names
     )
-    ended = f"{of_suite} AND kind = 'run' AND status != 'running'"
+    ended = f"{of_suite} AND kind = 'run' AND status != 'running' AND {HAS_RESULTS}"
     newest = f"SELECT suite FROM runs WHERE {ended} GROUP BY 1 ORDER BY max(created_at) DESC LIMIT {_SUITES_SHOWN}"
     recent = f"QUALIFY row_number() OVER (PARTITION BY suite ORDER BY created_at DESC) <= {_TREND_RUNS}"
     trending = visit.runs(f"{ended} AND suite IN ({newest}) {recent}", suite=suite)

@@ -99,7 +99,8 @@ class Visit:
         """Changes with whatever can alter the figures of a run that has ended."""
         (row,) = self.reader.rows(
             "SELECT (SELECT count(*) FROM decisions), (SELECT count(*) FROM settlements WHERE number > 1), "
-            "(SELECT max(coalesce(ended_at, created_at)) FROM runs WHERE parent NOT NULL)"
+            "(SELECT max(coalesce(ended_at, created_at)) FROM runs WHERE parent NOT NULL), "
+            "(SELECT count(*) FROM documents)"
         )
         return tuple(row.values())
 
