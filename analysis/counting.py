@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from redraft.analysis.rates import Tally
+from redraft.contracts.records import WORKING_KINDS
 from redraft.ledger.reader import Parameters, Reader
 
 Tallies = defaultdict[tuple[Any, ...], Tally]
 
-WORKING_KINDS = ("run", "recheck", "repair")
-"""Runs of any other kind were made to measure something, and are no part of a suite's history."""
 
 DECIDED = "(outcome != 'error' AND resumable IS NOT true)"
 """A trial with a result of its own."""

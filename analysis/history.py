@@ -1,8 +1,9 @@
 """A suite's runs taken together."""
 
-from redraft.analysis.counting import DECIDED, HAS_RESULTS, WORKING_KINDS
+from redraft.analysis.counting import DECIDED, HAS_RESULTS
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput
+from redraft.contracts.records import WORKING_KINDS
 from redraft.ledger.reader import Reader, Row
 
 AMONG = "run IN (SELECT unnest($runs::VARCHAR[]))"

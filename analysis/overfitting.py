@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from redraft.analysis.counting import BLIND, WORKING_KINDS, begun
+from redraft.analysis.counting import BLIND, begun
 from redraft.analysis.history import AMONG, runs_before
 from redraft.analysis.rounds import RoundRecord, round_records
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import Contract, counted
+from redraft.contracts.records import WORKING_KINDS
 from redraft.ledger.reader import Reader, Row
 
 MANY_VERSIONS = 5

@@ -3,9 +3,10 @@
 import re
 from typing import Literal
 
-from redraft.analysis.counting import STANDINGS, WORKING_KINDS
+from redraft.analysis.counting import STANDINGS
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput
+from redraft.contracts.records import WORKING_KINDS
 from redraft.ledger.reader import Reader
 
 SAMPLE_SIZE = 3

@@ -7,15 +7,14 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from redraft.analysis.counting import WORKING_KINDS
 from redraft.analysis.trials import TrialStory, story_of
 from redraft.contracts.base import shorten, storable
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.findings import Finding
-from redraft.contracts.records import Round, RunSpec
-from redraft.contracts.review import REPLACED, Decision, RepairChoice, Ruling, editable_step, repair_choices
+from redraft.contracts.records import WORKING_KINDS, Round, RunSpec
+from redraft.contracts.review import REPLACED, CriterionVerdict, Decision, RepairChoice, editable_step, repair_choices
 from redraft.contracts.suite import Suite
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import steps_begun, stored_spec
@@ -127,7 +126,7 @@ class Docket:
     def choices(self) -> list[RepairChoice]:
         return repair_choices(self.suite.graph, self.outputs, self.effects)
 
-    def _choice(self, ruling: Ruling) -> RepairChoice:
+    def _choice(self, ruling: CriterionVerdict) -> RepairChoice:
         for choice in self.choices:
             if choice.scope == ruling.scope and ruling.step in (None, choice.step):
                 return choice
@@ -155,7 +154,7 @@ class Docket:
         """Changes when someone decides, and when an edit or a repair brings another candidate."""
         return f"{len(self.sequels)} {self.story.run}"
 
-    def decision(self, ruling: Ruling, edition: str | None = None) -> Decision:
+    def decision(self, ruling: CriterionVerdict, edition: str | None = None) -> Decision:
         """Raises BadInput. `edition` is the one that the reviewer looked at."""
         if edition not in (None, self.edition):
             raise BadInput("This trial has been decided on or repaired since you opened it. Look at it again.")
@@ -201,7 +200,7 @@ def docket(reader: Reader, run: str, seq: int) -> Docket:
     if not story.has_ended:
         raise BadInput(f"Case '{story.case}' has no result to review yet. Go on with: redraft resume {run}")
     asked = reader.rows("SELECT detail FROM reviews WHERE run = $run AND seq = $seq", {"run": run, "seq": seq})
-    suite = Suite.model_validate(spec.suite)
+    suite = Suite.stored(spec.suite)
     begun = steps_begun(reader, run, [step.id for step in suite.steps if step.has_effects])
     effects = {step for each, step in begun if each == seq}
     return Docket(spec, suite, story, sequels(reader, run, seq), asked[0]["detail"] if asked else None, effects)

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
-from redraft.analysis.counting import WORKING_KINDS, begun
+from redraft.analysis.counting import begun
 from redraft.analysis.rates import Tally, TrialRate
 from redraft.analysis.summary import RunSummary, summary
 from redraft.analysis.wording import Stage
 from redraft.contracts.errors import BadInput
-from redraft.contracts.records import RunSpec
+from redraft.contracts.records import WORKING_KINDS, RunSpec
 from redraft.contracts.trial import Outcome
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import stored_spec

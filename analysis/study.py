@@ -143,7 +143,7 @@ def _courses(reader: Reader, runs: StudyRuns, in_tokens: bool) -> dict[ArmName, 
 
     def under(run: str, strategy: Strategy) -> Courses:
         spec, costs = stored_spec(reader, run), round_costs(reader, run, in_tokens)
-        policy = Policy.of(Suite.model_validate(spec.suite), spec.contract_version, strategy)
+        policy = Policy.of(Suite.stored(spec.suite), spec.contract_version, strategy)
         errors = reader.rows("SELECT seq FROM trials WHERE run = $run AND outcome = 'error'", {"run": run})
         broken, courses = {row["seq"] for row in errors}, dict(unanswered)
         for record in records_of(reader, run):

@@ -7,8 +7,8 @@ from redraft.analysis.calibration.correction import CorrectedRate, corrected_fir
 from redraft.analysis.calibration.grades import reported_versions
 from redraft.contracts.base import Contract
 from redraft.contracts.judges import Authority
-from redraft.contracts.records import RunSpec
-from redraft.contracts.standing import MEASURING, JudgeStanding
+from redraft.contracts.records import MEASURING, RunSpec
+from redraft.contracts.standing import JudgeStanding
 from redraft.ledger.reader import Reader
 
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from redraft.analysis.summary import RunSummary
     from redraft.analysis.trials import TrialResult
-    from redraft.contracts.checks.base import Subject
+    from redraft.contracts.checks import Subject
     from redraft.contracts.errors import BadInput, RedraftError
     from redraft.contracts.findings import Evidence, Observation
     from redraft.contracts.suite import Suite
+    from redraft.contracts.watcher import Watcher
+    from redraft.engine.steps.python import StepContext
+    from redraft.engine.usercode import ToolError
     from redraft.front import arun, arun_case, load_suite, repair, results, resume, run, run_case
     from redraft.studies import study
-    from redraft.tasks.steps.python import StepContext
-    from redraft.tasks.usercode import ToolError
-    from redraft.tasks.watching import Watcher
 
 __all__ = [
     "BadInput",
@@ -49,17 +49,17 @@ _MODULES = {
     "analysis.trials": ("TrialResult",),
     "contracts.errors": ("BadInput", "RedraftError"),
     "contracts.findings": ("Evidence", "Observation"),
-    "contracts.checks.base": ("Subject",),
+    "contracts.checks": ("Subject",),
     "contracts.suite": ("Suite",),
-    "tasks.steps.python": ("StepContext",),
-    "tasks.usercode": ("ToolError",),
-    "tasks.watching": ("Watcher",),
+    "engine.steps.python": ("StepContext",),
+    "engine.usercode": ("ToolError",),
+    "contracts.watcher": ("Watcher",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "judging":
-        return import_module("redraft.judging")
+    if name in ("judging", "kinds"):
+        return import_module(f"redraft.{name}")
     for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"redraft.{module}"), name)

@@ -8,24 +8,23 @@ from typing import Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
-from redraft.analysis.counting import WORKING_KINDS
 from redraft.analysis.summary import RunSummary, summary
 from redraft.analysis.trials import TrialResult, trial_results
 from redraft.contracts.errors import BadInput
-from redraft.contracts.records import Pool, RunOptions
+from redraft.contracts.records import WORKING_KINDS, Pool, RunOptions
 from redraft.contracts.suite import Suite
-from redraft.flows.choosing import suite_cases
+from redraft.contracts.watcher import Watcher
+from redraft.engine.steps.base import as_kind
 from redraft.flows.interrupts import run_interruptibly
-from redraft.flows.job import Job, Seed, bound_for, prepare, prepare_again, with_changes
 from redraft.flows.launch import launch
-from redraft.flows.reviewed import review_job, unfinished_review_runs
-from redraft.flows.seeds import held_out_job, recheck_job, repair_job
+from redraft.gateway.calls import as_json_data
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import find_run, stored_cases, stored_spec
+from redraft.planning.cases import suite_cases
+from redraft.planning.job import Job, Seed, bound_for, prepare, prepare_again, with_changes
+from redraft.planning.reviewed import review_job, unfinished_review_runs
+from redraft.planning.seeds import held_out_job, recheck_job, repair_job
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
-from redraft.tasks.steps.outputs import output_of
-from redraft.tasks.steps.recording import as_json_data
-from redraft.tasks.watching import Watcher
 
 SuiteSource = str | Path | Mapping[str, Any] | Suite | LoadedSuite
 
@@ -132,7 +131,7 @@ async def arun_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any 
     job = plan(suite, cases=[case])
     if output is not None:
         last = job.suite.steps[-1]
-        job = replace(job, seeds=[Seed(job.cases[0].id, 1, {last.id: output_of(last, as_json_data(output))})])
+        job = replace(job, seeds=[Seed(job.cases[0].id, 1, {last.id: as_kind(last).output_of(as_json_data(output))})])
     ended = await execute(job)
     (result,) = results(ended.run)
     return result.model_copy(update={"detail": result.detail or ended.reason})

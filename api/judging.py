@@ -17,18 +17,18 @@ from redraft.contracts.judges import Judge
 from redraft.contracts.labels import Part, Specimen
 from redraft.contracts.records import RunOptions
 from redraft.contracts.standing import UNTUNED_THRESHOLD, ProbeName
-from redraft.flows.authority import fingerprint, kin
+from redraft.contracts.watcher import Watcher
 from redraft.flows.interrupts import run_interruptibly
-from redraft.flows.job import Job, with_changes
-from redraft.flows.measuring.bench import bench_job, on_the_bench
-from redraft.flows.measuring.keeping import keep
-from redraft.flows.measuring.pairs import pairwise_job
-from redraft.flows.measuring.probes import plan_probes
-from redraft.flows.measuring.specimens import first_attempts, judge_named, labelled_specimens, pipeline_run
 from redraft.front import SuiteSource, checking_arguments, execute, load_suite
 from redraft.ledger.client import HomeClient
+from redraft.planning.authority import fingerprint, kin
+from redraft.planning.calibration.judge_job import bench_job, on_the_bench
+from redraft.planning.calibration.pairs import pairwise_job
+from redraft.planning.calibration.probes import plan_probes
+from redraft.planning.calibration.samples import first_attempts, judge_named, labelled_specimens, pipeline_run
+from redraft.planning.calibration.stored import keep
+from redraft.planning.job import Job, with_changes
 from redraft.readers.suite import LoadedSuite
-from redraft.tasks.watching import Watcher
 
 
 class Spending(TypedDict, total=False):
@@ -100,7 +100,11 @@ def calibrate(
     if not (specimens := [each for each in labelled if part in (None, each.part)]):
         where = labels or "The reviews"
         raise BadInput(f"{where}: no labelled row is in the part '{part}'. Add rows, or give some `split: {part}`.")
-    scored = not verdicts and not declared.panel and loaded.suite.models[declared.model].provider == "nli"
+    scored = (
+        not verdicts
+        and not declared.panel
+        and any(loaded.suite.models[m].provider == "nli" for m in declared.model_names)
+    )
     if scored and declared.threshold is None and part == "certify":
         raise BadInput("The threshold is tuned on the other part. Leave out --part, or give the judge a `threshold`.")
     effort, tuned, threshold = None, None, None
@@ -181,7 +185,7 @@ def probe(
         loaded, declared, specimens, "probe", options, parent=parent, variants=plan.variants, variations=plan.variations
     )
     grades, effort = _graded(job, spending)
-    own_family = family(loaded.suite.models[declared.model].model)
+    own_family = family(loaded.suite.model_of(declared).model)
     return Probes(
         suite=loaded.suite.name,
         judge=judge,

@@ -8,13 +8,13 @@ from redraft.analysis.summary import RunSummary, summary
 from redraft.contracts.errors import BadInput, RedraftError
 from redraft.contracts.money import Amount, Budget, to_nano
 from redraft.contracts.trial import Strategy
+from redraft.contracts.watcher import Watcher
 from redraft.flows.interrupts import run_interruptibly
-from redraft.flows.job import Job
-from redraft.flows.study import Allowance, arm_job, first_attempts_job, scoring_job
 from redraft.front import Options, SuiteSource, checking_arguments, execute, load_suite, plan, resume
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import find_run, stored_spec
-from redraft.tasks.watching import Watcher
+from redraft.planning.job import Job
+from redraft.planning.study import Allowance, arm_job, first_attempts_job, scoring_job
 
 
 class StudyCutShort(RedraftError):

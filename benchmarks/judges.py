@@ -22,7 +22,7 @@ from redraft.analysis.calibration.confusion import best_threshold
 from redraft.analysis.calibration.preferences import Preference, accuracy, positional_agreement
 from redraft.cli.calibrating import measuring
 from redraft.cli.calibration_view import print_calibration
-from redraft.flows.measuring.specimens import labelled_specimens
+from redraft.planning.calibration.samples import labelled_specimens
 
 FAITHFUL = {"kind": "faithfulness", "passages": "case.context", "authority": "certified"}
 SUITE = {

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from benchmarks.workload import write_suite
 from redraft.contracts.money import Amount
-from redraft.flows.holding import claim, release
+from redraft.flows.lease import claim, release
 from redraft.front import plan
-from redraft.ledger.batching import Postbox
+from redraft.ledger.batching import LedgerBatcher
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import Lane, Reserve, Settle
 
@@ -23,7 +23,7 @@ _REPLY = json.dumps({"text": "The answer is 42. " * 5})
 
 async def _keep_calling(client: HomeClient, suite: Path, start: float) -> int:
     """As a run does, with no provider in between: each call waits for its grant, and then for its settlement."""
-    lease, postbox, pairs = claim(client, plan(suite), None), Postbox(client), 0
+    lease, ledger, pairs = claim(client, plan(suite), None), LedgerBatcher(client), 0
     fixed = {"purpose": "step:reply", "role": "generator", "model": "writer", "lane": Lane(name="writer"), "round": 1}
 
     async def caller(seq: int) -> None:
@@ -34,14 +34,14 @@ async def _keep_calling(client: HomeClient, suite: Path, start: float) -> int:
                 call=call, key=call, lease=lease, seq=seq, amount=Amount(9000, 600), request=_REQUEST, **fixed
             )
             bill = Settle(call=call, run=lease.run, state="settled", nanousd=900, tokens=90, reply=_REPLY, usable=True)
-            assert (await postbox.post(ask)).status == "granted"
-            assert (await postbox.post(bill)).status == "recorded"
+            assert (await ledger.post(ask)).status == "granted"
+            assert (await ledger.post(bill)).status == "recorded"
             pairs += 1
 
     assert time.time() < start, "this process was too slow to start"
     await asyncio.sleep(start - time.time())
     await asyncio.gather(*map(caller, range(IN_FLIGHT)))
-    await postbox.close()
+    await ledger.close()
     release(client, lease, None)
     return pairs
 

@@ -132,7 +132,7 @@ def review(
     from redraft.analysis.queue import review_queue
     from redraft.analysis.reviewing import default_reviewer
     from redraft.cli.reviewing import Desk, write_labels
-    from redraft.contracts.review import Ruling
+    from redraft.contracts.review import CriterionVerdict
     from redraft.ledger.client import HomeClient
     from redraft.ledger.recall import find_run
 
@@ -159,7 +159,9 @@ def review(
                 "note": note,
                 "output": edit,
             }
-            desk.record(desk.find(run, case, trial), Ruling.model_validate({"reviewer": desk.reviewer, **said}))
+            desk.record(
+                desk.find(run, case, trial), CriterionVerdict.model_validate({"reviewer": desk.reviewer, **said})
+            )
         elif run and case:
             desk.ask_about(desk.find(run, case, trial), "")
         elif as_json:

@@ -12,7 +12,7 @@ from redraft.cli.terminal import INCOMPLETE, MISSED, AsJson, print_json
 from redraft.contracts.errors import BadInput
 
 if TYPE_CHECKING:
-    from redraft.tasks.watching import Watcher
+    from redraft.contracts.watcher import Watcher
 
 JudgeId = Annotated[str, Parameter(help="The id of one of the suite's judges.")]
 SuiteFile = Annotated[Path, Parameter(help="The suite file.")]

@@ -32,7 +32,7 @@ def deploy(*suites: Path, pool: str = "redraft", as_json: AsJson = False) -> Non
     import shlex
 
     from redraft.deployments.suites import read_suites
-    from redraft.flows.orchestrator import import_flows
+    from redraft.flows.prefect_server import import_flows
 
     if not suites:
         raise BadInput("Name a suite to deploy, as in `redraft deploy suite.yaml --pool NAME`.")

@@ -11,8 +11,8 @@ from redraft.contracts.money import NANO, dollars
 from redraft.contracts.routes import REPAIR_FOR
 from redraft.contracts.rules import Rule
 from redraft.contracts.suite import Suite
-from redraft.flows.job import Job
-from redraft.flows.model_calls import ModelCall
+from redraft.flows.connection_test import ModelCall
+from redraft.planning.job import Job
 
 
 def _rule(suite: Suite, name: str, kind: str, rule: Rule, step: str) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def describe(job: Job) -> dict[str, Any]:
         ],
         "rules": rules,
         "judges": [_judge(suite, judge) for judge in (*suite.judges, *suite.holdout.judges)],
-        "holdout": [evaluator.id for evaluator in (*suite.holdout.checks, *suite.holdout.judges)],
+        "holdout": [evaluator.id for path, evaluator in suite.evaluators() if path[0] == "holdout"],
         "routes": {rule["failure"]: str(suite.ladders[rule["failure"]]) for rule in rules},
         "schedule": suite.schedule and {**suite.schedule.model_dump(), "text": str(suite.schedule)},
         "alerts": suite.alerts and suite.alerts.model_dump(),

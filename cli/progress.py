@@ -11,8 +11,8 @@ from redraft.cli.terminal import OUTCOME_STYLES, console, plain
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import NANO, Amount, dollars
 from redraft.contracts.trial import Finish, Repair
+from redraft.contracts.watcher import Watcher
 from redraft.ledger.client import HomeClient
-from redraft.tasks.watching import Watcher
 
 # A run this small is told trial by trial.
 _FEW_TRIALS = 50

@@ -20,7 +20,7 @@ from redraft.cli.story_view import output_lines
 from redraft.cli.terminal import INCOMPLETE, console, json_text, plain, print_json, say, table
 from redraft.contracts.base import counted
 from redraft.contracts.errors import BadInput, suggest
-from redraft.contracts.review import Decision, Ruling
+from redraft.contracts.review import CriterionVerdict, Decision
 from redraft.contracts.templates import as_text
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import RecordDecision
@@ -92,7 +92,7 @@ class Desk:
             raise BadInput(f"Case '{case}' has no trial {trial} in run {run}.")
         return docket(self._client, run, seqs[trial])
 
-    def record(self, item: Docket, ruling: Ruling) -> None:
+    def record(self, item: Docket, ruling: CriterionVerdict) -> None:
         decision = item.decision(ruling)
         self._client.perform(RecordDecision(decision=decision))
         self._decided.append(decision)
@@ -100,7 +100,7 @@ class Desk:
             verb = "agree" if decision.agrees else "disagree"
             say(f"The loop had {decision.automatic} it, so you {verb}.", stderr=True)
 
-    def _ruling(self, item: Docket, blind: bool) -> Ruling | None:
+    def _ruling(self, item: Docket, blind: bool) -> CriterionVerdict | None:
         options = {"a": "accept"} if item.can_accept else {}
         options |= {"r": "reject", **({"e": "edit"} if item.editable else {})}
         choices = {str(number): choice for number, choice in enumerate(item.choices, 1)}
@@ -123,7 +123,7 @@ class Desk:
             said["output"] = _edited(item.outputs[item.editable].text)
         if key != "a":
             said |= {"failure": _failure_class(item), "note": _ask("A note, if any:")}
-        return Ruling.model_validate({"reviewer": self.reviewer, "blind": blind, **said})
+        return CriterionVerdict.model_validate({"reviewer": self.reviewer, "blind": blind, **said})
 
     def ask_about(self, item: Docket, place: str) -> bool:
         """False once the reviewer has had enough. `place` is empty for a trial that they picked themselves."""

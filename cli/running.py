@@ -12,7 +12,7 @@ from redraft.cli.concluding import Ending, conclude
 from redraft.cli.terminal import RunName, print_json, say
 
 if TYPE_CHECKING:
-    from redraft.tasks.watching import Watcher
+    from redraft.contracts.watcher import Watcher
 
 
 _PLAIN = Ending()
@@ -84,7 +84,7 @@ def run(
         How many flow runs share the work on the pool, each with its own calls in flight. By default 2.
     """
     from redraft import front
-    from redraft.flows.choosing import NothingNew
+    from redraft.planning.cases import NothingNew
 
     ending.check(suite)
     try:

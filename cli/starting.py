@@ -82,9 +82,9 @@ def validate(
         Also make the smallest real call to each model, and say what works. Exits 1 if one does not.
     """
     from redraft.cli.plan_view import describe, print_calls, print_plan
-    from redraft.flows.choosing import NothingNew, with_seen_cases
-    from redraft.flows.model_calls import call_models
+    from redraft.flows.connection_test import call_models
     from redraft.front import load_suite, plan
+    from redraft.planning.cases import NothingNew, with_seen_cases
 
     with running.watched() as watcher:
         try:

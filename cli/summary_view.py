@@ -24,7 +24,7 @@ from redraft.cli.terminal import OUTCOME_STYLES, console, plain, say, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
 from redraft.contracts.records import DAY_IS_SPENT
-from redraft.flows.orchestrator import uses_embedded
+from redraft.flows.prefect_server import uses_embedded
 from redraft.ledger.client import HomeClient
 
 

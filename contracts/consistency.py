@@ -5,14 +5,12 @@ from graphlib import CycleError
 from typing import get_args
 
 from redraft.contracts.candidate import Case
-from redraft.contracts.checks.base import Check
-from redraft.contracts.checks.conflicts import conflicts
-from redraft.contracts.checks.placement import misplaced
+from redraft.contracts.checks import Check, CheckedStep
+from redraft.contracts.conflicts import conflicts
 from redraft.contracts.criteria import Part
 from redraft.contracts.errors import KeyPath, Problem, suggest
 from redraft.contracts.judge_problems import brought_problems, judge_problems
-from redraft.contracts.judges import Judge
-from redraft.contracts.ready_made import Need
+from redraft.contracts.judges import Judge, Need
 from redraft.contracts.rules import Rule
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import templates_in
@@ -22,15 +20,19 @@ from redraft.contracts.walking import instances_in
 def suite_problems(suite: Suite) -> list[Problem]:
     problems = [*_repeated_ids(suite), *_unknown_names(suite), *_hidden_reads(suite), *judge_problems(suite)]
     # Scopes are traced through the graph, which needs sound names and no cycle.
-    return (
-        problems
-        or list(_cycle(suite))
-        or [*_scopes_without_a_step(suite), *_conflicts(suite), *misplaced(suite.evaluators(), suite.steps)]
-    )
+    return problems or list(_cycle(suite)) or [*_scopes_without_a_step(suite), *_conflicts(suite), *_misplaced(suite)]
 
 
 def _conflicts(suite: Suite) -> Iterator[Problem]:
     return conflicts([(path, each) for path, each in suite.evaluators() if isinstance(each, Check)], suite.graph.last)
+
+
+def _misplaced(suite: Suite) -> Iterator[Problem]:
+    for path, check in suite.evaluators():
+        if isinstance(check, Check):
+            step = suite.graph.steps[suite.step_of(check)]
+            checked = CheckedStep(step.id, step.kind, step.may_call_tools, step.tool_names, bool(step.recorded_field))
+            yield from (Problem((*path, *each.path), each.message) for each in check.problems(checked))
 
 
 def _rules(path: KeyPath, evaluator: Check | Judge) -> list[tuple[KeyPath, Rule]]:

@@ -303,7 +303,7 @@ def _remedy(policy: Policy, state: TrialState, finding: Finding) -> _Remedy | Fi
 
 def _obstacle(policy: Policy, state: TrialState, step: str) -> Finish | None:
     graph = policy.graph
-    if graph.steps[step].kind == "recorded":
+    if not graph.steps[step].can_run:
         return Finish(outcome="escalated", reason="unrepairable", detail=f"'{step}' is recorded and cannot run again")
     for affected in sorted({step, *graph.downstream(step)}):
         if not graph.steps[affected].repeatable and affected in state.ran:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from redraft.contracts.candidate import Case
 from redraft.contracts.errors import KeyPath, Problem, suggest
 from redraft.contracts.judges import Judge
-from redraft.contracts.ready_made import READY_MADE
 from redraft.contracts.suite import Suite
 
 _HOW_TO_SUPPLY = {
@@ -25,9 +24,7 @@ def judge_problems(suite: Suite) -> Iterator[Problem]:
         for need in judge.needs:
             if getattr(judge, need) is None:
                 yield Problem(path, f"a {judge.kind} judge must see {_HOW_TO_SUPPLY[need]}")
-        if judge.kind == "retrieval" and judge.step is None:
-            message = "a retrieval judge needs one step with `role: retrieval`. Add one, or name it with `step`."
-            yield Problem(path, message)
+        yield from (Problem(path, message) for message in judge.problems())
         if judge.case_criteria in suite.hidden and path[0] != "holdout" and not judge.is_oracle:
             remedy = "Move this under `holdout`, or mark it `oracle: true`."
             message = f"case.{judge.case_criteria} is hidden, and only `holdout` may read it. {remedy}"
@@ -48,9 +45,8 @@ def _entailment_problems(suite: Suite, path: KeyPath, judge: Judge) -> Iterator[
         if judge.threshold is not None:
             yield Problem((*path, "threshold"), "`threshold` is for a judge whose model has `provider: nli`.")
         return
-    (ready,) = READY_MADE["faithfulness"].criteria
     asks = [(each.ask, each.negate, each.levels, each.of) for each in judge.criteria]
-    if judge.kind != "faithfulness" or judge.case_criteria or asks != [(ready["ask"], False, (), ())]:
+    if judge.kind != "faithfulness" or judge.case_criteria or asks != [(judge.brings[0]["ask"], False, (), ())]:
         yield Problem(path, "an `nli` model reads no rubric. Use it with `kind: faithfulness` and no other criteria.")
     elif judge.panel and judge.threshold is None:
         yield Problem(path, "an `nli` model on a panel needs a `threshold`. Calibrate it alone to find one.")

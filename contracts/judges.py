@@ -1,22 +1,24 @@
 """Judges, as a suite declares them."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self, get_args
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
 from redraft.contracts.base import Contract, Name
 from redraft.contracts.criteria import Criterion, brought_criteria
 from redraft.contracts.fields import FieldPath
-from redraft.contracts.ready_made import READY_MADE, JudgeKind, Need, with_ready_criteria
+from redraft.contracts.kinds import Kind, Registry
 from redraft.contracts.steps import Step
-from redraft.contracts.templates import Reference, Template, templates_in
+from redraft.contracts.templates import Reference, case_fields_in
 
 CRITERIA_PER_CALL = 4
 VERDICT_ASKS = 3
 """How often a judge is asked for one readable verdict, the first time included."""
 REFERENCE_FIELDS = ("reference", "expected", "answer", "answers", "gold", "ground_truth", "expected_output")
 
+Need = Literal["question", "passages", "reference"]
 Authority = Literal["gate", "advisory", "certified"]
 
 
@@ -30,11 +32,20 @@ class Panel(Contract):
     combine: Literal["unanimity", "majority"] = "unanimity"
 
 
-class Judge(Contract):
+class Judge(Kind):
+    """What every judge declares. The kinds are in `engine/judges/`."""
+
+    registry = Registry("redraft.judges", default="rubric")
+    public_name = "JudgeKind"
+    needs: ClassVar[tuple[Need, ...]] = ()
+    """What it must be shown besides the output."""
+    brings: ClassVar[tuple[Mapping[str, Any], ...]] = ()
+    """Criteria that come with the kind."""
+
     id: Name
-    kind: JudgeKind | None = None
+    kind: str | None = None
     """A ready-made judge, which brings its criteria."""
-    model: str
+    model: str | None = None
     step: str | None = None
     """The step whose output is judged. Left out: the last, or for `kind: retrieval` the retrieval step."""
     field: FieldPath | None = None
@@ -45,8 +56,6 @@ class Judge(Contract):
     """What the output must rest on. Left out, where the kind needs it: the retrieval step."""
     reference: Reference | None = None
     """A right answer. Left out, where the kind needs it: a hidden field with a name such as `expected`."""
-    style: Template | None = None
-    """For `kind: tone`: the tone that is wanted, such as "warm and brief"."""
     sees: tuple[Reference, ...] = ()
     """Further steps and case fields that it is shown besides the output. Nothing else is sent."""
     case_criteria: str | None = None
@@ -75,11 +84,15 @@ class Judge(Contract):
         keys, panel = dict(given), _as_keys(given.get("panel"))
         if isinstance(panel, Mapping) and isinstance(panel.get("models"), list | tuple) and panel["models"]:
             keys.setdefault("model", panel["models"][0])
-        own, kind = keys.get("criteria", ()), keys.get("kind")
-        if isinstance(own, list | tuple) and (own or kind):
-            criteria = [_as_keys(criterion) for criterion in own]
-            if isinstance(kind, str) and kind in READY_MADE:
-                criteria = with_ready_criteria(kind, keys.get("style"), criteria)
+        own = keys.get("criteria", ())
+        ready = {criterion["id"]: criterion for criterion in cls.ready_criteria(keys)}
+        if isinstance(own, list | tuple) and (own or ready):
+            # The suite's own keep their places. One with the id of a ready-made criterion changes that one's keys.
+            criteria = [
+                {**ready.pop(str(each.get("id")), {}), **each} if isinstance(each, Mapping) else each
+                for each in map(_as_keys, own)
+            ]
+            criteria += ready.values()
             if keys.get("soft") is True:
                 criteria = [{"soft": True, **each} if isinstance(each, Mapping) else each for each in criteria]
             keys["criteria"] = criteria
@@ -88,28 +101,34 @@ class Judge(Contract):
     @field_validator("criteria")
     @classmethod
     def _not_empty(cls, criteria: tuple[Criterion, ...], info: ValidationInfo) -> tuple[Criterion, ...]:
-        # A misspelt `kind` has an error of its own.
-        if not criteria and "kind" in info.data and not info.data.get("case_criteria"):
+        if not criteria and not info.data.get("case_criteria"):
             raise ValueError("must not be empty")
         return criteria
 
     @model_validator(mode="after")
     def _has_something_to_ask(self) -> Self:
         if not (self.criteria or self.case_criteria):
-            raise ValueError(f"`criteria` is missing. Write some, or give a `kind`: {', '.join(READY_MADE)}")
-        if self.style is not None and self.kind != "tone":
-            raise ValueError("`style` is for `kind: tone`")
+            raise ValueError("`criteria` is missing. Write some, or give a `kind`, such as faithfulness")
         if self.panel and len(self.members) < 2:
             raise ValueError("a `panel` needs a second model under `models`, or `samples` of 2 or more")
         return self
 
+    @classmethod
+    def ready_criteria(cls, keys: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
+        """`keys` are the suite's, before they are validated."""
+        return cls.brings
+
+    def problems(self) -> Iterable[str]:
+        """What keeps it from working, once the suite has supplied what it can."""
+        return ()
+
+    def most_calls(self, criteria: Sequence[Criterion]) -> int:
+        """Its cost bound: the calls to each of its models for one candidate, where every reply can be read."""
+        return math.ceil(sum(len(each.of) or 1 for each in criteria) / CRITERIA_PER_CALL)
+
     @property
     def is_oracle(self) -> bool:
         return self.oracle or any(criterion.oracle for criterion in self.criteria)
-
-    @property
-    def needs(self) -> tuple[Need, ...]:
-        return READY_MADE[self.kind].needs if self.kind else ()
 
     @property
     def shown(self) -> dict[str, Reference]:
@@ -119,7 +138,7 @@ class Judge(Contract):
 
     @property
     def model_names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((self.model, *(self.panel.models if self.panel else ()))))
+        return tuple(dict.fromkeys(filter(None, (self.model, *(self.panel.models if self.panel else ())))))
 
     @property
     def members(self) -> list[tuple[str, int]]:
@@ -136,10 +155,8 @@ class Judge(Contract):
 
     def supplied_by(self, steps: Sequence[Step], hidden: Sequence[str]) -> "Judge":
         """With what its kind must see, wherever the suite leaves no doubt about it."""
-        if self.kind is None:
-            return self
         retrieving = [step.id for step in steps if step.role == "retrieval"]
-        read = {field for _, template in templates_in(steps) for field in template.mentions.case_fields} - {"id"}
+        read = case_fields_in(steps) - {"id"}
         asked = ["question"] if "question" in read or (not read and "question" in self.needs) else sorted(read)
         options = {
             "question": [f"case.{field}" for field in asked],
@@ -151,11 +168,10 @@ class Judge(Contract):
             for need in self.needs
             if getattr(self, need) is None and len(options[need]) == 1
         }
-        if self.kind == "faithfulness" and self.question is None and "question" in read:
-            found["question"] = Reference("case.question")  # "nine days" is a claim only beside its question
-        if self.kind == "retrieval" and self.step is None and len(retrieving) == 1:
-            found["step"] = retrieving[0]
         return self.model_copy(update=found)
+
+
+AnyJudge = Annotated[Judge, Judge.registry]
 
 
 def _as_keys(given: Any) -> Any:

@@ -2,27 +2,17 @@
 
 import re
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from redraft.contracts.base import Contract
 from redraft.contracts.candidate import Took
+from redraft.contracts.kinds import Kind, Registry
 from redraft.contracts.money import Price, Usage
 
-_OFFICIAL = {
-    "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
-    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-}
-_REGIONAL_HOSTS = ("eu.api.openai.com", "us.api.openai.com")
 _RESERVED_PARAMS = frozenset({"max_tokens", "max_completion_tokens", "n", "stream", "model", "messages"})
-_RESERVED_IN_RESPONSES = frozenset({"max_output_tokens", "input", "instructions", "background"})
-_CHAT_ONLY_PARAMS = frozenset(
-    {"audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs", "modalities", "prediction"}
-    | {"presence_penalty", "response_format", "seed", "stop", "web_search_options"}
-)
-_OPENAI_NAME = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
 _REASONING_NAME = re.compile(r"\b(gpt-([5-9]|oss)|o[1-9]\b|claude-[a-z]+-[5-9]\b|gemini-(2\.5|[3-9]))")
 # Anthropic's SDK allows an hour for 128,000 tokens.
 _SECONDS_PER_TOKEN = 3600 / 128_000
@@ -52,13 +42,21 @@ def _variable_name(name: str) -> str:
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 
 
-class Model(Contract):
-    provider: Literal["openai", "anthropic", "local", "nli"]
+class Model(Kind):
+    """What every model declares. The kinds are in `providers/`."""
+
+    registry = Registry("redraft.providers", key="provider")
+    public_name = "ProviderKind"
+    official_url: ClassVar[str | None] = None
+    usual_key_variable: ClassVar[str | None] = None
+    service_setting: ClassVar[str] = "service_tier"
+    """The one of `params` that asks for a faster or a cheaper service."""
+    in_process: ClassVar[bool] = False
+
+    provider: str
     """`openai` is any compatible server; `local` runs in this process, as does `nli`, an entailment model."""
     model: str
     """The provider's name for it. For `local` and `nli`, a Hugging Face id or a folder."""
-    api: Literal["chat", "responses"] | None = None
-    """For `openai`. Left out: `responses` at OpenAI's own address, unless a setting needs `chat`; elsewhere `chat`."""
     max_tokens: PositiveInt = 1024
     """The cap on each reply, reasoning included. Left out, for a model that is known to reason: up to 8,192."""
     temperature: Annotated[float, Field(ge=0)] | None = None
@@ -85,28 +83,27 @@ class Model(Contract):
 
     @model_validator(mode="after")
     def _keeps_the_hold_an_upper_bound(self) -> Self:
-        taken = _RESERVED_PARAMS | (_RESERVED_IN_RESPONSES if self.api == "responses" else set())
-        if reserved := sorted(taken & self.params.keys()):
+        if reserved := sorted(self.reserved_params & self.params.keys()):
             raise ValueError(f"`params` cannot set `{reserved[0]}`, since each call's hold depends on it")
-        if self.api and self.provider != "openai":
-            raise ValueError("`api` is for `provider: openai`")
-        if self.api == "responses" and self.seed is not None:
-            raise ValueError("the Responses API takes no `seed`. Leave it out, or use `api: chat`")
         return self
 
-    @cached_property
-    def protocol(self) -> str:
-        """`chat`, `responses`, or else the provider's name."""
-        if self.provider != "openai":
-            return self.provider
-        chat_only = self.params.keys() & (_CHAT_ONLY_PARAMS | _RESERVED_IN_RESPONSES)
-        needs_chat = chat_only or self.seed is not None or self.max_tokens_field or "-search-" in self.model
-        return self.api or ("responses" if self.is_official and not needs_chat else "chat")
+    @property
+    def reserved_params(self) -> frozenset[str]:
+        return _RESERVED_PARAMS
 
-    @cached_property
+    @property
+    def own_settings(self) -> dict[str, Any]:
+        """Those that its kind adds. They count in the keys of stored replies."""
+        return self.model_dump(mode="json", exclude=set(Model.model_fields), exclude_defaults=True)
+
+    @property
+    def protocol(self) -> str:
+        return self.provider
+
+    @property
     def is_openais(self) -> bool:
         """One of OpenAI's hosted models, at any address."""
-        return self.provider == "openai" and (self.is_official or bool(_OPENAI_NAME.match(self.model)))
+        return False
 
     @property
     def reasons_by_default(self) -> bool:
@@ -119,26 +116,36 @@ class Model(Contract):
         return self.timeout if given else max(self.timeout, self.max_tokens * _SECONDS_PER_TOKEN)
 
     @property
-    def in_process(self) -> bool:
-        return self.provider in ("local", "nli")
-
-    @property
     def url(self) -> str:
-        return self.base_url or _OFFICIAL[self.provider][0]
+        return self.base_url or self.official_url or self.provider
 
     @property
     def is_regional(self) -> bool:
-        return self.provider == "openai" and urlsplit(self.url)[:2] in [("https", host) for host in _REGIONAL_HOSTS]
+        return False
 
     @cached_property
     def is_official(self) -> bool:
-        if self.in_process:
-            return False
-        return self.is_regional or urlsplit(self.url)[:2] == urlsplit(_OFFICIAL[self.provider][0])[:2]
+        return self.is_regional or bool(self.official_url and urlsplit(self.url)[:2] == urlsplit(self.official_url)[:2])
 
     @property
     def key_variable(self) -> str | None:
-        return self.api_key_env or (_OFFICIAL[self.provider][1] if self.is_official else None)
+        return self.api_key_env or (self.usual_key_variable if self.is_official else None)
+
+    @property
+    def most_factor(self) -> float:
+        """On its price: what the account's own settings may add, where the request leaves the choice to them."""
+        return 1
+
+    def most_cache_writes(self, price: Price, input_tokens: int, marked: int) -> int:
+        """How much of a prompt may be written to the provider's cache. The request itself marks `marked` for that."""
+        return input_tokens if self.is_openais or price.cache_write is not None else 0
+
+    def input_bound(self, request: "Request", recorded: str) -> int:
+        """The most input tokens that a request can be billed for. `recorded` is the request as JSON."""
+        return request.input_bound(recorded) + len(str(self.params or ""))
+
+
+AnyModel = Annotated[Model, Model.registry]
 
 
 class ToolCall(Contract):

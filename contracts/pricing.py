@@ -9,7 +9,7 @@ from functools import cached_property
 from redraft.contracts.models import Model
 from redraft.contracts.money import Amount, Budget, Price, Usage
 
-_REGION_FACTOR = 1.1
+REGION_FACTOR = 1.1
 _STANDARD = ("default", "standard", "standard_only", "auto")
 _ULTRAFAST_RISES = date(2027, 3, 1)
 _REASONING_CAPS = (8192, 4096, 2048)
@@ -32,12 +32,12 @@ def service_factor(name: object) -> float | None:
 
 def asked_service(model: Model) -> dict[str, object]:
     """The one setting, if any, that asks for other than the standard service."""
-    name = "speed" if model.provider == "anthropic" else "service_tier"
+    name = model.service_setting
     return {} if (value := model.params.get(name)) in (None, *_STANDARD) else {name: value}
 
 
 def region_factor(model: Model) -> float:
-    return _REGION_FACTOR if model.is_regional or model.params.get("inference_geo") == "us" else 1
+    return REGION_FACTOR if model.is_regional or model.params.get("inference_geo") == "us" else 1
 
 
 def reported_factor(model: Model, service: object, region: object = None) -> float | None:
@@ -48,7 +48,7 @@ def reported_factor(model: Model, service: object, region: object = None) -> flo
         if now is None or priced is None:
             return None if model.is_openais else 1  # other providers have their own names for the standard tier
         factor = now / priced
-    return factor * _REGION_FACTOR if region == "us" and region_factor(model) == 1 else factor
+    return factor * REGION_FACTOR if region == "us" and region_factor(model) == 1 else factor
 
 
 def unbounded_setting(model: Model) -> str | None:
@@ -82,26 +82,17 @@ class Pricing:
         return self.model.max_tokens
 
     @cached_property
-    def _most_factor(self) -> float:
-        """What the account's own settings may add, where the request leaves the choice to them."""
-        params = self.model.params
-        if self.model.provider == "anthropic":
-            return 1 if "inference_geo" in params else _REGION_FACTOR
-        return 2 if params.get("service_tier", "default") in ("auto", None) else 1
-
-    @cached_property
-    def _caching(self) -> tuple[bool, bool]:
-        """Whether a whole prompt may be written to the provider's cache, and whether at the long rate."""
-        params = json.dumps(self.model.params)
-        unasked = self.model.provider != "anthropic" and (self.model.is_openais or self.price.cache_write is not None)
-        return unasked or "cache_control" in params, '"1h"' in params or '"12h"' in params
+    def _params(self) -> str:
+        return json.dumps(self.model.params)
 
     def hold(self, input_tokens: int, marked: int = 0) -> Amount:
         """`marked` is how much of the input the request marks for the prompt cache."""
-        whole, long = self._caching
-        written = input_tokens if whole else marked * (self.model.provider == "anthropic")
-        most = self.price.bound(input_tokens, self.max_tokens, written, long)
-        return Amount(math.ceil(most * self._most_factor), input_tokens + self.max_tokens)
+        written = self.model.most_cache_writes(self.price, input_tokens, marked)
+        written = input_tokens if "cache_control" in self._params else written
+        most = self.price.bound(
+            input_tokens, self.max_tokens, written, '"1h"' in self._params or '"12h"' in self._params
+        )
+        return Amount(math.ceil(most * self.model.most_factor), input_tokens + self.max_tokens)
 
     def bill(self, usage: Usage | None) -> Amount | None:
         return Amount(self.price.bill(usage), usage.input + usage.output) if usage else None

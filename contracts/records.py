@@ -13,6 +13,25 @@ from redraft.contracts.standing import JudgeStanding, Variation
 from redraft.contracts.trial import Action, Draft, Finish, Strategy, TrialState
 
 RunStatus = Literal["running", "finished", "incomplete", "interrupted"]
+RunKind = Literal[
+    "run",
+    "recheck",
+    "repair",
+    "review",
+    "holdout",
+    "study",
+    "study_scores",
+    "validate",
+    "calibration",
+    "stability",
+    "probe",
+    "pairwise",
+]
+WORKING_KINDS: tuple[RunKind, ...] = ("run", "recheck", "repair")
+"""Runs of any other kind were made to measure something, and are no part of a suite's history."""
+MEASURING: tuple[RunKind, ...] = ("calibration", "stability", "probe", "pairwise")
+"""These measure a judge. They open no reviews, and their judges have full authority."""
+FROM_STORED_OUTPUTS: tuple[RunKind, ...] = ("recheck", "repair", "review", "study")
 
 # Why a run stopped. Alerts tell these apart in stored runs, so their wording is fixed.
 INTERRUPTED = "it was interrupted"
@@ -78,7 +97,7 @@ class RunSpec(Contract):
     prices: dict[str, Price | None]
     budget: Budget
     oracle_assisted: bool = False
-    kind: str = "run"
+    kind: RunKind = "run"
     """`run`; `recheck`, `repair` or `review` of the run `parent`; or one made to measure, such as `holdout`."""
     parent: str | None = None
     options: RunOptions = Field(default_factory=RunOptions)

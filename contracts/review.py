@@ -17,7 +17,7 @@ REPLACED = "replaced"
 """The reason of a trial that was not gone on with, since a later decision took its place."""
 
 
-class Ruling(Contract):
+class CriterionVerdict(Contract):
     """What a reviewer says."""
 
     reviewer: str
@@ -33,7 +33,7 @@ class Ruling(Contract):
     """It was a sample, and the automatic verdict was hidden."""
 
 
-class Decision(Ruling):
+class Decision(CriterionVerdict):
     id: str
     run: str
     seq: int
@@ -85,7 +85,7 @@ def repair_choices(graph: Graph, made: Collection[str], may_have_run: Collection
     last, choices = editable_step(graph, made, may_have_run), []
     for name in reversed([name for name in graph.order if name in made]):
         step, affected = graph.steps[name], {name, *graph.downstream(name)}.intersection(made)
-        if step.kind != "recorded" and not any(graph.steps[each].has_effects for each in affected):
+        if step.can_run and not any(graph.steps[each].has_effects for each in affected):
             scopes: list[Scope] = [step.role] if step.role else ["artifact", "step"] if name == last else ["step"]
             choices += [RepairChoice(scope, name) for scope in scopes]
     return choices

@@ -7,8 +7,6 @@ from pydantic import Field
 from redraft.contracts.base import Contract, digest
 from redraft.contracts.judges import Authority
 
-MEASURING = ("calibration", "stability", "probe", "pairwise")
-"""The kinds of run that measure a judge. They open no reviews, and their judges have full authority."""
 UNTUNED_THRESHOLD = 0.5
 
 ProbeName = Literal["position", "verbosity", "leniency", "self_preference", "rewording", "halo"]

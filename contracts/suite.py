@@ -7,19 +7,17 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, StringConstraints, ValidationInfo, field_validator
 
 from redraft.contracts.base import Contract, Name, digest
-from redraft.contracts.checks import AnyCheck
-from redraft.contracts.checks.base import Check
-from redraft.contracts.checks.shape import FitsSchema
-from redraft.contracts.errors import KeyPath
+from redraft.contracts.checks import AnyCheck, Check
+from redraft.contracts.errors import BadInput, KeyPath
 from redraft.contracts.graph import Graph
-from redraft.contracts.judges import Judge
-from redraft.contracts.models import Model
+from redraft.contracts.judges import AnyJudge, Judge
+from redraft.contracts.models import AnyModel, Model
 from redraft.contracts.money import Budget
 from redraft.contracts.routes import Ladder, Route, ladders
 from redraft.contracts.schedule import Alerts, Schedule
 from redraft.contracts.sources import CasesSource
 from redraft.contracts.standing import Certify
-from redraft.contracts.steps import AnyStep, HttpStep, ModelStep, PythonStep
+from redraft.contracts.steps import AnyStep
 from redraft.contracts.templates import names_in
 
 Mode = Literal["repair", "grade"]
@@ -42,7 +40,7 @@ class Holdout(Contract):
     """Run once, on the chosen candidate. Nothing from it reaches a prompt or starts a repair."""
 
     checks: tuple[AnyCheck, ...] = ()
-    judges: tuple[Judge, ...] = ()
+    judges: tuple[AnyJudge, ...] = ()
 
 
 class Suite(Contract):
@@ -59,10 +57,10 @@ class Suite(Contract):
     """In `grade` mode, run every step, check and judge even after a hard check has failed."""
     cluster: str | None = None
     """A field that related cases share, such as their source. Intervals allow for their being alike."""
-    models: dict[Name, Model] = Field(default_factory=dict)
+    models: dict[Name, AnyModel] = Field(default_factory=dict)
     steps: tuple[AnyStep, ...] = Field(min_length=1)
     checks: tuple[AnyCheck, ...] = ()
-    judges: tuple[Judge, ...] = ()
+    judges: tuple[AnyJudge, ...] = ()
     holdout: Holdout = Field(default_factory=Holdout)
     routes: dict[Name, Route] = Field(default_factory=dict)
     """Overrides the default routes, or adds failure classes."""
@@ -93,22 +91,50 @@ class Suite(Contract):
         return ladders(self.routes)
 
     @cached_property
+    def own_checks(self) -> dict[str, list[Check]]:
+        return {step.id: step.own_checks() for step in self.steps}
+
+    @cached_property
     def gates(self) -> dict[str, list[Check]]:
         """For each step, the checks that can run once it has ended."""
-        gates: dict[str, list[Check]] = {step: [] for step in self.graph.order}
-        for step in self.steps:
-            if isinstance(step, ModelStep) and step.shape is not None:
-                # Its id has a dot, so that no check of the suite's own can have it.
-                fits = FitsSchema.model_validate({"id": step.id, "kind": "json_schema", "schema": step.shape})
-                gates[step.id].append(fits.model_copy(update={"id": f"{step.id}.schema", "step": step.id}))
+        gates = {step: list(self.own_checks[step]) for step in self.graph.order}
         for check in self.checks:
             read = {self.step_of(check), *names_in(check)} - {"case"}
             gates[max(read, key=self.graph.position)].append(check)
         return gates
 
+    @cached_property
+    def waits_for(self) -> dict[str, list[str]]:
+        """For each step, those that must end first: its inputs, and any whose checks could save what it costs.
+
+        A step with side effects keeps its place in the order.
+        """
+        steps, order = self.graph.steps, self.graph.order
+        return {
+            step: [
+                other
+                for other in order[: order.index(step)]
+                if other in self.graph.inputs[step]
+                or (steps[step].has_effects or steps[other].has_effects)
+                or (not steps[step].is_free and not all(check.soft for check in self.gates[other]))
+            ]
+            for step in order
+        }
+
+    @classmethod
+    def stored(cls, data: Mapping[str, Any]) -> "Suite":
+        """For reading a run. No third party's code is loaded, so its kinds cannot be run."""
+        return cls.model_validate(data, context={"stored": True})
+
     @property
     def oracle_assisted(self) -> bool:
         return any(check.oracle for check in self.checks) or any(judge.is_oracle for judge in self.judges)
+
+    def model_of(self, judge: Judge) -> Model:
+        """Raises BadInput for a kind of judge that needs none."""
+        if judge.model is None:
+            raise BadInput(f"Judge '{judge.id}' has no model, and this measures how a model judges.")
+        return self.models[judge.model]
 
     def step_of(self, evaluator: Check | Judge) -> str:
         return evaluator.step or self.steps[-1].id
@@ -121,7 +147,7 @@ class Suite(Contract):
             yield from (((*prefix, "judges", index), judge) for index, judge in enumerate(section.judges))
 
     def step_models(self) -> set[str]:
-        if any(isinstance(step, PythonStep) for step in self.steps):
+        if any(step.asks_any_model for step in self.steps):
             return set(self.models)  # its function may ask any of them
         return {name for step in self.steps for name in step.model_names().values()}
 
@@ -134,34 +160,42 @@ class Suite(Contract):
             if variable := self.models[name].key_variable:
                 yield ("models", name, "api_key_env"), variable
         for index, step in enumerate(self.steps):
-            if isinstance(step, HttpStep) and step.api_key_env:
-                yield ("steps", index, "api_key_env"), step.api_key_env
+            yield from ((("steps", index, key), variable) for key, variable in step.key_variables().items())
 
     def addresses(self) -> Iterator[tuple[KeyPath, str]]:
         """Every URL, since any of them may hold a secret."""
         yield from ((("models", name, "base_url"), m.base_url) for name, m in self.models.items() if m.base_url)
-        yield from ((("steps", index, "url"), s.url) for index, s in enumerate(self.steps) if isinstance(s, HttpStep))
+        yield from (
+            (("steps", index, key), url) for index, s in enumerate(self.steps) for key, url in s.addresses().items()
+        )
 
     def files(self) -> Iterator[tuple[KeyPath, str]]:
-        """The files that the steps and checks name."""
+        """The files that its parts name."""
         yield from ((("steps", index), file) for index, step in enumerate(self.steps) for file in step.files())
         for path, evaluator in self.evaluators():
-            yield from ((path, file) for file in (evaluator.files() if isinstance(evaluator, Check) else ()))
+            yield from ((path, file) for file in evaluator.files())
+        yield from ((("models", name), file) for name, model in self.models.items() for file in model.files())
 
     def contract_version(self, file_hashes: Mapping[str, str]) -> str:
-        files = [file for check in (*self.checks, *self.holdout.checks) for file in check.files()]
+        files = [file for _, evaluator in self.evaluators() for file in evaluator.files()]
         parts = {"checks", "judges", "holdout", "routes", "stop", "hidden", "certify"}
-        return self._version(parts, self.judge_models(), [file_hashes[file] for file in files])
+        return self._version(parts, self.judge_models(), files, file_hashes)
 
     def steps_version(self, file_hashes: Mapping[str, str]) -> str:
         files = [file for step in self.steps for file in step.files()]
-        return self._version({"steps"}, self.step_models(), [file_hashes[file] for file in files])
+        return self._version({"steps"}, self.step_models(), files, file_hashes)
 
-    def _version(self, parts: set[str], models: set[str], file_hashes: list[str]) -> str:
+    def _version(self, parts: set[str], models: set[str], files: list[str], hashes: Mapping[str, str]) -> str:
         # Defaults are left out, so that a release which adds a setting changes no hash.
         shaping = {"provider", "model", "max_tokens", "temperature", "seed", "params"}
-        include: dict[str, Any] = {**dict.fromkeys(parts, True), "models": dict.fromkeys(models, shaping)}
-        return digest([self.model_dump(mode="json", include=include, exclude_defaults=True), file_hashes])[:12]
+        used = {name: model for name, model in self.models.items() if name in models}
+        settings = {
+            name: shaping | (type(model).model_fields.keys() - Model.model_fields) for name, model in used.items()
+        }
+        include: dict[str, Any] = {**dict.fromkeys(parts, True), "models": settings}
+        files = files + [file for model in used.values() for file in model.files()]
+        dumped = self.model_dump(mode="json", include=include, exclude_defaults=True)
+        return digest([dumped, [hashes[file] for file in files]])[:12]
 
     def changed(self, **changes: Any) -> "Suite":
         """A copy with other values for some keys. Unlike `model_copy`, it keeps nothing derived from the old ones."""

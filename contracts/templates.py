@@ -211,6 +211,10 @@ def names_in(value: object) -> set[str]:
     return {name for _, template in templates_in(value) for name in template.mentions.names}
 
 
+def case_fields_in(value: object) -> set[str]:
+    return {field for _, template in templates_in(value) for field in template.mentions.case_fields}
+
+
 def _with_templates(value: Any) -> Any:
     if isinstance(value, str):
         return Template.parse(value)

@@ -17,7 +17,7 @@ from redraft.contracts.errors import BadInput
 from redraft.deployments import entrypoints
 from redraft.deployments.registering import deployment_name, prefect_client, register
 from redraft.deployments.suites import file_of
-from redraft.flows.orchestrator import require_sendable_key
+from redraft.flows.prefect_server import require_sendable_key
 from redraft.ledger.home import Home, Settings
 from redraft.readers.suite import LoadedSuite
 

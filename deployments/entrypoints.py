@@ -22,17 +22,17 @@ from redraft.contracts.errors import BadInput, RedraftError
 from redraft.contracts.labels import Part
 from redraft.contracts.secrets import Redactor
 from redraft.contracts.suite import Suite
+from redraft.contracts.watcher import Watcher
 from redraft.deployments.alerting import Messenger
 from redraft.deployments.journal import note
 from redraft.deployments.overlap import SuiteBusy, only_run, require_idle, require_unserved
 from redraft.flows.artifacts import hosting_runs
-from redraft.flows.choosing import NothingNew
 from redraft.flows.interrupts import run_interruptibly
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import KeepDocument
 from redraft.ledger.recall import find_run
+from redraft.planning.cases import NothingNew
 from redraft.readers.suite import LoadedSuite
-from redraft.tasks.watching import Watcher
 
 UNREADABLE = "Unreadable"
 

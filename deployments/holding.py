@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from redraft.contracts.errors import RedraftError
 from redraft.deployments.journal import note
-from redraft.flows.orchestrator import uses_embedded
+from redraft.flows.prefect_server import uses_embedded
 from redraft.ledger.client import HomeClient
 from redraft.ledger.home import Address, Settings
 

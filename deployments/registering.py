@@ -17,7 +17,7 @@ from prefect.settings import get_current_settings
 from redraft.contracts.base import digest
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.schedule import Schedule
-from redraft.flows.orchestrator import prefect_fault
+from redraft.flows.prefect_server import prefect_fault
 
 
 class PrefectUnavailable(RedraftError):

@@ -17,10 +17,10 @@ from redraft.deployments.journal import note
 from redraft.deployments.overlap import only_server
 from redraft.deployments.suites import read_suites
 from redraft.deployments.webhook import webhook_problems
-from redraft.flows.choosing import with_seen_cases
-from redraft.flows.orchestrator import import_flows, uses_embedded
+from redraft.flows.prefect_server import import_flows, uses_embedded
 from redraft.ledger.attending import attending
 from redraft.ledger.client import HomeClient
+from redraft.planning.cases import with_seen_cases
 from redraft.readers.suite import LoadedSuite
 
 if TYPE_CHECKING:

@@ -29,7 +29,7 @@ from redraft.deployments.alerting import Messenger
 from redraft.deployments.journal import note
 from redraft.deployments.registering import deployment_name, prefect_client, register
 from redraft.deployments.suites import file_of
-from redraft.flows.orchestrator import prefect_server
+from redraft.flows.prefect_server import prefect_server
 from redraft.ledger.client import HomeClient
 from redraft.readers.suite import LoadedSuite, read_suite
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from redraft.contracts.money import Amount
+from redraft.engine.state import Trial
 from redraft.ledger.operations import Room
 
 
@@ -12,12 +13,24 @@ class Admission:
         self._first_guess = first_guess
         self._total = Amount()
         self._seen = 0
+        self._cohorts: dict[Trial, tuple[Sequence[Trial], set[Trial]]] = {}
+        """For each trial that is not yet learnt from: its cohort, and those of them that are still going."""
 
-    def learn(self, costs: Sequence[Amount]) -> None:
-        """Takes whole cohorts: the first trials to end are the cheap ones."""
-        for cost in costs:
-            self._total = self._total.plus(cost)
-        self._seen += len(costs)
+    def began(self, cohort: Sequence[Trial]) -> None:
+        self._cohorts |= dict.fromkeys(cohort, (cohort, set(cohort)))
+
+    def ended(self, trial: Trial) -> None:
+        """The first trials to end are the cheap ones, so it learns from a cohort once nine in ten have ended."""
+        cohort, going = self._cohorts.get(trial, ((), set()))
+        going.discard(trial)
+        if cohort and len(going) <= len(cohort) // 10:
+            costs = [each.calls.spent for each in cohort if each.finish or each in going]
+            highest = Amount(*map(max, zip(*costs, strict=True)))
+            for each in cohort:
+                del self._cohorts[each]
+                if each.finish or each in going:
+                    self._total = self._total.plus(highest if each in going else each.calls.spent)
+            self._seen += len(costs)
 
     def _expected(self, cautious: bool) -> Amount:
         if not self._seen:

@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from redraft.contracts.records import INTERRUPTED
+from redraft.contracts.watcher import Watcher
+from redraft.gateway.gateway import Gateway
 from redraft.ledger.watchdog import note_interrupt
-from redraft.tasks.gateway import Gateway
-from redraft.tasks.watching import Watcher
 
 T = TypeVar("T")
 
@@ -39,9 +39,9 @@ def hearing_interrupts(interrupt: Callable[[], None]) -> Iterator[None]:
 
 def on_interrupt(gateway: Gateway, watcher: Watcher) -> AbstractContextManager[None]:
     def interrupt() -> None:
-        if not gateway.halt:
+        if not gateway.stop_reason:
             watcher.warning(STOPPING)
-        gateway.abandon_calls(0 if gateway.halt else GRACE_SECONDS)
+        gateway.abandon_calls(0 if gateway.stop_reason else GRACE_SECONDS)
         gateway.stop("interrupted", INTERRUPTED)
 
     return hearing_interrupts(interrupt)

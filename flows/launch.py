@@ -6,29 +6,22 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from redraft.contracts.base import counted
-from redraft.contracts.controller import Policy
 from redraft.contracts.errors import BadInput
-from redraft.contracts.money import FREE
-from redraft.contracts.pricing import Pricing, unbounded_setting
 from redraft.contracts.records import STOPPED_ON_REQUEST
-from redraft.contracts.steps import AgentStep, HttpStep, PythonStep
-from redraft.flows.authority import with_standings
-from redraft.flows.changes import warnings_at_end, warnings_at_start
-from redraft.flows.holding import claim, ending_of, heartbeat, release
+from redraft.contracts.watcher import Watcher
+from redraft.engine.context import Connections, RunContext
 from redraft.flows.interrupts import GRACE_SECONDS, on_interrupt
-from redraft.flows.job import Job
-from redraft.flows.orchestrator import import_flows, prefect_server, uses_embedded
-from redraft.ledger.batching import Postbox
+from redraft.flows.lease import claim, ending_of, heartbeat, release
+from redraft.flows.prefect_server import import_flows, prefect_server, uses_embedded
+from redraft.gateway.gateway import Gateway, StopReason
+from redraft.ledger.batching import LedgerBatcher
 from redraft.ledger.client import HomeClient
 from redraft.ledger.open_files import allow_open_files
 from redraft.ledger.operations import Lease, Renew, Room
+from redraft.planning.authority import with_standings
+from redraft.planning.changes import warnings_at_end, warnings_at_start
+from redraft.planning.job import Job
 from redraft.readers.git import git_state
-from redraft.tasks.gateway import Gateway, Halt
-from redraft.tasks.models import ModelClient
-from redraft.tasks.providers.web import Web
-from redraft.tasks.steps.index import SearchIndex
-from redraft.tasks.watching import Watcher
-from redraft.tasks.workshop import Workshop
 
 # For the connections to the home and to Prefect, the checks' processes, and the interpreter's own.
 _OTHER_FILES = 96
@@ -52,7 +45,7 @@ def _within_file_limit(job: Job, watcher: Watcher) -> Job:
     suite, asked = job.suite, job.spec.options.concurrency
     # Each model and service keeps connections of its own, and so may users' code.
     pools = sum(not suite.models[name].in_process for name in job.spec.prices)
-    pools += sum(isinstance(step, HttpStep | PythonStep | AgentStep) for step in suite.steps)
+    pools += sum(bool(step.addresses() or step.asks_any_model or step.tool_names) for step in suite.steps)
     wanted = _OTHER_FILES + pools * asked
     if (limit := allow_open_files(wanted)) >= wanted or not pools:
         return job
@@ -76,45 +69,29 @@ async def _hand_to_pool(job: Job, client: HomeClient, watcher: Watcher, run: str
 
 async def work(
     job: Job, client: HomeClient, watcher: Watcher, get_lease: Callable[[], Lease], workers: int | None = None
-) -> tuple[Lease, Halt | None]:
+) -> tuple[Lease, StopReason | None]:
     """Takes cohorts in this process, alone or as one of a pool's `workers`. Returns what cut it short, if anything."""
     job = _within_file_limit(job, watcher)
-    suite, options, redact, embedded = job.suite, job.spec.options, job.redactor(), uses_embedded()
+    redact, embedded = job.redactor(), uses_embedded()
     async with AsyncExitStack() as stack:
         if embedded:
             client.start_prefect(wait=False)
-        models = {}
-        for name, price in job.spec.prices.items():
-            pricing = Pricing(suite.models[name], price or FREE, suite.budget)
-            models[name] = ModelClient.open(pricing, job.loaded.folder, options.concurrency, watcher, redact)
-            stack.push_async_callback(models[name].provider.close)
-            if price is None:
-                watcher.warning(f"The price of {suite.models[name].model} is not known, so spend leaves it out.")
-            if setting := unbounded_setting(suite.models[name]):
-                watcher.warning(f"With {setting}, {suite.models[name].model} may charge fees that spend leaves out.")
-        webs = {
-            step.id: Web(step.url, step.timeout, redact, per_item=True)
-            for step in suite.steps
-            if isinstance(step, HttpStep)
-        }
-        for web in webs.values():
-            stack.push_async_callback(web.close)
-        indexes = {name: SearchIndex(passages) for name, passages in job.corpora.items()}
+        connections = Connections(job.suite, job.spec, job.loaded.folder, watcher, redact)
+        stack.push_async_callback(connections.aclose)
         watcher.preparing("Starting Prefect")
         import_flows()
         stack.enter_context(prefect_server(client))
         lease = get_lease()
         client.watchdog.is_patient = True
-        postbox = Postbox(client)
-        gateway = Gateway(postbox, lease, options.concurrency, watcher, redact)
+        ledger = LedgerBatcher(client)
+        gateway = Gateway(ledger, lease, job.spec.options.concurrency, watcher, redact)
         stack.enter_context(on_interrupt(gateway, watcher))
-        policy = Policy.of(suite, job.spec.contract_version, options.strategy)
-        shop = Workshop(suite, job.spec, policy, gateway, job.materials, models, indexes, webs, watcher, redact)
+        context = RunContext(job.suite, job.spec, job.resources, connections, gateway)
 
         loop = asyncio.get_running_loop()
 
         def stop() -> None:
-            if not gateway.halt:
+            if not gateway.stop_reason:
                 watcher.warning(f"Asked to stop: calls in flight have {GRACE_SECONDS} s to end.")
                 gateway.abandon_calls(GRACE_SECONDS)
                 gateway.stop("interrupted", STOPPED_ON_REQUEST)
@@ -127,25 +104,26 @@ async def work(
 
         try:
             async with heartbeat(beat):
-                await _run_flow(job, client, lease, shop, workers)
+                await _run_flow(job, client, context, workers)
         except BaseException as error:
             gateway.stop("interrupted", redact(str(error) or type(error).__name__))
             if not isinstance(error, Exception) or isinstance(error, BadInput):
                 raise
         finally:
-            await postbox.close()
-            release(client, lease, gateway.halt if workers else ending_of(client, lease, gateway.halt))
+            await ledger.close()
+            release(client, lease, gateway.stop_reason if workers else ending_of(client, lease, gateway.stop_reason))
     for warning in warnings_at_end(job):
         watcher.warning(warning)
-    return lease, gateway.halt
+    return lease, gateway.stop_reason
 
 
-async def _run_flow(job: Job, client: HomeClient, lease: Lease, shop: Workshop, workers: int | None) -> None:
-    from redraft.flows.batch import BATCH, Batch, run_flow
+async def _run_flow(job: Job, client: HomeClient, context: RunContext, workers: int | None) -> None:
+    from redraft.flows.run import BATCH, Batch, run_flow
 
+    lease = context.gateway.lease
     (row,) = client.rows("SELECT count(*) AS n FROM trials WHERE run = $run AND outcome IS NULL", {"run": lease.run})
-    shop.watcher.began(lease.run, row["n"])
-    token = BATCH.set(Batch(shop, client, lease, row["n"], job.estimate.first_round, workers or 1))
+    context.gateway.watcher.began(lease.run, row["n"])
+    token = BATCH.set(Batch(context, client, row["n"], job.estimate.first_round, workers or 1))
     try:
         state = await run_flow(job.suite.name, lease.run, return_state=True)
     finally:

@@ -1,26 +1,45 @@
-"""Sends a run's reservations and settlements in order, as many to a request as have gathered."""
+"""Sends a run's reservations, settlements and trials in order, as many to a request as have gathered."""
 
 import asyncio
+import time
+from collections.abc import Awaitable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
 import aiohttp
 from pydantic_core import to_json
 
+from redraft.contracts.records import TrialUpdate
 from redraft.ledger.client import ANSWERS, HomeClient
-from redraft.ledger.operations import Answer, Post, Reserve, Settle
+from redraft.ledger.operations import Answer, Lease, Post, Reserve, SaveTrials, Settle
 from redraft.ledger.watchdog import CHECK_SECONDS
 
 # More entries go in halves, so that the calls of one are sent while the other is committed. In a single request, every
 # slot would wait for the same commit.
 _SMALL_BATCH = 64
+# Storing trials costs the server about as much for one as for a hundred.
+_SAVE_EVERY_SECONDS = 0.1
 
 
-class Postbox:
+async def _resolve(futures: Sequence["asyncio.Future[Any]"], results: Awaitable[Sequence[Any]]) -> None:
+    try:
+        outcomes = await results
+    except Exception as error:
+        outcomes = [error] * len(futures)
+    for future, outcome in zip(futures, outcomes, strict=True):
+        if not future.done():
+            future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
+
+
+class LedgerBatcher:
     def __init__(self, client: HomeClient) -> None:
         self._client = client
         self._gathered: list[tuple[Reserve | Settle, asyncio.Future[Answer]]] = []
         self._sending: asyncio.Task[None] | None = None
+        self._updates: dict[Lease, list[tuple[TrialUpdate, asyncio.Future[None]]]] = {}
+        self._saving: asyncio.Task[None] | None = None
+        self._saved_at = 0.0
         self._session: aiohttp.ClientSession | None = None
         # Its own thread, so that nothing else in the process can hold up the ledger.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
@@ -33,9 +52,28 @@ class Postbox:
             self._sending = asyncio.create_task(self._send())
         return answer
 
+    def save(self, lease: Lease, update: TrialUpdate) -> "asyncio.Future[None]":
+        """A trial waits for one update to be stored before it sends the next."""
+        stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._updates.setdefault(lease, []).append((update, stored))
+        if self._saving is None or self._saving.done():
+            self._saving = asyncio.create_task(self._save())
+        return stored
+
+    async def _save(self) -> None:
+        while self._updates:
+            await asyncio.sleep(self._saved_at + _SAVE_EVERY_SECONDS - time.monotonic())
+            lease = next(iter(self._updates))
+            updates, futures = zip(*self._updates.pop(lease), strict=True)
+            await _resolve(futures, self._store(SaveTrials(lease=lease, updates=list(updates))))
+            self._saved_at = time.monotonic()
+
+    async def _store(self, ask: SaveTrials) -> list[None]:
+        await asyncio.to_thread(self._client.perform, ask)
+        return [None] * len(ask.updates)
+
     async def close(self) -> None:
-        if self._sending:
-            await self._sending
+        await asyncio.gather(*filter(None, (self._sending, self._saving)))
         if self._session:
             await self._session.close()
         self._thread.shutdown()
@@ -69,13 +107,4 @@ class Postbox:
         while self._gathered:
             size = max(_SMALL_BATCH, len(self._gathered) // 2)
             batch, self._gathered = self._gathered[:size], self._gathered[size:]
-            try:
-                answers = await self._deliver([entry for entry, _ in batch])
-            except Exception as error:
-                for _, future in batch:
-                    if not future.done():
-                        future.set_exception(error)
-                continue
-            for (_, future), answer in zip(batch, answers, strict=True):
-                if not future.done():
-                    future.set_result(answer)
+            await _resolve([future for _, future in batch], self._deliver([entry for entry, _ in batch]))

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pydantic_core import to_json
 
 from redraft.contracts.findings import Finding
-from redraft.contracts.records import Round, TrialUpdate
-from redraft.contracts.standing import MEASURING
+from redraft.contracts.records import MEASURING, Round, TrialUpdate
 from redraft.ledger.database import Database
 from redraft.ledger.operations import Backlog, Lease, SaveTrials, TakeCohort
 from redraft.ledger.reader import Row

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from redraft.contracts.errors import KeyPath, Problem, suggest
+from redraft.contracts.kinds import Kind
 
 _PLAIN = {
     "tuple_type": "must be a list",
@@ -25,10 +27,6 @@ def _place(data: Any, error: ErrorDetails) -> KeyPath:
     keys: list[str | int] = []
     for part in error["loc"]:
         if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
-            # A step of kind `model` also has a key `model`. The label comes straight after the index.
-            if isinstance(data, dict) and isinstance(keys[-1] if keys else None, int) and data.get("kind") == part:
-                data = {**data, "kind": None}
-                continue
             keys.append(part)
             data = data[part]  # type: ignore[index]
     return tuple(keys)
@@ -41,15 +39,16 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _models_in(argument)
 
 
-def _keys_at(root: type[BaseModel], location: KeyPath) -> list[str]:
+def _keys_at(root: type[BaseModel], data: Any, location: KeyPath) -> list[str]:
     models = [root]
     for part in location:
-        tagged = [m for m in models if "kind" in m.model_fields and part in get_args(m.model_fields["kind"].annotation)]
         fields = [field for m in models for name, field in m.model_fields.items() if (field.alias or name) == part]
-        if len(models) > 1 and tagged:
-            models = tagged
-        else:
-            models = [inner for field in fields for inner in _models_in(field.annotation)] or models
+        models = [inner for field in fields for inner in _models_in(field.annotation)] or models
+        with suppress(LookupError, TypeError):
+            data = data[part]
+        if issubclass(models[0], Kind) and isinstance(data, dict):
+            registry = models[0].registry
+            models = [registry.loaded.get(str(data.get(registry.key) or registry.default), models[0])]
     return [field.alias or name for model in models for name, field in model.model_fields.items()]
 
 
@@ -58,12 +57,11 @@ def _problem(root: type[BaseModel], data: Any, error: ErrorDetails) -> Problem:
     subject = next((f"`{key}`" for key in reversed(place) if isinstance(key, str)), "the suite")
     if kind == "extra_forbidden":
         key = str(error["loc"][-1])
-        return Problem(place, f"unknown key '{key}'. {suggest(key, _keys_at(root, error['loc'][:-1]))}")
-    if kind in ("missing", "union_tag_not_found"):
-        return Problem(place, f"`{error['loc'][-1] if kind == 'missing' else 'kind'}` is missing.")
-    if kind == "union_tag_invalid":
-        kinds = re.findall(r"'([^']*)'", context["expected_tags"])
-        return Problem((*place, "kind"), f"unknown kind '{context['tag']}'. {suggest(context['tag'], kinds)}")
+        return Problem(place, f"unknown key '{key}'. {suggest(key, _keys_at(root, data, error['loc'][:-1]))}")
+    if kind == "missing":
+        return Problem(place, f"`{error['loc'][-1]}` is missing.")
+    if kind == "kind":
+        return Problem((*place, context["key"]) if context["key"] in error["input"] else place, context["message"])
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"])
         return Problem(place, f"{subject} cannot be {error['input']!r}. {suggest(str(error['input']), choices)}")

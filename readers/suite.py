@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 from redraft.contracts.consistency import suite_problems
 from redraft.contracts.errors import BadInput, KeyPath, Problem
 from redraft.contracts.suite import Suite
+from redraft.readers.code import load_object
 from redraft.readers.files import CannotOpen, read_text
 from redraft.readers.problems import validation_problems
 from redraft.readers.yaml_tree import YamlTree, parse_yaml
@@ -61,7 +63,7 @@ class LoadedSuite:
 
 def build_suite(data: Suite | Mapping[str, Any], folder: Path, tree: YamlTree | None = None) -> LoadedSuite:
     try:
-        suite = Suite.model_validate(data)
+        suite = Suite.model_validate(data, context={"load": partial(load_object, folder)})
     except ValidationError as failure:
         _refuse(tree, validation_problems(Suite, data, failure))
         raise

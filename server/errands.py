@@ -17,7 +17,7 @@ _ABSENT_AFTER_SECONDS = 5
 def _needs_the_users_environment(spec: RunSpec) -> bool:
     from redraft.contracts.suite import Suite  # slow to import
 
-    suite = Suite.model_validate(spec.suite)
+    suite = Suite.stored(spec.suite)
     has_secrets = any(suite.key_variables()) or any(REDACTED in url for _, url in suite.addresses())
     # Reaching another host may take a proxy or a private authority.
     goes_out = any(urlsplit(url).hostname not in LOOPBACK for _, url in suite.addresses())

@@ -1,1 +1,1 @@
-"""Prefect tasks, thin, over plain modules for steps, checks, judges and providers."""
+"""Prefect tasks, in which the engine's stages run."""

@@ -65,7 +65,7 @@ def own_home(project, prefect, monkeypatch):
     monkeypatch.setenv("REDRAFT_HOME", str(home.folder))
     monkeypatch.setenv("PREFECT_API_URL", f"{prefect.url}/api")
     monkeypatch.setenv("PREFECT_API_AUTH_STRING", prefect.login)
-    from redraft.flows.orchestrator import import_flows
+    from redraft.flows.prefect_server import import_flows
 
     import_flows()
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings

@@ -9,10 +9,10 @@ from redraft.analysis.calibration.bias import Probes
 from redraft.analysis.calibration.preferences import Pairwise
 from redraft.analysis.calibration.stability import Stability
 from redraft.cli.measuring_view import print_pairwise, print_probes, print_stability
-from redraft.flows.authority import fingerprint, standing_of
-from redraft.flows.measuring.specimens import labelled_specimens
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import KeepDocument
+from redraft.planning.authority import fingerprint, standing_of
+from redraft.planning.calibration.samples import labelled_specimens
 from redraft.readers.suite import read_suite
 from tests.project import REPLY, judge
 from tests.stand_in import Say, ruling, verdicts

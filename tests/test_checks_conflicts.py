@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from redraft.contracts.checks.conflicts import case_conflict
-from redraft.contracts.checks.placement import misplaced
+from redraft.contracts.conflicts import case_conflict
+from redraft.contracts.consistency import suite_problems
 from redraft.contracts.errors import BadInput
 from redraft.contracts.suite import Suite
 from redraft.readers.suite import build_suite
@@ -100,6 +100,13 @@ def test_a_trajectory_check_needs_a_step_with_those_tools(given, message):
         {"id": "agent", "kind": "agent", "model": "m", "prompt": "Go", "tools": ["app:pay"]},
         {"id": "reply", "kind": "model", "model": "m", "prompt": "Go"},
     ]
-    suite = Suite.model_validate({"name": "s", "steps": steps, "checks": [{"id": "c", **given}]})
-    problems = [problem.message for problem in misplaced(list(suite.evaluators()), suite.steps)]
+    suite = Suite.model_validate(
+        {
+            "name": "s",
+            "models": {"m": {"provider": "local", "model": "m"}},
+            "steps": steps,
+            "checks": [{"id": "c", **given}],
+        }
+    )
+    problems = [problem.message for problem in suite_problems(suite)]
     assert [message in problem for problem in problems] == ([True] if message else [])

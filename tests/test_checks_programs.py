@@ -3,17 +3,16 @@
 import asyncio
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from redraft import Evidence, Observation
 from redraft.contracts.errors import TrialFailed
+from redraft.engine.checks.processes import CORES
+from redraft.engine.checks.stage import verified
 from redraft.ledger.processes import ProcessId
-from redraft.tasks.checking.command import run_command
-from redraft.tasks.checking.functions import run_function
-from redraft.tasks.checking.limits import CORES
-from redraft.tasks.checking.unit_tests import run_unit_tests
 from tests.project import wait_until
 from tests.test_checks_text import check, subject
 
@@ -24,10 +23,10 @@ PYTHON = sys.executable
 @pytest.fixture
 def failures(tmp_path):
     def run(kind, output, case=None, **keys):
-        rule, runner = check(kind, **keys), run_command if kind == "command" else run_unit_tests
+        rule = check(kind, **keys)
         return [
             seen
-            for seen in rule.conclude(asyncio.run(runner(rule, subject(output, case), tmp_path)))
+            for seen in rule.conclude(asyncio.run(rule.evaluate(replace(subject(output, case), resource=tmp_path))))
             if not seen.passed
         ]
 
@@ -168,7 +167,7 @@ def test_a_command_ends_when_redraft_is_killed(tmp_path):
     script = f"""
 import asyncio, pathlib
 from redraft.contracts.checks.programs import Subprocess
-from redraft.tasks.checking.limits import Program, run_limited
+from redraft.engine.checks.processes import Program, run_limited
 program = Program(["sh", "-c", "echo $$ > {pid}; exec sleep 99"], {{}})
 asyncio.run(run_limited(Subprocess(id="a", kind="command"), pathlib.Path(), program))
 """
@@ -184,7 +183,7 @@ def test_commands_take_turns_leave_the_loop_free_and_end_when_cancelled(tmp_path
     rule = check("command", command=["sh", "-c", f"touch {tmp_path}/$$; exec sleep 99"])
 
     async def crowd():
-        runs = [asyncio.create_task(run_command(rule, subject(""), tmp_path)) for _ in range(CORES + 2)]
+        runs = [asyncio.create_task(rule.evaluate(replace(subject(""), resource=tmp_path))) for _ in range(CORES + 2)]
         await asyncio.to_thread(wait_until, lambda: len(list(tmp_path.iterdir())) >= CORES)
         await asyncio.sleep(0.2)
         for run in runs:
@@ -200,7 +199,7 @@ def test_commands_take_turns_leave_the_loop_free_and_end_when_cancelled(tmp_path
 def returned(function, **keys):
     rule = check("python", function="mine:polite", **keys)
     given = subject('{"n": 2}', {"n": 3}, plan=subject("a plan").output)
-    return rule.conclude(asyncio.run(run_function(rule, given, function, ["wrong_result"])))
+    return rule.conclude(verified(asyncio.run(rule.evaluate(replace(given, resource=function))), ["wrong_result"]))
 
 
 def seen(**keys):

@@ -6,13 +6,12 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from redraft.contracts.candidate import StepOutput
-from redraft.contracts.checks import AnyCheck
-from redraft.contracts.checks.base import Subject
-from redraft.contracts.checks.counts import sentences
+from redraft.contracts.checks import AnyCheck, Subject
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.templates import as_text, printable
-from redraft.tasks.checking.narrowing import field_of, within_field
-from redraft.tasks.shapes import Shape
+from redraft.engine.checks.counts import sentences
+from redraft.engine.checks.schemas import Schema
+from redraft.engine.checks.stage import field_of, within_field
 
 CHECKS = TypeAdapter(AnyCheck)
 
@@ -206,14 +205,14 @@ def test_cost_and_latency():
 def test_a_pydantic_union_gives_paths_that_are_in_the_output(tmp_path):
     (tmp_path / "orders.py").write_text("import pydantic\nclass Order(pydantic.BaseModel):\n n: int | bool\n sku: str")
     rule = check("pydantic", schema="orders:Order")
-    found = Shape(rule.shape, tmp_path).observe(subject({"n": "3"}).output, rule.demand("a fit"))
+    found = Schema(rule.shape, tmp_path).observe(subject({"n": "3"}).output, rule.demand("a fit"))
     assert {(f.evidence.kind, f.evidence.path) for f in found} == {("path", "$.n"), ("absence", "$.sku")}
 
 
 def test_a_schema_is_never_fetched(tmp_path):
     rule = check("json_schema", schema={"$ref": "other.json"})
     with pytest.raises(TrialFailed, match=r"other\.json"):
-        Shape(rule.shape, tmp_path).observe(subject({}).output, rule.demand("a fit"))
+        Schema(rule.shape, tmp_path).observe(subject({}).output, rule.demand("a fit"))
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,14 @@
 """Checks on an agent's calls."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from redraft.contracts.candidate import StepOutput, ToolUse
-from redraft.contracts.errors import TrialFailed
-from redraft.contracts.steps import Tool
-from redraft.tasks.checking.tool_schemas import validators_for
-from redraft.tasks.steps.tools import Toolbox
+from redraft.contracts.checks import CheckedStep
+from redraft.contracts.errors import BadInput, TrialFailed
+from redraft.engine.steps.tools import Tool, Toolbox
 from tests.test_checks_text import check, faults, subject
 
 
@@ -84,7 +84,7 @@ def test_a_field_may_hold_the_messages():
 
 
 def invalid(rule, folder, toolbox, *calls):
-    seen = rule.against(subject(trajectory(*calls)), validators_for(rule, folder, toolbox))
+    seen = rule.evaluate(replace(subject(trajectory(*calls)), resource=rule.load(folder), step_resource=toolbox))
     return {each.evidence.call: each.observed for each in seen if not each.passed}
 
 
@@ -102,15 +102,13 @@ def test_arguments_against_schemas_in_a_file(tmp_path):
         4: "arguments that are not a JSON object",
     }
     (tmp_path / "tools.jsonl").write_text(json.dumps({"name": "pay", "schema": schema}))
-    with pytest.raises(TrialFailed, match=r"tools\.jsonl:1: the schema of 'pay' must be under"):
+    with pytest.raises(BadInput, match=r"tools\.jsonl:1: the schema of 'pay' must be under"):
         invalid(rule, tmp_path, None, "pay")
 
 
 def test_arguments_against_an_agents_own_tools(tmp_path):
-    def send(n: int):
-        pass
-
-    toolbox, rule = Toolbox([Tool(function="app:send")], {"app:send": send}), check("tool_arguments_valid")
+    (tmp_path / "app.py").write_text("def send(n: int):\n    pass\n")
+    toolbox, rule = Toolbox([Tool(function="app:send")], tmp_path), check("tool_arguments_valid")
     assert list(invalid(rule, tmp_path, toolbox, ("send", {"n": 1}), ("send", {"n": 1, "m": 2}))) == [1]
-    with pytest.raises(TrialFailed, match="`schemas` must name a file"):
-        invalid(rule, tmp_path, None, "send")
+    (problem,) = rule.problems(CheckedStep("log", "recorded", True, None, True))
+    assert "`schemas` must name a file" in problem.message

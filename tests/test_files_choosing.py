@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from redraft.contracts.errors import BadInput
-from redraft.flows.choosing import NothingNew, suite_cases
+from redraft.planning.cases import NothingNew, suite_cases
 from redraft.readers.suite import build_suite, read_suite
 from tests.project import REPLY, questions
 

@@ -6,11 +6,10 @@ import pytest
 
 from redraft.contracts.criteria import Criterion
 from redraft.contracts.judges import Panel
-from redraft.contracts.ready_made import READY_MADE
+from redraft.engine.judges.opinions import opinion_on, panel_opinion
+from redraft.engine.judges.verdicts import read_verdicts
+from redraft.gateway.calls import Unreadable
 from redraft.readers.suite import build_suite, read_suite
-from redraft.tasks.calls import Unreadable
-from redraft.tasks.opinions import opinion_on, panel_opinion
-from redraft.tasks.verdicts import read_rulings
 from tests.project import REPLY, judge
 from tests.stand_in import all_pass, ruling, verdicts
 
@@ -31,7 +30,7 @@ def all_ready_made(project):
         [{"id": "q0", "query": "refund?", "expected": "GOLD"}],
         steps=[SEARCH, ANSWER],
         hidden=["expected"],
-        judges=[ready(kind) for kind in READY_MADE if kind != "correctness"],
+        judges=[ready(kind) for kind in ("retrieval", "faithfulness", "relevance", "tone", "safety")],
         holdout={"judges": [ready("correctness")]},
     )
 
@@ -40,7 +39,7 @@ def opinion(criterion, *said):
     criterion = Criterion.model_validate(criterion)
     questions = criterion.questions
     reply = verdicts(*(ruling(question.id, verdict, "text") for question, verdict in zip(questions, said, strict=True)))
-    rulings = dict(zip((question.id for question in questions), read_rulings(reply, questions, "text"), strict=True))
+    rulings = dict(zip((question.id for question in questions), read_verdicts(reply, questions, "text"), strict=True))
     return opinion_on(criterion, rulings, {})
 
 

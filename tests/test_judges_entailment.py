@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from redraft.contracts.entailment import Claims, claims_in, premises, sentences, support
 from redraft.contracts.models import Model, Reply, Request
 from redraft.contracts.money import Usage
-from redraft.tasks.providers.nli import Entailment
+from redraft.providers.nli import Entailment
 
 NLI = {"provider": "nli", "model": "cross-encoder/nli-deberta-v3-xsmall"}
 FAITHFUL = {"id": "faithful", "kind": "faithfulness", "model": "nli", "passages": "case.context"}
@@ -64,7 +64,7 @@ def test_a_claim_is_held_against_the_sentences_that_cover_it_however_long_the_pa
 
 
 def test_calibrate_tunes_the_threshold_on_one_part_and_runs_use_it(project, monkeypatch):
-    monkeypatch.setattr("redraft.tasks.models.Entailment", Overlap)
+    monkeypatch.setattr("redraft.gateway.models.Entailment", Overlap)
     context = "dogs ride free on the ferry"
     labelled = [
         ("tune", "dogs ride free.", "pass"),
@@ -93,7 +93,7 @@ def test_calibrate_tunes_the_threshold_on_one_part_and_runs_use_it(project, monk
     ],
 )
 def test_what_an_entailment_model_cannot_do_is_refused(project, monkeypatch, declared, message):
-    monkeypatch.setattr("redraft.tasks.providers.nli.find_spec", lambda name: None)
+    monkeypatch.setattr("redraft.providers.nli.find_spec", lambda name: None)
     project.suite([{"context": "a", "output": "b"}], models={"nli": NLI}, steps=RECORDED, judges=[declared])
     typed = project.type("run", "suite.yaml")
     assert typed.status == 2

@@ -213,7 +213,11 @@ def test_a_judge_picks_among_a_criterions_scopes(project, provider):
 
 
 def test_prefect_shows_the_graph_under_readable_names(project, provider, prefect):
-    provider.scripts["writer"] = lambda seen: "Regards" if seen.is_repair and "question 0" in seen.text else "Hi"
+    provider.scripts["writer"] = lambda seen: (
+        "Regards"
+        if seen.is_repair and "question 0" in seen.text
+        else f"{len(seen.text)}{seen.messages[-2:][0]['content'][:3]}"
+    )
     project.suite(2, checks=[SIGNED], judges=[judge()], holdout={"checks": [SIGNED | {"id": "gold"}]})
     page, _, flow_run = project.run()["prefect_url"].rpartition("/")
     assert page == f"{prefect.url}/v2/runs/flow-run"
@@ -228,7 +232,8 @@ def test_prefect_shows_the_graph_under_readable_names(project, provider, prefect
         ("regenerate · cohort 1 round 2", "checks on reply · cohort 1 round 2"),
         ("checks on reply · cohort 1 round 2", "judge quality · cohort 1 round 2"),
         ("judge quality · cohort 1 round 2", "held-out checks · cohort 1 round 2"),
-        ("held-out checks · cohort 1 round 2", "escalate · cohort 1 round 2"),
+        ("regenerate · cohort 1 round 3", "checks on reply · cohort 1 round 3"),
+        ("checks on reply · cohort 1 round 3", "escalate · cohort 1 round 3"),
     ]
     wait_until(lambda: {name for edge in edges for name in edge} <= nodes().keys(), 30)
     graph = nodes()

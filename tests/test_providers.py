@@ -10,14 +10,15 @@ from email.utils import format_datetime
 import pytest
 from aiohttp import web
 
-from redraft.contracts.models import Model, Request
+from redraft.contracts.models import Request
 from redraft.contracts.money import Price, Usage
 from redraft.contracts.secrets import Redactor
+from redraft.gateway.endpoints import OUTAGE_CALLS, Throttle
+from redraft.providers.anthropic import Anthropic
+from redraft.providers.chat import Chat
+from redraft.providers.web import Web, retry_after
 from redraft.readers.prices import price_of
-from redraft.tasks.endpoints import OUTAGE_CALLS, Throttle
-from redraft.tasks.providers.anthropic import Anthropic
-from redraft.tasks.providers.openai import OpenAI
-from redraft.tasks.providers.web import Web, retry_after
+from tests.engine import ENVIRONMENT, model_of
 from tests.project import judge
 from tests.stand_in import Say, after, fault, in_turn
 
@@ -64,9 +65,10 @@ def test_anthropic_requests_cache_the_rubric_and_ask_for_the_schema(project, pro
     project.assert_ledger_agrees(summary)
 
 
-def test_openai_itself_gets_the_newer_cap_name_and_a_cache_key():
-    model = Model(provider="openai", model="gpt-6-luna", api="chat", max_tokens=9)
-    body = OpenAI(model, "key", None, print).body(Request.of("hi", system="rubric", shared_system=True))
+def test_openai_itself_gets_the_newer_cap_name_and_a_cache_key(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    model = model_of(provider="openai", model="gpt-6-luna", api="chat", max_tokens=9)
+    body = Chat(model, ENVIRONMENT).body(Request.of("hi", system="rubric", shared_system=True))
     assert (body["max_completion_tokens"], "max_tokens" in body, "prompt_cache_key" in body) == (9, False, True)
 
 
@@ -74,40 +76,42 @@ def test_openai_itself_gets_the_newer_cap_name_and_a_cache_key():
     ("protocol", "usage", "nanousd"),
     [
         (
-            OpenAI,
+            Chat,
             {"prompt_tokens": 1000, "completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 900}},
             190_000,
         ),
         (
-            OpenAI,
+            Chat,
             {"prompt_tokens": 100, "completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 900}},
             190_000,
         ),
         (Anthropic, {"input_tokens": 100, "output_tokens": 0, "cache_read_input_tokens": 900}, 190_000),
         (Anthropic, {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 100}, 125_000),
         (
-            OpenAI,
+            Chat,
             {"prompt_tokens": 1, "completion_tokens": 500, "completion_tokens_details": {"reasoning_tokens": 400}},
             2_001_000,
         ),
         (
-            OpenAI,
+            Chat,
             {"prompt_tokens": 1, "completion_tokens": 100, "total_tokens": 501, "prompt_tokens_details": None},
             2_001_000,
         ),
     ],
 )
 def test_each_convention_of_usage_gives_the_same_bill(protocol, usage, nanousd):
-    counted = protocol(Model(provider="openai", model="m"), None, None, print).usage({"usage": usage})
+    counted = protocol(model_of(provider="openai", model="m", base_url="http://localhost"), ENVIRONMENT).usage(
+        {"usage": usage}
+    )
     assert Price(input=1, output=4, cache_read=0.1, cache_write=1.25).bill(counted) == nanousd
 
 
 def test_known_prices_are_looked_up_and_a_hold_takes_the_higher_tier():
-    price = price_of(Model(provider="anthropic", model="claude-sonnet-4-5"))
+    price = price_of(model_of(provider="anthropic", model="claude-sonnet-4-5"))
     assert price.bill(Usage(input=200_000, output=1000)) == 615_000_000
     assert price.bill(Usage(input=200_001, output=1000)) == 1_222_506_000
     assert price.bound(200_001, 1000) >= 1_222_506_000
-    assert price_of(Model(provider="openai", model="gpt-5-mini")).input == 0.25
+    assert price_of(model_of(provider="openai", model="gpt-5-mini")).input == 0.25
 
 
 def test_a_listed_model_with_no_rates_is_unpriced_and_not_free():
@@ -116,7 +120,7 @@ def test_a_listed_model_with_no_rates_is_unpriced_and_not_free():
     listed = next(provider for provider in get_snapshot().providers if provider.id == "openai")
     rateless = [model.id for model in listed.models if repr(model.prices) == "ModelPrice()"]
     assert rateless
-    assert {price_of(Model(provider="openai", model=name)) for name in [*rateless, "never-heard-of"]} == {None}
+    assert {price_of(model_of(provider="openai", model=name)) for name in [*rateless, "never-heard-of"]} == {None}
 
 
 def test_retry_after():

@@ -12,12 +12,12 @@ from redraft.contracts.candidate import StepOutput
 from redraft.contracts.controller import Policy, decide
 from redraft.contracts.errors import BadInput
 from redraft.contracts.findings import Evaluation
-from redraft.contracts.review import Ruling, editable_step, repair_choices
+from redraft.contracts.review import CriterionVerdict, editable_step, repair_choices
 from redraft.contracts.suite import Suite
 from redraft.contracts.trial import Drafted, Evaluated, Order, Reviewed, TrialState
-from redraft.flows.measuring.specimens import pipeline_run
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import RecordDecision
+from redraft.planning.calibration.samples import pipeline_run
 from tests.desk import REPLIES, SIGNED, seq_of, write_suite
 from tests.project import REPLY, judge, wait_until
 from tests.stand_in import all_pass, fault, ruling, verdicts
@@ -90,13 +90,13 @@ def test_a_decision_that_cannot_stand_is_refused_and_one_that_waits_is_not_lost(
         assert (typed.status, cause in typed.err) == (2, True), typed.err
     with HomeClient() as client:
         item = docket(client, run, seq_of(project, run, "rude"))
-        first, second = (item.decision(Ruling(reviewer=name, action="reject")) for name in ("Ada", "Bo"))
+        first, second = (item.decision(CriterionVerdict(reviewer=name, action="reject")) for name in ("Ada", "Bo"))
         for _ in range(2):
             client.perform(RecordDecision(decision=first))
         with pytest.raises(BadInput, match="Ada has just decided"):
             client.perform(RecordDecision(decision=second))
         with pytest.raises(BadInput, match="since you opened it"):
-            docket(client, run, item.first.seq).decision(Ruling(reviewer="Bo", action="accept"), item.edition)
+            docket(client, run, item.first.seq).decision(CriterionVerdict(reviewer="Bo", action="accept"), item.edition)
 
     corpus = (project.folder / "corpus.jsonl").read_text()
     project.write("corpus.jsonl", corpus + "\n")

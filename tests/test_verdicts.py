@@ -3,9 +3,9 @@
 import pytest
 
 from redraft.contracts.judges import Criterion
-from redraft.tasks.calls import Unreadable
-from redraft.tasks.replies import without_reasoning
-from redraft.tasks.verdicts import read_rulings
+from redraft.engine.judges.verdicts import read_verdicts
+from redraft.gateway.calls import Unreadable
+from redraft.gateway.replies import without_reasoning
 from tests.project import judge
 from tests.stand_in import Say, all_pass, fault, in_turn, ruling, verdicts
 
@@ -14,7 +14,7 @@ PASS, FAIL = verdicts(ruling("good")), verdicts(ruling("good", "fail", "12 euros
 
 
 def read(text, output=OUTPUT):
-    (only,) = read_rulings(without_reasoning(text), [Criterion(id="good", ask="Good?")], output)
+    (only,) = read_verdicts(without_reasoning(text), [Criterion(id="good", ask="Good?")], output)
     return only
 
 

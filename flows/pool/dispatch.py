@@ -16,8 +16,8 @@ from prefect.states import Cancelled, Crashed
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.records import Pool
 from redraft.contracts.secrets import public_url
-from redraft.flows.orchestrator import prefect_fault
 from redraft.flows.pool.worker import worker_flow
+from redraft.flows.prefect_server import prefect_fault
 from redraft.ledger.operations import Lease
 
 PREFECT_FAULTS = (httpx.HTTPError, ObjectNotFound, TimeoutError)

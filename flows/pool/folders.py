@@ -5,8 +5,8 @@ from pathlib import Path, PureWindowsPath
 
 from redraft.contracts.errors import BadInput
 from redraft.contracts.records import RunSpec
-from redraft.flows.job import unchanged_suite
 from redraft.ledger.home import Settings
+from redraft.planning.job import unchanged_suite
 
 
 def _places(folder: str) -> list[Path]:

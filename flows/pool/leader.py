@@ -9,17 +9,17 @@ from prefect import get_client
 from redraft.contracts.base import counted
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.records import INTERRUPTED, STOPPED_ON_REQUEST
-from redraft.flows.holding import claim, ending_of, heartbeat, release
+from redraft.contracts.watcher import Watcher
 from redraft.flows.interrupts import GRACE_SECONDS, STOPPING, hearing_interrupts
-from redraft.flows.job import Job
-from redraft.flows.orchestrator import uses_embedded
-from redraft.flows.pool.crew import Crew
+from redraft.flows.lease import claim, ending_of, heartbeat, release
 from redraft.flows.pool.dispatch import Dispatch
 from redraft.flows.pool.progress import Progress
+from redraft.flows.pool.workers import Workers
+from redraft.flows.prefect_server import uses_embedded
+from redraft.gateway.gateway import StopReason
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import Lease, Renew, Room, StopRun
-from redraft.tasks.gateway import Halt
-from redraft.tasks.watching import Watcher
+from redraft.planning.job import Job
 
 _POLL_SECONDS = 1
 # For workers to hear of the end, let their calls end, and store what they have.
@@ -27,20 +27,20 @@ _PARTING_SECONDS = GRACE_SECONDS + 10
 
 
 class _Leader:
-    def __init__(self, client: HomeClient, lease: Lease, crew: Crew, watcher: Watcher) -> None:
-        self.halt: Halt | None = None
-        self._client, self._lease, self._crew, self._watcher = client, lease, crew, watcher
+    def __init__(self, client: HomeClient, lease: Lease, workers: Workers, watcher: Watcher) -> None:
+        self.stop_reason: StopReason | None = None
+        self._client, self._lease, self._workers, self._watcher = client, lease, workers, watcher
         self._progress = Progress(client, lease, watcher)
         self._waits_for_workers = True
         self._interrupted = asyncio.Event()
         self._loop = asyncio.get_running_loop()
 
     def interrupt(self) -> None:
-        if self.halt:
+        if self.stop_reason:
             self._waits_for_workers = False
         else:
             self._watcher.warning(STOPPING)
-            self.halt = Halt("interrupted", INTERRUPTED)
+            self.stop_reason = StopReason("interrupted", INTERRUPTED)
             # Not left to the loop, which may be waiting for Prefect while the workers spend.
             self._loop.run_in_executor(None, self._stop_workers)
         self._interrupted.set()
@@ -54,9 +54,9 @@ class _Leader:
             self._loop.call_soon_threadsafe(self._asked_to_stop)
 
     def _asked_to_stop(self) -> None:
-        if not self.halt:
+        if not self.stop_reason:
             self._watcher.warning(f"Asked to stop: calls in flight have {GRACE_SECONDS} s to end.")
-            self.halt = Halt("interrupted", STOPPED_ON_REQUEST)
+            self.stop_reason = StopReason("interrupted", STOPPED_ON_REQUEST)
 
     async def _pause(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -64,28 +64,28 @@ class _Leader:
         self._interrupted.clear()
 
     async def see_through(self) -> None:
-        crew = self._crew
+        workers = self._workers
         self._watcher.began(self._lease.run, await self._progress.unfinished())
         while await self._progress.unfinished():
             # Before the roll call, so that workers who were told to stop are not taken for lost.
             await asyncio.to_thread(self.beat)
-            await crew.call_roll(stopping=bool(self.halt))
-            if self.halt or crew.is_done:
+            await workers.call_roll(stopping=bool(self.stop_reason))
+            if self.stop_reason or workers.is_done:
                 break
-            await crew.keep_up()
+            await workers.keep_up()
             await self._progress.tell()
-            self._watcher.working(counted(crew.working, "worker") if crew.working else "waiting for a worker")
-            self.halt = self.halt or crew.failure
-            await self._pause(0 if self.halt else _POLL_SECONDS)
+            self._watcher.working(counted(workers.working, "worker") if workers.working else "waiting for a worker")
+            self.stop_reason = self.stop_reason or workers.failure
+            await self._pause(0 if self.stop_reason else _POLL_SECONDS)
         await self._part()
 
     async def _part(self) -> None:
         deadline = time.monotonic() + _PARTING_SECONDS
         while self._waits_for_workers and time.monotonic() < deadline:
-            if self.halt:
+            if self.stop_reason:
                 await asyncio.to_thread(self._stop_workers)
-            await self._crew.call_roll(stopping=True)
-            if not self._crew.working:
+            await self._workers.call_roll(stopping=True)
+            if not self._workers.working:
                 break
             await self._pause(_POLL_SECONDS / 4)
         await self._progress.tell()
@@ -104,8 +104,8 @@ async def lead(job: Job, client: HomeClient, watcher: Watcher, run: str | None) 
                 watcher.warning(f"The price of {job.suite.models[name].model} is not known, so spend leaves it out.")
         lease = claim(client, job, run)
         client.watchdog.is_patient = True
-        crew = Crew(client, lease, dispatch, job.suite.name, watcher)
-        leader = _Leader(client, lease, crew, watcher)
+        workers = Workers(client, lease, dispatch, job.suite.name, watcher)
+        leader = _Leader(client, lease, workers, watcher)
 
         def beat() -> None:
             leader.beat()
@@ -117,10 +117,10 @@ async def lead(job: Job, client: HomeClient, watcher: Watcher, run: str | None) 
                 async with heartbeat(beat):
                     await leader.see_through()
         except BaseException as error:
-            leader.halt = Halt("interrupted", str(error) or type(error).__name__)
+            leader.stop_reason = StopReason("interrupted", str(error) or type(error).__name__)
             if not isinstance(error, RedraftError):
                 raise
         finally:
-            release(client, lease, ending_of(client, lease, leader.halt))
-            await crew.dismiss()
+            release(client, lease, ending_of(client, lease, leader.stop_reason))
+            await workers.dismiss()
     return lease.run

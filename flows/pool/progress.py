@@ -4,10 +4,10 @@ import asyncio
 
 from redraft.contracts.money import Amount
 from redraft.contracts.trial import Finish, Repair
+from redraft.contracts.watcher import Watcher
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import Lease
 from redraft.ledger.reader import Row
-from redraft.tasks.watching import Watcher
 
 _CALLS = """
     SELECT s.nanousd, s.tokens, s.created_at AS written FROM settlements s JOIN holds USING (run, call)

@@ -8,16 +8,16 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from redraft.contracts.errors import BadInput, LeaseLost, RedraftError
+from redraft.contracts.watcher import Watcher
 from redraft.flows.artifacts import hosting_runs
 from redraft.flows.interrupts import run_interruptibly
-from redraft.flows.job import Job, prepare_again
 from redraft.flows.launch import work
 from redraft.flows.pool.folders import on_this_machine
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import JoinRun, Lease
 from redraft.ledger.processes import Holder
 from redraft.ledger.recall import stored_cases, stored_spec
-from redraft.tasks.watching import Watcher
+from redraft.planning.job import Job, prepare_again
 
 
 def _job(client: HomeClient, run: str, release: str) -> Job:
@@ -39,10 +39,10 @@ def worker_flow(run: str, lead: int, workers: int, release: str) -> State[None]:
             join = JoinRun(lead=Lease(run=run, epoch=lead), holder=Holder.here(), worker=str(flow_run.id))
             client.be_patient()
             working = work(job, client, Watcher(), lambda: Lease.model_validate(client.perform(join)), workers)
-            _, halt = run_interruptibly(working)
+            _, stop_reason = run_interruptibly(working)
     except LeaseLost as late:
         return Completed(name="Unneeded", message=str(late))
     except RedraftError as error:
         # The leader reads it from here, since the home may be what is out of reach.
         return Failed(message=f"on {socket.gethostname()}: {error}")
-    return Failed(name=halt.status.capitalize(), message=halt.reason) if halt else Completed()
+    return Failed(name=stop_reason.status.capitalize(), message=stop_reason.reason) if stop_reason else Completed()

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from redraft.analysis.queue import SAMPLE_SIZE, Queue, neighbours, review_queue
 from redraft.analysis.reviewing import Docket, default_reviewer, docket
 from redraft.contracts.errors import BadInput
-from redraft.contracts.review import Decision, Ruling
+from redraft.contracts.review import CriterionVerdict, Decision
 from redraft.ledger.errands import Errand
 from redraft.ledger.operations import RecordDecision
 from redraft.ledger.recall import stored_spec
@@ -121,7 +121,9 @@ async def decide(visit: Visiting, name: str, seq: int) -> Response:
     in_queue = "place" in visit.query
     said = dict(zip(("action", "scope", "step"), form.get("action", "").split(), strict=False))
     written = {key: form.get(key) for key in ("failure", "note", "output")}
-    ruling = Ruling.model_validate({**said, **written, "reviewer": form.get("reviewer", ""), "blind": in_queue})
+    ruling = CriterionVerdict.model_validate(
+        {**said, **written, "reviewer": form.get("reviewer", ""), "blind": in_queue}
+    )
     try:
         decision = item.decision(ruling, form.get("edition"))
         await visit.perform(RecordDecision(decision=decision))

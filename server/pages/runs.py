@@ -7,12 +7,13 @@ from fastapi import APIRouter, Response
 
 from redraft.analysis.browsing import TrialFilter, matching_trials, paths, trial_lines
 from redraft.analysis.checks import failure_rates
-from redraft.analysis.counting import HAS_RESULTS, WORKING_KINDS
+from redraft.analysis.counting import HAS_RESULTS
 from redraft.analysis.overfitting import cautions
 from redraft.analysis.repairs import route_records
 from redraft.analysis.reviewing import sequels
 from redraft.analysis.summary import RunSummary
 from redraft.analysis.trials import stories_of
+from redraft.contracts.records import WORKING_KINDS
 from redraft.ledger.errands import Errand
 from redraft.ledger.operations import StopRun
 from redraft.ledger.recall import stored_spec

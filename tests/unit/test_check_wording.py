@@ -3,13 +3,13 @@
 
 import pytest
 
-from redraft.contracts.checks.similarity import token_f1
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import parse_json
 from redraft.contracts.segments import sentences
-from redraft.tasks.checking.python_code import python_in
-from redraft.tasks.rubric import prompt_version
-from redraft.tasks.shapes import schema_errors
+from redraft.engine.checks.python_code import python_in
+from redraft.engine.checks.schemas import schema_errors
+from redraft.engine.checks.similarity import token_f1
+from redraft.engine.judges.prompts import prompt_version
 from tests.test_checks_text import check, faults, marked
 
 VERDICTS = [

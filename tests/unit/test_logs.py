@@ -6,9 +6,8 @@ import json
 import pytest
 
 from redraft.contracts.errors import TrialFailed
-from redraft.contracts.steps import RecordedStep
+from redraft.engine.steps.recorded import RecordedStep
 from redraft.readers.cases import read_cases
-from redraft.tasks.steps.outputs import recorded_output
 from tests.test_checks_text import check, faults
 
 ASK = {"role": "user", "content": "Clean the disk."}
@@ -22,7 +21,7 @@ def output(tmp_path):
     def of(row, field="output", **step):
         (tmp_path / "log.json").write_text(json.dumps(row))
         (case,) = read_cases(tmp_path / "log.json", wanted=[field])
-        return recorded_output(RecordedStep(id="reply", kind="recorded", field=field, **step), case.fields, True)
+        return RecordedStep(id="reply", kind="recorded", field=field, **step).recorded_output(case.fields, True)
 
     return of
 

@@ -3,12 +3,14 @@
 import pytest
 
 from redraft.contracts.candidate import StepOutput
-from redraft.contracts.checks.base import Subject
+from redraft.contracts.checks import Subject
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.money import FREE, Amount
-from redraft.contracts.steps import HttpStep, ModelStep, RecordedStep
+from redraft.engine.metering import measured
+from redraft.engine.steps.http import HttpStep
+from redraft.engine.steps.model import ModelStep
 from redraft.ledger.recall import StoredCall
-from redraft.tasks.metering import measured
+from tests.engine import run_alone
 from tests.test_checks_text import check
 
 MODEL = ModelStep(id="s", kind="model", model="m", prompt="Hi")
@@ -23,7 +25,6 @@ def call(state="settled", tokens=0):
     ("step", "calls", "price", "why"),
     [
         (HttpStep(**HTTP), [call()], None, "declares no `cost`"),
-        (RecordedStep(id="s", kind="recorded", field="f"), [], None, "was recorded"),
         (MODEL, [call(tokens=9)], None, "'m' has no known `price`"),
         (MODEL, [call("uncertain", 9)], FREE, "did not say what it used"),
         (MODEL, [call("cached")], FREE, "kept no figures"),
@@ -40,7 +41,8 @@ def test_what_is_declared_free_is_metered():
     assert measured(MODEL, [call(tokens=9)], {"m": FREE}).unmetered is None
 
 
-def test_a_recorded_output_has_no_latency():
-    assert measured(RecordedStep(id="s", kind="recorded", field="f"), [], {}).seconds is None
-    with pytest.raises(TrialFailed, match="not timed"):
-        check("latency", max=1).evaluate(Subject(StepOutput(text="x"), {}, timed=False))
+@pytest.mark.parametrize(("kind", "why"), [("latency", "not timed"), ("cost", "was recorded")])
+def test_a_recorded_output_has_no_latency_and_no_cost(tmp_path, kind, why):
+    steps, checks = [{"id": "s", "kind": "recorded", "field": "question"}], [{"id": "c", "kind": kind, "max": 1}]
+    finish = run_alone(tmp_path, steps=steps, checks=checks).trial.finish
+    assert (finish.outcome, why in finish.detail) == ("error", True)

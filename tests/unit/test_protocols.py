@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 import anthropic.types
 import openai.types.chat
@@ -10,20 +9,20 @@ import openai.types.responses
 import pytest
 from pydantic import TypeAdapter
 
-from redraft.contracts.models import Message, Model, Request, ToolSchema
+from redraft.contracts.models import Message, Request, ToolSchema
 from redraft.contracts.money import Budget, Price, Usage
 from redraft.contracts.pricing import Pricing, unbounded_setting
 from redraft.contracts.secrets import Redactor, url_secrets
+from redraft.gateway.calls import Unreadable
+from redraft.gateway.models import ModelClient
+from redraft.gateway.replies import was_cut, without_reasoning
+from redraft.providers.chat import Chat
+from redraft.providers.errors import Adjusted, Rejected, Unavailable, Unusable
+from redraft.providers.responses import Responses
+from redraft.providers.schemas import for_anthropic, is_strict
+from redraft.providers.web import Web, fault_of
 from redraft.readers.prices import price_of
-from redraft.tasks.calls import Unreadable
-from redraft.tasks.models import ModelClient
-from redraft.tasks.providers.faults import Adjusted, Rejected, Unavailable, Unusable
-from redraft.tasks.providers.openai import OpenAI
-from redraft.tasks.providers.responses import Responses
-from redraft.tasks.providers.schemas import for_anthropic, is_strict
-from redraft.tasks.providers.web import Web, fault_of
-from redraft.tasks.replies import was_cut, without_reasoning
-from redraft.tasks.watching import Watcher
+from tests.engine import ENVIRONMENT, model_of
 from tests.stand_in import Say, fault, in_turn
 
 CHAT, RESPONSES, ANTHROPIC = PROTOCOLS = {}, {"api": "responses"}, {"provider": "anthropic"}
@@ -34,10 +33,10 @@ HELLO = Request.of("Hello")
 
 def converse(provider, settings, work):
     """`work` is given a function that sends a request, as often as the server has it adjusted."""
-    model = Model(**provider.model("writer") | settings)
+    model = model_of(**provider.model("writer") | settings)
 
     async def run():
-        client = ModelClient.open(Pricing(model, price_of(model), Budget()), Path(), 1, Watcher(), Redactor([]))
+        client = ModelClient.open(Pricing(model, price_of(model), Budget()), 1, ENVIRONMENT)
 
         async def send(request):
             call = client.call(request, "test", "generator", lambda reply: reply)
@@ -210,14 +209,16 @@ def test_reasoning_is_no_part_of_the_answer(text, answer):
     assert without_reasoning(text) == (answer or text)
 
 
-def test_the_protocol_follows_the_address_unless_a_setting_needs_chat():
+def test_the_protocol_follows_the_address_unless_a_setting_needs_chat(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+
     def protocol(**settings):
-        return Model(provider="openai", model="gpt-6.1-terra", **settings).protocol
+        return model_of(provider="openai", model="gpt-6.1-terra", **settings).protocol
 
     assert protocol() == protocol(base_url="https://eu.api.openai.com/v1") == "responses"
     assert protocol(seed=1) == protocol(params={"stop": ["."]}) == protocol(base_url="http://localhost/v1") == "chat"
-    model = Model(provider="openai", model="gpt-6.1-terra", params={"reasoning_effort": "low", "verbosity": "low"})
-    body = Responses(model, None, None, print)._sent(Request.of("?", json_schema=SCHEMA))
+    model = model_of(provider="openai", model="gpt-6.1-terra", params={"reasoning_effort": "low", "verbosity": "low"})
+    body = Responses(model, ENVIRONMENT)._sent(Request.of("?", json_schema=SCHEMA))
     assert (body["reasoning"], set(body["text"])) == ({"effort": "low"}, {"format", "verbosity"})
     assert (body["service_tier"], body["store"]) == ("default", False)
 
@@ -265,18 +266,20 @@ def test_a_call_is_billed_as_the_provider_bills_it(provider, settings, usage, mo
 
 def test_a_price_follows_the_tier_and_region_that_are_asked_for():
     def rate(**settings):
-        price = price_of(Model(provider="openai", model="gpt-6.1-terra", **settings))
+        price = price_of(model_of(provider="openai", model="gpt-6.1-terra", **settings))
         return price and price.output
 
     assert rate(params={"service_tier": "ultrafast"}) in (15, 30)
     assert (rate(params={"service_tier": "flex"}), rate(params={"service_tier": "new"})) == (2.5, None)
     assert rate(base_url="https://eu.api.openai.com/v1") == 5.5
-    assert Model(provider="openai", model="m", base_url="https://us.api.openai.com/v1").key_variable == "OPENAI_API_KEY"
+    assert (
+        model_of(provider="openai", model="m", base_url="https://us.api.openai.com/v1").key_variable == "OPENAI_API_KEY"
+    )
 
 
 def test_a_hold_allows_for_what_the_account_may_add_and_no_more():
     def hold(provider, model="m", marked=0, **params):
-        settings = Model(provider=provider, model=model, max_tokens=1000, base_url="http://localhost", params=params)
+        settings = model_of(provider=provider, model=model, max_tokens=1000, base_url="http://localhost", params=params)
         return Pricing(settings, Price(input=1, output=10), Budget()).hold(10_000, marked).nanousd / 1e9
 
     assert (hold("openai"), hold("openai", service_tier="auto")) == (0.02, 0.04)
@@ -288,7 +291,7 @@ def test_a_hold_allows_for_what_the_account_may_add_and_no_more():
 
 def test_settings_with_no_bound_are_named():
     def named(**params):
-        return unbounded_setting(Model(provider="anthropic", model="m", params=params))
+        return unbounded_setting(model_of(provider="anthropic", model="m", params=params))
 
     assert "web_search_20250305" in named(tools=[{"type": "web_search_20250305", "name": "web_search"}])
     assert (named(fallbacks=[]), named(tools=[{"name": "mine"}], top_k=3)) == ("`fallbacks`", None)
@@ -296,12 +299,12 @@ def test_settings_with_no_bound_are_named():
 
 def test_a_reasoning_model_gets_a_larger_default_cap_where_the_budget_has_room():
     def cap(name, budget=None, **settings):
-        model = Model(provider="anthropic", model=name, **settings)
+        model = model_of(provider="anthropic", model=name, **settings)
         return Pricing(model, Price(input=2, output=10), Budget(trial=budget)).max_tokens
 
     assert [cap("claude-sonnet-5-5", budget) for budget in (None, 0.1, 0.02)] == [8192, 2048, 1024]
     assert cap("claude-sonnet-5-5", max_tokens=1024) == cap("claude-3-5-haiku") == cap("gpt-4o") == 1024
-    assert Model(provider="anthropic", model="m", max_tokens=64_000).deadline == 1800
+    assert model_of(provider="anthropic", model="m", max_tokens=64_000).deadline == 1800
 
 
 def closed(**properties):
@@ -394,9 +397,12 @@ def test_a_proxys_refusal_sent_nothing(monkeypatch):
         ("/openai/deployments/d", "abc123", {"api_key_header": "Authorization"}, "authorization"),
     ],
 )
-def test_azure_gets_each_credential_in_its_header(path, key, settings, header):
-    model = Model(provider="openai", model="d", base_url=f"https://x.openai.azure.com{path}", **settings)
-    assert list(OpenAI(model, key, None, print).headers()) == [header]
+def test_azure_gets_each_credential_in_its_header(path, key, settings, header, monkeypatch):
+    monkeypatch.setenv("AZURE_KEY", key)
+    model = model_of(
+        provider="openai", model="d", api_key_env="AZURE_KEY", base_url=f"https://x.openai.azure.com{path}", **settings
+    )
+    assert list(Chat(model, ENVIRONMENT).headers()) == [header]
 
 
 def test_an_ordinary_word_is_kept_in_replies_and_cut_from_errors():
@@ -409,5 +415,5 @@ def test_an_ordinary_word_is_kept_in_replies_and_cut_from_errors():
 
 @pytest.mark.parametrize(("words", "tokens", "cut"), [(5400, 4096, True), (3900, 4096, True), (3000, 4096, False)])
 def test_a_prompt_that_the_server_cut_is_noticed(words, tokens, cut):
-    model = Model(provider="openai", model="m", base_url="http://localhost:11434/v1")
+    model = model_of(provider="openai", model="m", base_url="http://localhost:11434/v1")
     assert was_cut(Request.of("ferry " * words), Usage(input=tokens, output=1), model) is cut

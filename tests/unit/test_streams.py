@@ -5,8 +5,8 @@ import json
 import pytest
 
 from redraft.contracts.errors import TrialFailed
-from redraft.tasks.providers.web import Body
-from redraft.tasks.steps.streams import events_in, streamed_text
+from redraft.engine.steps.streams import events_in, streamed_text
+from redraft.providers.web import Body
 
 
 def read(*events, path=None):

@@ -1,0 +1,39 @@
+"""For adding a kind of step, check, judge or provider. `docs/internals.md` has an example of each."""
+
+from redraft.contracts.candidate import StepOutput
+from redraft.contracts.checks import Check as CheckKind
+from redraft.contracts.checks import Subject
+from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.models import Reply, Request
+from redraft.contracts.money import Usage
+from redraft.contracts.steps import PlannedCall
+from redraft.contracts.templates import Template
+from redraft.engine.judges.base import JudgeKind, JudgeRun
+from redraft.engine.judges.rubric import RubricJudge
+from redraft.engine.steps.base import StepKind, StepRun
+from redraft.gateway.calls import Unreadable
+from redraft.providers.base import ProviderKind
+from redraft.providers.errors import Rejected, Unavailable, Unusable
+
+__all__ = [
+    "CheckKind",
+    "Evidence",
+    "JudgeKind",
+    "JudgeRun",
+    "Observation",
+    "PlannedCall",
+    "ProviderKind",
+    "Rejected",
+    "Reply",
+    "Request",
+    "RubricJudge",
+    "StepKind",
+    "StepOutput",
+    "StepRun",
+    "Subject",
+    "Template",
+    "Unavailable",
+    "Unreadable",
+    "Unusable",
+    "Usage",
+]

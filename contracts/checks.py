@@ -1,0 +1,235 @@
+"""The one shape of a check: a subject goes in, and observations come out."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Awaitable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Any, NamedTuple
+
+from redraft.contracts.base import shorten
+from redraft.contracts.candidate import StepOutput, ToolUse
+from redraft.contracts.cells import list_or_text, unpacked
+from redraft.contracts.errors import Problem, TrialFailed
+from redraft.contracts.fields import FieldPath, data_of
+from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.kinds import Kind, Registry
+from redraft.contracts.numerals import number_in
+from redraft.contracts.requirements import Requirement
+from redraft.contracts.routes import Scope
+from redraft.contracts.rules import Rule
+from redraft.contracts.templates import Names, Template, as_text, fill
+from redraft.contracts.trajectories import is_conversation, trajectory_of
+
+Seen = Observation | Sequence[Observation]
+Templates = Template | tuple[Template, ...]
+
+
+def quoted(texts: Iterable[str], joiner: str = "and") -> str:
+    return f" {joiner} ".join(f'"{shorten(text)}"' for text in texts)
+
+
+def as_list(value: Any) -> list[Any]:
+    """A spreadsheet's cell is text, so text that spells a JSON list counts as that list."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        value = list_or_text(value)
+    return list(value) if isinstance(value, list) else [] if value is None or value == "" else [value]
+
+
+def as_texts(value: Any, banned: bool = False) -> list[str]:
+    """A value from a case or a step as one or more texts."""
+    if isinstance(value, str) and isinstance(listed := list_or_text(value), list):
+        if all(isinstance(item, str) for item in listed):
+            value = listed
+        elif banned and len(listed) > 1:
+            # [1, 2] is as likely an answer as a list of two, and the wrong guess would pass.
+            raise TrialFailed(
+                f"{shorten(value, 80)!r} may be a list or one text. "
+                "Write `{{ case.name | fromjson }}` for a list, or `{{ [case.name] }}` for one text"
+            )
+    return [as_text(item) for item in (value if isinstance(value, list) else [value]) if item is not None]
+
+
+def readable(calls: tuple[ToolUse, ...]) -> tuple[ToolUse, ...]:
+    """Raises TrialFailed for a call without a name, which may be to any tool."""
+    if unread := next((call for call in calls if not call.name), None):
+        shown = shorten(as_text(unread.arguments), 160)
+        raise TrialFailed(f"this may be a tool call, and which tool it calls cannot be read: {shown}")
+    return calls
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The output under a check, and what the check's templates can name."""
+
+    output: StepOutput
+    names: Names
+    cost_usd: float = 0
+    """What the checked step's calls cost."""
+    seconds: float = 0
+    """How long the checked step's calls took."""
+    unmetered: str | None = None
+    """Why `cost_usd` may not be what the step cost."""
+    timed: bool = True
+    """False where `seconds` is not known, as for a recorded output."""
+    resource: Any = None
+    """What the check's own `load` gave."""
+    step_resource: Any = None
+    """What the checked step's `load` gave."""
+
+    def value(self, template: str) -> Any:
+        """The value of a template. One that is a single expression keeps its type."""
+        return (template if isinstance(template, Template) else Template(template)).evaluate(self.names)
+
+    @property
+    def text(self) -> str:
+        return self.output.text
+
+    @property
+    def data(self) -> Any:
+        """The output as JSON data, or None where it is not JSON."""
+        try:
+            return data_of(self.output)
+        except ValueError:
+            return None
+
+    @property
+    def case(self) -> dict[str, Any]:
+        """Without its hidden fields, unless the check is held out or an oracle."""
+        fields: dict[str, Any] = self.names["case"]
+        return fields
+
+    @property
+    def steps(self) -> dict[str, Any]:
+        """The outputs so far, by step id, as templates see them."""
+        return {name: value for name, value in self.names.items() if name != "case"}
+
+    @property
+    def calls(self) -> tuple[ToolUse, ...]:
+        """Raises TrialFailed where there is no record, which is not the same as a record of no calls."""
+        data: Any = self.output.data
+        if data is None and self.output.calls is None:
+            data = unpacked(self.text)
+        calls = trajectory_of(data).calls if is_conversation(data) else self.output.calls
+        if calls is None:
+            raise TrialFailed("this output has no record of tool calls; it needs an agent step or a list of messages")
+        return readable(calls)
+
+    @property
+    def whole(self) -> Evidence:
+        return Evidence.span(self.text, 0, len(self.text))
+
+    def texts(self, values: Template | Sequence[Template], banned: bool = False) -> list[str]:
+        """One or more templates as a flat list, since a template may itself give a list."""
+        texts: list[str] = []
+        for template in [values] if isinstance(values, Template) else values:
+            value = template.evaluate(self.names)
+            texts += as_texts(value if template.mentions.names or isinstance(value, list) else [value], banned)
+        if not texts or not all(text.strip() for text in texts):
+            # Empty text is in every output, so the check would pass without looking.
+            raise TrialFailed(f"{values!r} gives no text to compare with")
+        return texts
+
+    def items(self, values: Any) -> list[Any]:
+        """Like `texts`, but the items keep their types, and there may be none."""
+        parts = values if isinstance(values, list | tuple) else [values]
+        return [item for part in parts for item in as_list(fill(part, self.names))]
+
+    def decimal(self, value: float | Template) -> Decimal:
+        given = value.evaluate(self.names) if isinstance(value, Template) else value
+        number = number_in(as_text(given))
+        if number is None or not math.isfinite(number):
+            raise TrialFailed(f"{value!r} gives {shorten(as_text(given), 80)!r}, which is not a number")
+        return number
+
+    def number(self, value: float | Template) -> float:
+        return float(self.decimal(value))
+
+
+class Unusable(Observation):
+    """A failure that is no verdict on what was asked, such as a missing field. `negate` never makes it a pass."""
+
+    passed: bool | None = False
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a check expects, in the words that a repair prompt will use."""
+
+    expected: str
+
+    def saw(self, passed: bool, observed: str, evidence: Evidence | None) -> Observation:
+        return Observation(passed=passed, expected=self.expected, observed=observed, evidence=evidence)
+
+    def met(self, observed: str, evidence: Evidence | None) -> Observation:
+        return self.saw(True, observed, evidence)
+
+    def missed(self, observed: str, evidence: Evidence | None) -> Observation:
+        return self.saw(False, observed, evidence)
+
+
+class CheckedStep(NamedTuple):
+    id: str
+    kind: str
+    may_call_tools: bool
+    tools: Sequence[str] | None
+    """None where they are not known beforehand."""
+    is_recorded: bool
+
+
+class Check(Rule, Kind):
+    """A deterministic rule. Each kind is one subclass with its fields and its `evaluate`."""
+
+    registry = Registry("redraft.checks")
+    public_name = "CheckKind"
+
+    kind: str
+    step: str | None = None
+    """The step whose output is checked. Left out: the last."""
+    field: FieldPath | None = None
+    """Check this field of a structured output, such as `lines[0].amount`."""
+    negate: bool = False
+    """Pass where the check would fail, and fail where it would pass."""
+    scope: Scope | None = None
+
+    @abstractmethod
+    def evaluate(self, subject: Subject) -> Seen | Awaitable[Seen]:
+        """Passes if every observation does. Give evidence for a pass too: under `negate` it is the defect.
+
+        Make it async if it waits for anything.
+        """
+
+    def requirements(self, subject: Subject) -> Iterable[Requirement]:
+        """What any output must be like to pass, `negate` included, as far as that can be told without one."""
+        return ()
+
+    def problems(self, step: CheckedStep) -> Iterable[Problem]:
+        """Why it cannot work on this step. Their paths start at the check."""
+        return ()
+
+    def demand(self, expected: str, opposite: str | None = None) -> Demand:
+        """`opposite` is what is expected under `negate`."""
+        return Demand((opposite or f"anything but {expected}") if self.negate else expected)
+
+    def conflict(self, observed: str) -> Unusable:
+        return Unusable(
+            expected="requirements that can all hold",
+            observed=observed,
+            evidence=Evidence.absent("any output that could pass"),
+            failure="contract_conflict",
+            # The check's own scope is for defects of the output, and would pay for a repair that cannot work.
+            scope="human" if self.scope else None,
+        )
+
+    def conclude(self, seen: Seen) -> list[Observation]:
+        """Applies `negate`."""
+        observations = [seen] if isinstance(seen, Observation) else list(seen)
+        if not self.negate:
+            return observations
+        if unusable := [o for o in observations if isinstance(o, Unusable) or o.failure == "contract_conflict"]:
+            return unusable
+        failed = [each for each in observations if not each.passed]
+        return [each.model_copy(update={"passed": bool(failed)}) for each in failed[:1] or observations]
+
+
+AnyCheck = Annotated[Check, Check.registry]

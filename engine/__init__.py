@@ -1,0 +1,1 @@
+"""One trial, as plain async code. `trial.py` is the loop."""

@@ -1,0 +1,1 @@
+"""The kinds of check. `stage.py` runs any of them."""

@@ -1,0 +1,150 @@
+"""The `command` check, and telling a command that is broken from an output that is."""
+
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from redraft.contracts.base import counted
+from redraft.contracts.checks import Subject, Unusable
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.fences import Block, blocks
+from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.templates import Template
+from redraft.engine.checks.junit import read_junit
+from redraft.engine.checks.processes import Ended, InnerPath, Program, Subprocess, run_limited
+from redraft.engine.checks.python_code import Source, python_in
+
+# What differs between two runs of one command, and would make a resumed run buy its repair again.
+_VOLATILE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]| at 0x[0-9a-f]+| in \d+(?:\.\d+)? ?m?s\b|(?<=/redraft-)\w{8}(?=/)")
+
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh")
+
+
+class Command(Subprocess):
+    """Passes when the program exits with 0. It gets the output as a file and on standard input."""
+
+    command: tuple[Template, ...] = Field(min_length=1)
+    """The program and its arguments. No shell reads them."""
+    save_as: InnerPath = "output.txt"
+    extract_code: bool = False
+    """Give it only the first code fence, where there is one. For a `.py` file, the fences that define something."""
+    write: dict[InnerPath, Template] = Field(default_factory=dict)
+    """More files, by name, such as tests that come from the case."""
+    junit: InnerPath | None = None
+    """Where it writes JUnit XML. Each failing test is then a finding, and a run without tests does not pass."""
+    prints: Template | None = None
+    """Text that it must also print, so that an early exit with 0 does not pass."""
+    error_statuses: tuple[int, ...] = (126, 127)
+    """Exit statuses that mean that the command itself is broken."""
+
+    @field_validator("command")
+    @classmethod
+    def _keeps_data_out_of_code(cls, words: tuple[Template, ...]) -> tuple[Template, ...]:
+        if words[0].mentions.names:
+            raise ValueError("must start with a program that is not a template")
+        shell = next((index for index, word in enumerate(words) if PurePosixPath(word).name in _SHELLS), len(words))
+        after = words[shell + 1 :]
+        flag = next((i for i, word in enumerate(after) if word[:1] == "-" and word[1:2] != "-" and "c" in word), None)
+        script = None if flag is None else next((word for word in after[flag:] if word[:1] != "-"), None)
+        if script and script.mentions.names:
+            raise ValueError('has a template in a shell script. Pass it as a later argument, and read it as "$1"')
+        return words
+
+    @model_validator(mode="after")
+    def _names_each_file_once(self) -> Self:
+        names = [self.save_as, *self.copied, *self.write, *filter(None, [self.junit])]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"'{repeated[0]}' is named twice among `save_as`, `files`, `write` and `junit`")
+        return self
+
+    async def evaluate(self, subject: Subject) -> list[Observation]:
+        folder = subject.resource
+        _require_its_files(self, folder)
+        block: Block | Source = Block(subject.text, 0, len(subject.text))
+        if self.extract_code:
+            block = python_in(subject.text) if self.save_as.endswith(".py") else blocks(subject.text)[0]
+        files = {name: text.render(subject.names) for name, text in self.write.items()} | {self.save_as: block.code}
+        words = [word.render(subject.names) for word in self.command]
+        wanted = subject.texts(self.prints)[0] if self.prints else None
+        program = Program(words, files, stdin=self.save_as, report=self.junit)
+        ended = await run_limited(self, folder, program)
+        _require_it_ran(self, ended)
+
+        command = shlex.join(words)
+        reproduce = f"{command} < {shlex.quote(self.save_as)}  # with the output in that file"
+        demand = self.demand(f"an output on which `{command}` succeeds", f"an output on which `{command}` fails")
+        facts = {"observed": _told(ended), "evidence": _place(self, block, ended.output), "reproduce": reproduce}
+        if ended.status is None or ended.status < 0:
+            return [Unusable.model_validate({"expected": demand.expected, **facts})]
+        tests = read_junit(ended.report)
+        if self.junit and not tests:
+            await _require_a_working_report(self, folder, program, ended)
+            return [Unusable.model_validate({"expected": "an output that lets the tests run to their end", **facts})]
+        if failed := [test for test in tests if test.problem]:
+            return [
+                Observation(
+                    passed=False,
+                    expected=f"an output that passes the test {test.name}",
+                    observed=_VOLATILE.sub("", test.problem or ""),
+                    evidence=_place(self, block, test.details),
+                    reproduce=f"{reproduce}; see {test.name}",
+                )
+                for test in failed
+            ]
+        if ended.status == 0 and wanted and wanted not in ended.output:
+            facts["evidence"] = Evidence.absent(wanted)
+            return [
+                Observation.model_validate({"passed": False, "expected": f'`{command}` to print "{wanted}"', **facts})
+            ]
+        if ended.status == 0 and tests:
+            facts["observed"] = f"{counted(len(tests), 'test')} passed"
+        return [Observation.model_validate({"passed": ended.status == 0, "expected": demand.expected, **facts})]
+
+
+def _told(ended: Ended) -> str:
+    tail = replace(ended, output=_VOLATILE.sub("", ended.output)).tail()
+    return f"it {ended.how}" + (f" and printed: {tail}" if tail else "")
+
+
+def _place(check: Command, block: Block | Source, trace: str) -> Evidence:
+    """The last line of the output that a traceback or a compiler names."""
+    lines = re.findall(rf'(?<![\w.-]){re.escape(Path(check.save_as).name)}(?:", line |:|\()(\d{{1,9}})', trace)
+    return block.line(int(lines[-1])) if lines else block.evidence
+
+
+def _absent_paths(check: Command) -> list[str]:
+    """The command's own words that could be paths, but name nothing in its folder."""
+    files = map(Path, filter(None, [check.save_as, check.junit, *check.copied, *check.write]))
+    present = {path for file in files for path in (file, *file.parents)}
+    return [word for word in check.command if re.fullmatch(r"[\w.][\w./-]{0,200}", word) and Path(word) not in present]
+
+
+def _require_its_files(check: Command, folder: Path) -> None:
+    for word in _absent_paths(check):
+        # Without a slash, a word such as `test` is more likely a subcommand than the folder of that name.
+        if (folder / word).is_file() or ("/" in word and not word.startswith("..") and (folder / word).is_dir()):
+            raise TrialFailed(f"the command names {word}, but sees only the files that are listed under `files`")
+
+
+def _require_it_ran(check: Command, ended: Ended) -> None:
+    lacking = (
+        rf": No module named {word}$|\b{word}['\"]?: (?:\[Errno 2\] )?No such file"
+        for word in map(re.escape, _absent_paths(check))
+    )
+    lacks_its_own = ended.status and any(re.search(sign, ended.output.strip()) for sign in lacking)
+    if ended.status in check.error_statuses or lacks_its_own:
+        raise TrialFailed(f"the command could not run: {_told(ended)}")
+
+
+async def _require_a_working_report(check: Command, folder: Path, program: Program, ended: Ended) -> None:
+    """No test was reported. A second run, on an empty output, shows whether this output is the cause."""
+    if not program.files[check.save_as].strip() and ended.status:
+        return
+    control = await run_limited(check, folder, replace(program, files={**program.files, check.save_as: ""}))
+    if not read_junit(control.report) and (ended.status == 0 or _told(control) == _told(ended)):
+        raise TrialFailed(f"the command reported no tests in {check.junit}, whatever the output: {_told(ended)}")

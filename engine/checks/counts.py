@@ -1,0 +1,123 @@
+"""Checks that an amount is within bounds: length, cost and time."""
+
+from collections.abc import Iterator
+from typing import ClassVar, Self
+
+from pydantic import NonNegativeFloat, NonNegativeInt, model_validator
+
+from redraft.contracts.base import counted
+from redraft.contracts.checks import Check, Subject
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.folding import Folded, composed
+from redraft.contracts.numerals import written
+from redraft.contracts.requirements import Range, Requirement
+from redraft.contracts.segments import Span, sentences, words
+from redraft.contracts.templates import Computed
+
+_GIVE_THE_FIGURE = "Where the case has the figure, give it as `measured`"
+
+
+class Counted(Check):
+    min: NonNegativeInt | Computed | None = None
+    max: NonNegativeInt | Computed | None = None
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("needs `min`, `max` or both")
+        if isinstance(self.min, int) and isinstance(self.max, int) and self.min > self.max:
+            raise ValueError(f"can never pass: `min` is {self.min} and `max` is {self.max}")
+        return self
+
+    def bounds(self, subject: Subject, unit: str) -> Range:
+        return Range(unit, *(None if side is None else subject.number(side) for side in (self.min, self.max)))
+
+    def outside(self, bounds: Range) -> Range | None:
+        """The counts that pass under `negate`, where they are one range."""
+        if bounds.most is None and bounds.least is not None:
+            return Range(bounds.unit, most=-(-bounds.least // 1) - 1)
+        if bounds.most is not None and not bounds.least:
+            return Range(bounds.unit, least=bounds.most // 1 + 1)
+        return None
+
+    def required(self, bounds: Range) -> Iterator[Requirement]:
+        yield from filter(None, [self.outside(bounds) if self.negate else bounds])
+
+    def opposite(self, bounds: Range) -> str | None:
+        outside = self.outside(bounds)
+        return str(outside) if outside else None
+
+
+class Length(Counted):
+    failure: str = "schema_violation"
+    noun: ClassVar[str]
+
+    def spans(self, text: str) -> list[Span]:
+        raise NotImplementedError
+
+    def evaluate(self, subject: Subject) -> Observation:
+        bounds, spans = self.bounds(subject, f"{self.noun}s"), self.spans(subject.text)
+        if bounds.is_empty:
+            return self.conflict(f"this case asks for {bounds}")
+        demand, observed = self.demand(str(bounds), self.opposite(bounds)), counted(len(spans), self.noun)
+        if bounds.holds(len(spans)):
+            return demand.met(observed, subject.whole)
+        if bounds.least is not None and len(spans) < bounds.least:
+            lacking = -int((len(spans) - bounds.least) // 1)
+            return demand.missed(observed, Evidence.absent(counted(lacking, f"more {self.noun}")))
+        excess = spans[max(0, int(bounds.most or 0)) :] or [(0, 0)]
+        return demand.missed(observed, Evidence.span(subject.text, excess[0][0], excess[-1][1]))
+
+    def requirements(self, subject: Subject) -> Iterator[Requirement]:
+        return self.required(self.bounds(subject, f"{self.noun}s"))
+
+
+class WordCount(Length):
+    """Words are what spaces separate, or a dictionary in scripts without spaces. A lone dash is none."""
+
+    noun = "word"
+
+    def spans(self, text: str) -> list[Span]:
+        return words(text)
+
+
+class SentenceCount(Length):
+    noun = "sentence"
+
+    def spans(self, text: str) -> list[Span]:
+        return sentences(text)
+
+
+class CharacterCount(Length):
+    """Characters are Unicode code points once accents are composed, spaces included."""
+
+    noun = "character"
+
+    def spans(self, text: str) -> list[Span]:
+        folded = Folded(text, composed)
+        return [folded.place(index, index + 1) for index in range(len(folded.text))]
+
+
+class Usage(Check):
+    """What the checked step's calls took: USD for `cost`, seconds for `latency`."""
+
+    failure: str = "policy_violation"
+    """It has no repair by default, since a repair would only spend more."""
+    max: NonNegativeFloat | Computed
+    measured: Computed | None = None
+    """For a recorded output, which took nothing here: the figure in the log, such as `{{ case.seconds }}`."""
+
+    def _limit(self, subject: Subject) -> Range:
+        return Range("USD" if self.kind == "cost" else "seconds", most=subject.number(self.max))
+
+    def evaluate(self, subject: Subject) -> Observation:
+        limit, amount = self._limit(subject), subject.cost_usd if self.kind == "cost" else round(subject.seconds, 3)
+        if self.measured:
+            amount = subject.number(self.measured)
+        elif self.kind == "cost" and subject.unmetered:
+            raise TrialFailed(f"the step's calls were not metered: {subject.unmetered}. {_GIVE_THE_FIGURE}")
+        elif self.kind == "latency" and not subject.timed:
+            raise TrialFailed(f"the step's calls were not timed, since it did not run here. {_GIVE_THE_FIGURE}")
+        demand = self.demand(str(limit), str(limit).replace("at most", "more than"))
+        return demand.saw(limit.holds(amount), f"{written(amount)} {limit.unit}", Evidence.absent(demand.expected))

@@ -1,0 +1,129 @@
+"""A JSON Schema or a pydantic class, and how an output breaks it."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
+
+from redraft.contracts.base import shorten
+from redraft.contracts.candidate import StepOutput
+from redraft.contracts.checks import Check, Demand, Subject
+from redraft.contracts.code import CodeRef, SchemaSource, schema_problem
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.fields import data_of
+from redraft.contracts.findings import Evidence, Observation
+from redraft.engine.checks.differences import path_of, shown
+from redraft.readers.code import load_object
+from redraft.readers.files import CannotOpen, read_text
+from redraft.readers.yaml_tree import parse_yaml
+
+if TYPE_CHECKING:
+    from jsonschema import FormatChecker
+    from jsonschema import ValidationError as SchemaViolation
+
+
+@cache
+def _formats() -> "FormatChecker":
+    from jsonschema import Draft202012Validator, FormatChecker  # slow to import
+
+    formats = FormatChecker(())
+    formats.checkers.update(Draft202012Validator.FORMAT_CHECKER.checkers)
+    for name in ("email", "idn-email"):  # the library asks only for an @
+        formats.checks(name)(lambda value: not isinstance(value, str) or bool(re.fullmatch(r"[^@\s]+@[^@\s]+", value)))
+    return formats
+
+
+def schema_errors(schema: dict[str, Any], data: Any) -> list["SchemaViolation"]:
+    from jsonschema import validators  # slow to import
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    # An empty registry, so that a `$ref` is never fetched from the network.
+    validator = validators.validator_for(schema)(schema, registry=Registry(), format_checker=_formats())
+    try:
+        return list(validator.iter_errors(data))
+    except Unresolvable as error:
+        raise TrialFailed(f"the schema's $ref '{error.ref}' is not within the schema itself") from None
+
+
+def _violation(keys: Sequence[str | int], message: str, value: Any, missing: bool = False) -> tuple[str, Evidence]:
+    text = str(keys[-1]) if missing else shown(value)
+    return shorten(message), Evidence(kind="absence" if missing else "path", text=text, path=path_of(keys))
+
+
+def _place(data: Any, location: Sequence[str | int], missing: bool) -> list[str | int]:
+    """Pydantic's location without the labels that it adds for the members of unions."""
+    keys = []
+    for key in location[:-1] if missing else location:
+        if key in data if isinstance(data, dict) else isinstance(data, list) and isinstance(key, int):
+            keys.append(key)
+            data = data[key]
+    return [*keys, location[-1]] if missing else keys
+
+
+class Schema:
+    """Raises CannotOpen."""
+
+    def __init__(self, source: Any, folder: Path) -> None:
+        self._adapter: TypeAdapter[Any] | None = None
+        if isinstance(source, CodeRef):
+            try:
+                self._adapter = TypeAdapter(load_object(folder, source))
+                source = self._adapter.json_schema()
+            except PydanticUserError as error:
+                raise CannotOpen(f"{source} is not a class that pydantic can describe: {error.message}") from None
+        elif isinstance(source, str):
+            path = folder / source
+            source = parse_yaml(read_text(path).replace("\t", " "), path).data  # JSON is YAML, but for tabs
+            if problem := schema_problem(source) if isinstance(source, dict) else "is not a JSON object":
+                raise CannotOpen(f"{path} {problem}.")
+        self.schema: dict[str, Any] = source
+
+    def observe(self, output: StepOutput, demand: Demand) -> list[Observation]:
+        whole = Evidence.span(output.text, 0, len(output.text))
+        try:
+            data = data_of(output)
+        except ValueError as error:
+            return [demand.missed(f"text that is not valid JSON: {error}", whole)]
+        violations = self._by_class(self._adapter, data) if self._adapter else self._by_schema(data)
+        return [demand.missed(*violation) for violation in violations] or [demand.met("JSON that fits it", whole)]
+
+    @staticmethod
+    def _by_class(adapter: TypeAdapter[Any], data: Any) -> Iterator[tuple[str, Evidence]]:
+        try:
+            # Strict, since templates and later checks see the JSON as it is: "3" must not pass for 3.
+            adapter.validate_json(json.dumps(data), strict=True)
+        except ValidationError as failure:
+            for error in failure.errors():
+                missing = error["type"] == "missing"
+                yield _violation(_place(data, error["loc"], missing), error["msg"], error["input"], missing)
+
+    def _by_schema(self, data: Any) -> Iterator[tuple[str, Evidence]]:
+        for error in schema_errors(self.schema, data):
+            keys = list(error.absolute_path)
+            if error.validator == "required":
+                name = next(
+                    name for name in cast(list[str], error.validator_value) if error.message.startswith(repr(name))
+                )
+                yield _violation([*keys, name], error.message, None, missing=True)
+            else:
+                yield _violation(keys, error.message, error.instance)
+
+
+class FitsSchema(Check):
+    loads = ("schema",)
+
+    failure: str = "schema_violation"
+    shape: SchemaSource = Field(alias="schema")
+    """A JSON Schema, a file that holds one, or `module:Class` for a pydantic class."""
+
+    def load(self, folder: Path) -> Schema:
+        return Schema(self.shape, folder)
+
+    def evaluate(self, subject: Subject) -> list[Observation]:
+        schema: Schema = subject.resource
+        return schema.observe(subject.output, self.demand("JSON that fits the schema"))

@@ -1,0 +1,136 @@
+"""Checks that an output parses. It may be the whole of one code fence, and nothing is mended."""
+
+import json
+import logging
+import warnings
+from typing import ClassVar
+
+from pydantic import field_validator
+
+from redraft.contracts.base import shorten
+from redraft.contracts.checks import Check, Subject
+from redraft.contracts.errors import suggest
+from redraft.contracts.fences import sole_block
+from redraft.contracts.fields import parse_json
+from redraft.contracts.findings import Observation
+
+
+class Malformed(Exception):
+    def __init__(self, reason: str, line: int | None = None) -> None:
+        super().__init__(reason)
+        self.line = line
+
+
+class Parses(Check):
+    failure: str = "schema_violation"
+    language: ClassVar[str]
+
+    def parse(self, code: str) -> None:
+        """Raises Malformed."""
+        raise NotImplementedError
+
+    def evaluate(self, subject: Subject) -> Observation:
+        demand = self.demand(f"valid {self.language} and nothing else", f"text that is not {self.language}")
+        block = sole_block(subject.text)
+        try:
+            self.parse(block.code)
+        except Malformed as error:
+            place = f" (line {error.line})" if error.line else ""
+            return demand.missed(f"invalid {self.language}: {shorten(str(error))}{place}", block.line(error.line))
+        except RecursionError:
+            return demand.missed(f"{self.language} that is nested too deeply", block.evidence)
+        return demand.met(f"valid {self.language}", block.evidence)
+
+
+class ValidJson(Parses):
+    language = "JSON"
+
+    def parse(self, code: str) -> None:
+        try:
+            parse_json(code)
+        except json.JSONDecodeError as error:
+            raise Malformed(f"{error.msg.removesuffix(' at')} at column {error.colno}", error.lineno) from None
+        except ValueError as error:
+            raise Malformed(str(error)) from None
+
+
+class ValidXml(Parses):
+    """Well formed, with one root. Entity declarations are refused."""
+
+    language = "XML"
+
+    def parse(self, code: str) -> None:
+        from defusedxml import DefusedXmlException, ElementTree
+
+        skipped = code[: len(code) - len(code.lstrip())].count("\n")
+        try:
+            ElementTree.fromstring(code.lstrip())
+        except ElementTree.ParseError as error:
+            raise Malformed(str(error).partition(": line")[0], error.position[0] + skipped) from None
+        except DefusedXmlException:
+            raise Malformed("it declares entities, which is not allowed") from None
+
+
+class ValidYaml(Parses):
+    """Mappings or lists. Nearly any prose is a YAML scalar, so a scalar alone does not pass."""
+
+    language = "YAML"
+
+    def parse(self, code: str) -> None:
+        from ruamel.yaml import YAML
+        from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+        try:
+            # The round-trip loader accepts tags such as !Ref, and builds no objects from them.
+            with warnings.catch_warnings(action="ignore"):
+                documents = [document for document in YAML(pure=True).load_all(code) if document is not None]
+        except MarkedYAMLError as error:
+            raise Malformed(str(error.problem), error.problem_mark and error.problem_mark.line + 1) from None
+        except (YAMLError, ValueError, TypeError, KeyError) as error:  # the last three, from values such as 2024-13-01
+            raise Malformed(str(error).partition("\n")[0]) from None
+        if not documents or not all(isinstance(document, dict | list) for document in documents):
+            raise Malformed("it is not a mapping or a list")
+
+
+class ValidSql(Parses):
+    """Statements that sqlglot can parse. Tables and columns are not looked up."""
+
+    language = "SQL"
+    dialect: str | None = None
+    """Such as `postgres`, `mysql`, `sqlite` or `bigquery`."""
+
+    @field_validator("dialect")
+    @classmethod
+    def _is_known(cls, dialect: str | None) -> str | None:
+        from sqlglot.dialects import DIALECT_MODULE_NAMES
+
+        if dialect is not None and dialect not in DIALECT_MODULE_NAMES:
+            raise ValueError(f"cannot be '{dialect}'. {suggest(dialect, DIALECT_MODULE_NAMES)}".rstrip(".?"))
+        return dialect
+
+    def parse(self, code: str) -> None:
+        import sqlglot
+        from sqlglot import errors, exp
+
+        logging.getLogger("sqlglot").setLevel(logging.ERROR)  # its warnings would print what the finding says
+        try:
+            parsed = sqlglot.parse(code, read=self.dialect)
+        except errors.ParseError as error:
+            first = error.errors[0] if error.errors else {}
+            near = f'it cannot be parsed near "{first["highlight"]}"' if first.get("highlight") else str(error)
+            raise Malformed(near, first.get("line")) from None
+        except errors.SqlglotError:
+            raise Malformed("a quote or a comment is not closed") from None
+        statements = [each for each in parsed if each is not None and not isinstance(each, exp.Semicolon)]
+        if not statements:
+            raise Malformed("there is no statement")
+        # The parser is lenient: it reads "hello there" as a column with an alias, and "SELECT" as a query.
+        for statement in statements:
+            if isinstance(statement, exp.Condition | exp.Alias | exp.Aliases | exp.Star | exp.Tuple):
+                raise Malformed("it is not a statement")
+            if isinstance(statement, exp.Command):
+                raise Malformed(f"the {statement.name.upper()} statement cannot be parsed")
+            if isinstance(statement, exp.Update) and not statement.expressions:
+                raise Malformed("an UPDATE sets nothing")
+            if any(not select.expressions for select in statement.find_all(exp.Select)):
+                raise Malformed("a SELECT selects nothing")

@@ -1,0 +1,97 @@
+"""What the trials of one run share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from redraft.contracts.base import digest
+from redraft.contracts.code import CodeRef
+from redraft.contracts.controller import Policy
+from redraft.contracts.kinds import Kind
+from redraft.contracts.money import FREE, BudgetName
+from redraft.contracts.pricing import Pricing, unbounded_setting
+from redraft.contracts.records import RunSpec
+from redraft.contracts.secrets import Redactor
+from redraft.contracts.suite import Suite
+from redraft.contracts.walking import instances_in
+from redraft.contracts.watcher import Watcher
+from redraft.gateway.endpoints import Endpoint
+from redraft.gateway.gateway import Gateway
+from redraft.gateway.models import ModelClient
+from redraft.ledger.operations import Lane
+from redraft.providers.base import Environment
+from redraft.providers.web import Web
+from redraft.readers.code import load_object
+from redraft.readers.suite import LoadedSuite
+
+
+class SuiteResources:
+    """What each step, check and judge loads before anything is spent. Raises BadInput, with the key at fault."""
+
+    def __init__(self, loaded: LoadedSuite) -> None:
+        suite = loaded.suite
+        for path, ref in instances_in(suite, CodeRef):
+            with loaded.blaming(path):
+                load_object(loaded.folder, ref)
+        steps = [(("steps", index), step) for index, step in enumerate(suite.steps)]
+        own = [(path, check) for path, step in steps for check in suite.own_checks[step.id]]
+        self._by_part: dict[int, Any] = {}
+        for path, part in (*steps, *own, *suite.evaluators()):
+            with loaded.blaming((*path, *part.loads)):
+                self._by_part[id(part)] = part.load(loaded.folder)
+        self._suite = suite  # keeps those ids in use
+
+    def __getitem__(self, part: Kind) -> Any:
+        return self._by_part[id(part)]
+
+
+class Connections:
+    """To a suite's models and services. They belong to one event loop, and may outlive a run."""
+
+    def __init__(self, suite: Suite, spec: RunSpec, folder: Path, watcher: Watcher, redact: Redactor) -> None:
+        self._concurrency, self._redact = spec.options.concurrency, redact
+        self._endpoints: dict[str, Endpoint] = {}
+        self._services: dict[str, Web] = {}
+        self.models: dict[str, ModelClient] = {}
+        for name, price in spec.prices.items():
+            model = suite.models[name]
+            pricing = Pricing(model, price or FREE, suite.budget)
+            self.models[name] = ModelClient.open(pricing, self._concurrency, Environment(folder, watcher, redact))
+            if price is None:
+                watcher.warning(f"The price of {model.model} is not known, so spend leaves it out.")
+            if setting := unbounded_setting(model):
+                watcher.warning(f"With {setting}, {model.model} may charge fees that spend leaves out.")
+
+    def endpoint(self, name: str, retries: int = 0, requests_per_minute: int | None = None) -> Endpoint:
+        """For a user's function or service."""
+        if name not in self._endpoints:
+            lane = Lane(name=digest(name)[:12], requests_per_minute=requests_per_minute)
+            self._endpoints[name] = Endpoint(name, lane, retries, self._concurrency)
+        return self._endpoints[name]
+
+    def service(self, step: str, url: str, timeout: float) -> Web:
+        if step not in self._services:
+            self._services[step] = Web(url, timeout, self._redact, per_item=True)
+        return self._services[step]
+
+    async def aclose(self) -> None:
+        for client in self.models.values():
+            await client.provider.close()
+        for service in self._services.values():
+            await service.close()
+
+
+@dataclass
+class RunContext:
+    suite: Suite
+    spec: RunSpec
+    resources: SuiteResources
+    connections: Connections
+    gateway: Gateway
+    exhausted: BudgetName | None = None
+    """The shared budget that has refused a call."""
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy.of(self.suite, self.spec.contract_version, self.spec.options.strategy)

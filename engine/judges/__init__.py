@@ -1,0 +1,1 @@
+"""The kinds of judge. `stage.py` runs any of them."""

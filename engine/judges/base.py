@@ -1,0 +1,89 @@
+"""What a kind of judge defines, and what it is given when it is asked."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from redraft.contracts.criteria import Criterion
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.findings import Observation
+from redraft.contracts.judges import VERDICT_ASKS, Judge
+from redraft.contracts.models import Message, Reply, Request
+from redraft.contracts.standing import JudgeStanding, Variation
+from redraft.contracts.templates import Names
+from redraft.engine.judges.opinions import Opinion
+from redraft.engine.state import Trial
+from redraft.gateway.calls import Unreadable
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class JudgeRun:
+    """One model of one judge, at work on one candidate."""
+
+    trial: Trial
+    judge: Judge
+    model: str | None
+    criteria: Sequence[Criterion]
+    output: str
+    """The text under judgement."""
+    names: Names
+    """What templates can name."""
+    shown: Mapping[str, str]
+    """All else that it may see, by name."""
+    variation: Variation
+    standing: JudgeStanding
+    held_out: bool
+    seat: str = ""
+    """Keeps the calls of a panel apart, so that no two of them share a reply."""
+    versions: set[str] = field(default_factory=set)
+    """Those that the provider has reported."""
+
+    async def ask(self, topic: str, first: Request, understand: Callable[[str], T]) -> T:
+        """Asks the judge's model. Where `understand` raises Unreadable, it asks again."""
+        run = self.trial.run
+        if self.model is None:
+            raise TrialFailed("it has no `model`")
+        client = run.connections.models[self.model]
+
+        def read(reply: Reply) -> T:
+            if reply.finish == "length" or not reply.text.strip():
+                limit = f"`max_tokens` ({client.model.max_tokens})"
+                raise Unreadable(f"the verdict is cut off or empty: raise {limit} of model '{self.model}'", final=True)
+            understood = understand(reply.text)
+            self.versions.add(reply.model or "")
+            return understood
+
+        request, purpose = first, f"judge:{self.judge.id}/{topic}{self.seat}"
+        for _ in range(VERDICT_ASKS):
+            try:
+                call = client.call(request, purpose, "holdout" if self.held_out else "judge", read, first)
+                return await run.gateway.call(self.trial.calls, call)
+            except Unreadable as error:
+                if error.final:
+                    raise
+                complaint = str(error)
+            again = f"An earlier reply could not be used: {complaint}. Reply with JSON only."
+            content = f"{first.messages[0].content}\n\n{again}"
+            request = first.model_copy(update={"messages": (Message(role="user", content=content),)})
+        raise TrialFailed(f"no readable verdict in {VERDICT_ASKS} tries: {complaint}")
+
+
+class JudgeKind(Judge):
+    @abstractmethod
+    async def decide(self, run: JudgeRun) -> Sequence[Observation | Opinion]:
+        """One for each of `run.criteria`. Panels, doubt and authority are dealt with afterwards."""
+
+
+async def all_of(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """At once. Every one ends before a failure is raised, since each is paid for."""
+    waiting = list(calls)
+    if len(waiting) == 1:
+        return [await waiting[0]]
+    results = await asyncio.gather(*waiting, return_exceptions=True)
+    for failure in (result for result in results if isinstance(result, BaseException)):
+        raise failure
+    return [result for result in results if not isinstance(result, BaseException)]

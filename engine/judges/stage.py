@@ -1,0 +1,127 @@
+"""Asking one judge about one candidate, whatever its kind."""
+
+from dataclasses import replace
+from functools import partial
+
+from redraft.contracts.assessment import Assessment
+from redraft.contracts.base import storable
+from redraft.contracts.criteria import Criterion
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.fields import narrow
+from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.judges import Judge
+from redraft.contracts.rules import Rule
+from redraft.contracts.standing import JudgeStanding, Variation
+from redraft.contracts.suite import Suite
+from redraft.contracts.templates import Names
+from redraft.engine.judges.base import JudgeKind, JudgeRun, all_of
+from redraft.engine.judges.opinions import Opinion, panel_opinion
+from redraft.engine.judges.prompts import pairwise_request
+from redraft.engine.judges.verdicts import read_preference
+from redraft.engine.state import Trial
+
+_FOR_THE_FIRST = {"first": 1.0, "tie": 0.5, "second": 0.0}
+_PLAIN = Variation()
+_UNCALIBRATED = JudgeStanding()
+# There is nothing to quote, so no judge could fail it.
+_EMPTY = Opinion(
+    (Observation(passed=False, expected="an answer", observed="nothing", evidence=Evidence.absent("any text")),)
+)
+
+
+async def run_judge(trial: Trial, judge: Judge, held_out: bool = False) -> None:
+    with trial.guarded(f"judge '{judge.id}'"):
+        trial.assessments += await _assess(trial, judge, held_out)
+
+
+async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment]:
+    suite, spec = trial.run.suite, trial.run.spec
+    step, names = suite.step_of(judge), trial.names(with_hidden=held_out or judge.is_oracle)
+    output = narrow(trial.outputs[step], judge.field) if judge.field else trial.outputs[step]
+    text, criteria = output.text if output else "", judge.criteria_for(trial.case.fields)
+    variation, standing = spec.variations.get(judge.id, _PLAIN), spec.standings.get(judge.id, _UNCALIBRATED)
+
+    def assessed(criterion: Criterion, opinion: Opinion) -> Assessment:
+        return Assessment(
+            f"{judge.id}.{criterion.id}",
+            "judge",
+            criterion,
+            step,
+            opinion.observations,
+            judge.field,
+            oracle=judge.is_oracle and not held_out,
+            credit=opinion.credit,
+            advisory=judge.authority == "advisory",
+            score=opinion.score,
+            quote=opinion.quote,
+        )
+
+    if not (variation.rival or text.strip()):
+        return [assessed(criterion, _EMPTY) for criterion in criteria]
+    padded, shown = text + variation.padding, _shown(judge, names)
+    run = JudgeRun(trial, judge, None, criteria, padded, names, shown, variation, standing, held_out)
+    members = [replace(run, model=model, seat=f"/{model}/{n}" * bool(judge.panel)) for model, n in judge.members]
+    if variation.rival:
+        return await _preferences(members[0], step, (text, trial.case.fields[variation.rival]))
+    answers = await all_of(map(_opinions, members or [run]))
+    opinions = [panel_opinion(judge.panel, each) for each in zip(*answers, strict=True)] if judge.panel else answers[0]
+    certified = standing.given(run.versions).certified
+    assessments = []
+    for criterion, opinion in zip(criteria, opinions, strict=True):
+        if judge.authority == "certified" and criterion.failure not in certified:
+            opinion = _without_authority(opinion, criterion.failure)
+        elif opinion.passed is None and not criterion.soft:
+            opinion = _with_doubt_routed(suite, judge, opinion, held_out)
+        assessments.append(assessed(criterion, opinion))
+    return assessments
+
+
+async def _opinions(run: JudgeRun) -> list[Opinion]:
+    assert isinstance(run.judge, JudgeKind)
+    decided = await run.judge.decide(run)
+    if len(decided) != len(run.criteria):
+        raise TrialFailed(f"it gave {len(decided)} verdicts for {len(run.criteria)} criteria")
+    redact = run.trial.run.gateway.redact
+    return [
+        each if isinstance(each, Opinion) else Opinion((Observation(**redact(storable(each.model_dump()))),))
+        for each in decided
+    ]
+
+
+async def _preferences(run: JudgeRun, step: str, pair: tuple[str, str]) -> list[Assessment]:
+    """A verdict for each order. Its score is 1 where the pair's first output won, 0 where it lost, 0.5 for a tie."""
+    assessments = []
+    for order, outputs in (("original", pair), ("swapped", (pair[1], pair[0]))):
+        request = pairwise_request(run.criteria, run.names, run.shown, outputs)
+        better = await run.ask(order, request, partial(read_preference, outputs="\n".join(pair)))
+        score = _FOR_THE_FIRST[better] if order == "original" else 1 - _FOR_THE_FIRST[better]
+        seen = [Observation(passed=True, expected="a preference", observed=better)]
+        assessments.append(Assessment(f"{run.judge.id}.{order}", "judge", Rule(id=order), step, seen, score=score))
+    return assessments
+
+
+def _shown(judge: Judge, names: Names) -> dict[str, str]:
+    shown = {name: reference.render(names) for name, reference in judge.shown.items()}
+    for need in set(judge.needs) - {"passages"}:  # a search may well find nothing
+        if judge.shown[need].evaluate(names) in (None, []) or not shown[need].strip():
+            raise TrialFailed(f"it must see the {need}, and {judge.shown[need]} is empty")
+    return shown
+
+
+def _with_doubt_routed(suite: Suite, judge: Judge, opinion: Opinion, held_out: bool) -> Opinion:
+    """For a hard criterion that the judge left undecided."""
+    state = opinion.observations[0].failure
+    if judge.unsure == "fail" and state != "panel_split":
+        return opinion.changed(passed=False, failure=None)
+    if state and suite.mode == "repair" and not held_out:
+        ladder = suite.ladders[state]
+        if any(rung.attempts for rung in ladder.rungs):
+            return opinion.changed(scope=None)
+        if ladder.ending == "abstain":  # the controller escalates whatever has the scope `human`
+            return opinion.changed(scope="artifact")
+    return opinion.changed(scope="human")
+
+
+def _without_authority(opinion: Opinion, failure: str) -> Opinion:
+    said = {True: "pass", False: "fail", None: "unknown"}[opinion.passed]
+    return opinion.undecided(f"the judge said {said}, and is not certified for {failure}", scope="human")

@@ -1,0 +1,1 @@
+"""What a repair tells the step that it runs again."""

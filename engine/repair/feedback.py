@@ -1,0 +1,56 @@
+"""What a step is told when it runs again. It holds notes and one old output, never findings or a history."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from redraft.contracts.base import shorten
+from redraft.contracts.candidate import StepOutput
+from redraft.contracts.findings import RepairNote
+from redraft.contracts.models import Message, Request
+from redraft.contracts.routes import RepairName
+
+_MOST_NOTES = 12
+_REVISE = {
+    "regenerate": "Your answer has these problems:\n{problems}\n\n"
+    "Write it again without them. Reply with the new answer only.",
+    "replan": "This plan, or the work that followed it, has these problems:\n{problems}\n\n"
+    "Write a new plan that prevents them. Reply with the new plan only.",
+}
+# The findings follow the prompt, so that providers can reuse its cached beginning.
+_AFRESH = "{prompt}\n\nAn earlier answer had these problems:\n{problems}\n\nAnswer again, without them."
+
+
+@dataclass(frozen=True)
+class Feedback:
+    repair: RepairName | None = None
+    """None for a first run, and for a step that runs because its inputs changed."""
+    notes: Sequence[RepairNote] = ()
+    previous: StepOutput | None = None
+
+    @property
+    def text(self) -> str:
+        """The notes as lines for a prompt."""
+        return "\n".join(list(dict.fromkeys(map(_line, self.notes)))[:_MOST_NOTES])
+
+    def extend_query(self, query: str) -> str:
+        evidence = dict.fromkeys(note.evidence.text for note in self.notes if note.evidence and note.evidence.text)
+        return " ".join([query, *evidence])
+
+    def request(self, prompt: str, system: str | None) -> Request:
+        if self.previous is not None and self.repair in _REVISE:
+            return Request.of(prompt, system=system).followed_by(
+                Message(role="assistant", content=self.previous.text),
+                Message(role="user", content=_REVISE[self.repair].format(problems=self.text)),
+            )
+        return Request.of(_AFRESH.format(problems=self.text, prompt=prompt) if self.notes else prompt, system=system)
+
+
+def _line(note: RepairNote) -> str:
+    if note.expected is None:
+        return f"- {note.check} failed ({note.failure})."
+    evidence = note.evidence
+    where = f" in {evidence.path}" if evidence and evidence.path else ""
+    line = f"- {note.check}{where}: expected {note.expected}; got: {note.observed}."
+    if evidence and evidence.text and evidence.text not in (note.observed or ""):
+        line += f' {"Missing" if evidence.kind == "absence" else "At fault"}: "{shorten(evidence.text, 300)}"'
+    return line

@@ -1,0 +1,239 @@
+"""A trial while a process works on it: the round in progress, and what the controller last said."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from redraft.contracts.assessment import Assessment, compose
+from redraft.contracts.base import shorten, storable
+from redraft.contracts.candidate import Candidate, StepOutput, Took, names_for
+from redraft.contracts.controller import decide
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.findings import Evaluation, RepairNote
+from redraft.contracts.records import Checkpoint, Round, TrialRecord, TrialUpdate
+from redraft.contracts.templates import Names
+from redraft.contracts.trial import (
+    Action,
+    Blocked,
+    Drafted,
+    Evaluate,
+    Evaluated,
+    Event,
+    Finish,
+    HeldOut,
+    HoldOut,
+    Repair,
+)
+from redraft.engine.context import RunContext
+from redraft.engine.metering import NO_FIGURES, measured
+from redraft.gateway.calls import MayHaveRun, OutOfBudget, RunStopped, TrialCalls
+
+
+class Trial:
+    def __init__(self, run: RunContext, record: TrialRecord, calls: TrialCalls) -> None:
+        self.seq, self.case, self.calls = record.seq, record.case, calls
+        self.checkpoint = record.checkpoint
+        self.state = record.checkpoint.state
+        self.action: Action = record.checkpoint.action
+        # A round past the checkpoint was cut short, and is done again from its stored replies.
+        self.rounds = {round_.number: round_ for round_ in record.rounds if round_.number <= self.state.round}
+        self.round = max(1, self.state.round)
+        self.outputs: dict[str, StepOutput] = {}
+        self.ran: list[str] = []
+        self.assessments: list[Assessment] = []
+        self.is_stopped = False
+        self.subflow_url: str | None = None
+        """In Prefect, of the last subflow that had it."""
+        self.run = run
+        self._base: dict[str, StepOutput] = {}
+        self._unsaved: list[Round] = []
+        self._holdout: Evaluation | None = None
+        self._resumable = False
+
+    @property
+    def finish(self) -> Finish | None:
+        return self.action if isinstance(self.action, Finish) else None
+
+    @property
+    def repair(self) -> Repair | None:
+        """The repair that the round in progress carries out."""
+        return self.checkpoint.action if isinstance(self.checkpoint.action, Repair) else None
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.is_stopped or self.finish)
+
+    @property
+    def passes_gates(self) -> bool:
+        suite = self.run.suite
+        if suite.judge_all and suite.mode == "grade" and not isinstance(self.action, HoldOut):
+            return self.is_active and not self.breaks_its_schema
+        return self.is_active and not any(seen.blocks for seen in self.assessments if seen.source == "check")
+
+    @property
+    def breaks_its_schema(self) -> bool:
+        """An output breaks its step's own schema, so nothing can reach into its fields."""
+        return any(
+            seen.blocks and seen.name == f"{seen.step}.schema" for seen in self.assessments if seen.source == "check"
+        )
+
+    def names(self, with_hidden: bool = False) -> Names:
+        return names_for(self.case, self.outputs, () if with_hidden else self.run.suite.hidden)
+
+    def measure(self, step: str, round_: int) -> Took | None:
+        """None where it made no call."""
+        calls = self.calls.calls_of(step, round_)
+        return measured(self.run.suite.graph.steps[step], calls, self.run.spec.prices) if calls else None
+
+    def took(self, step: str) -> Took:
+        """What making the step's present output took. An earlier release kept that only with the calls."""
+        output = self.outputs[step]
+        if output.took:
+            return output.took
+        same = [n for n, past in self.rounds.items() if past.candidate.outputs.get(step) == output]
+        return self.measure(step, self.calls.round if step in self.ran or not same else min(same)) or NO_FIGURES
+
+    def notes_against(self, step: str) -> list[RepairNote]:
+        findings = (*self.repair.findings, *self.repair.others) if self.repair else ()
+        return [finding.note() for finding in findings if finding.step == step]
+
+    def begin_round(self) -> None:
+        self._base = dict(self.rounds[self.repair.base_round].candidate.outputs) if self.repair else {}
+        self.outputs, self.ran, self.assessments = dict(self._base), [], []
+        self.round = self.calls.round = self.state.round + 1
+
+    def begin_holdout(self) -> None:
+        assert self.state.best
+        self.outputs, self.ran, self.assessments = dict(self.rounds[self.state.best.round].candidate.outputs), [], []
+        self.calls.round = self.state.best.round
+
+    def produced(self, step: str, output: StepOutput) -> None:
+        """Takes a step's new output, and sets aside whatever was made from its old one."""
+        self.outputs[step] = output
+        self.ran.append(step)
+        if not self._base:
+            return
+        graph = self.run.suite.graph
+        for later in graph.order[graph.position(step) + 1 :]:
+            if later in self.ran or later not in self._base or not graph.steps[later].can_run:
+                continue
+            if all(self._is_unchanged(needed) for needed in graph.inputs[later]):
+                self.outputs[later] = self._base[later]
+            else:
+                self.outputs.pop(later, None)
+
+    def _is_unchanged(self, step: str) -> bool:
+        now, before = self.outputs.get(step), self._base.get(step)
+        return (now and now.hash) == (before and before.hash)
+
+    @contextmanager
+    def guarded(self, doing: str) -> Iterator[None]:
+        """Whatever goes wrong inside ends this trial and no other."""
+        try:
+            yield
+        except RunStopped:
+            self.is_stopped = True
+        except OutOfBudget as refusal:
+            self._block("budget", str(refusal), resumable=refusal.budget != "trial")
+            if refusal.budget != "trial":
+                self.run.exhausted = refusal.budget
+        except MayHaveRun as error:
+            self._block("unrepeatable", str(error), resumable=False)
+        except Exception as error:
+            cause = str(error) if isinstance(error, TrialFailed) else f"{type(error).__name__}: {error}"
+            self._block("error", f"{doing}: {cause}", resumable=True)
+
+    def _block(self, cause: Literal["budget", "error", "unrepeatable"], detail: str, resumable: bool) -> None:
+        if self.finish:
+            return
+        self._resumable = resumable
+        self._decide(Blocked(cause=cause, detail=shorten(self.run.gateway.redact.error(storable(detail)), 2000)))
+        if cause == "budget" and resumable and not self.calls.has_called and not self.rounds:
+            self.is_stopped, self.action = True, self.checkpoint.action  # it never began
+
+    def _decide(self, event: Event) -> None:
+        self.state, self.action = decide(self.run.policy, self.state, event)
+
+    @property
+    def _new_cost(self) -> int:
+        return self.calls.spent.nanousd - self.state.spent_nanousd
+
+    def _candidate(self) -> Candidate:
+        return Candidate(
+            outputs={step: self.outputs[step] for step in self.run.suite.graph.order if step in self.outputs}
+        )
+
+    def end_steps(self) -> None:
+        """Afterwards the action is `Evaluate`, unless the candidate is a repeat."""
+        if self.is_active:
+            last = self.outputs.get(self.run.suite.graph.last)
+            made, artifact = self._candidate().hash, last.hash if last else None
+            self._decide(
+                Drafted(candidate=made, steps=tuple(self.outputs), cost_nanousd=self._new_cost, artifact=artifact)
+            )
+
+    def end_round(self) -> None:
+        if self.is_stopped and not self.finish:
+            return
+        candidate, evaluation, repair = self._candidate(), None, self.repair
+        if isinstance(self.action, Evaluate):
+            evaluation = self._evaluation(candidate)
+            self._decide(Evaluated(evaluation=evaluation, cost_nanousd=self._new_cost))
+        if self.ran:
+            round_ = Round(
+                number=self.calls.round,
+                repair=repair and repair.repair,
+                step=repair and repair.step,
+                ran=tuple(sorted(self.ran, key=self.run.suite.graph.position)),
+                hash=candidate.hash,
+                candidate=candidate,
+                evaluation=evaluation,
+                decision=self.action,
+                prefect_url=self.subflow_url if repair else None,
+            )
+            self.rounds[round_.number] = round_
+            self._unsaved.append(round_)
+        self._advance()
+
+    def end_holdout(self) -> None:
+        if self.is_active:
+            self._holdout = self._evaluation(self._candidate())
+            self._decide(HeldOut(evaluation=self._holdout))
+        self._advance()
+
+    def _evaluation(self, candidate: Candidate) -> Evaluation:
+        """Judges answer in any order, and their verdicts go in the suite's."""
+        suite = self.run.suite
+        places = {judge.id: place for place, judge in enumerate((*suite.judges, *suite.holdout.judges))}
+        self.assessments.sort(key=lambda seen: places[seen.name.partition(".")[0]] if seen.source == "judge" else -1)
+        return compose(suite, self.run.policy.contract, candidate.hash, self.assessments)
+
+    def _advance(self) -> None:
+        if not self._resumable:
+            self.checkpoint = Checkpoint(state=self.state, action=self.action)
+
+    async def save(self) -> None:
+        gateway = self.run.gateway
+        await gateway.ledger.save(gateway.lease, self._take_update())
+        if self.finish:
+            gateway.watcher.finished(self.case.id, self.finish)
+        elif self.is_active and self.repair:
+            gateway.watcher.repairing(self.case.id, self.repair)
+
+    def _take_update(self) -> TrialUpdate:
+        """What has changed since it was last stored."""
+        kept = self.rounds.get(self.state.best.round if self.state.best else 1)
+        artifact = kept and kept.candidate.outputs.get(self.run.suite.graph.last)
+        abstained = self.finish is not None and self.finish.outcome == "abstained"
+        unsaved, self._unsaved = self._unsaved, []
+        return TrialUpdate(
+            seq=self.seq,
+            checkpoint=self.checkpoint,
+            rounds=tuple(unsaved),
+            repairs=tuple(round_.repair for round_ in self.rounds.values() if round_.repair),
+            finish=self.finish,
+            resumable=self._resumable,
+            output=artifact.text if artifact and not abstained else None,
+            holdout=self._holdout if self._holdout and self._holdout.verdicts else None,
+            prefect_url=self.subflow_url if self.finish and self.finish.outcome == "escalated" else None,
+        )

@@ -1,0 +1,182 @@
+"""What a kind of step defines, and what it is given when it runs."""
+
+import json
+import re
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
+
+from redraft.contracts.base import digest, shorten
+from redraft.contracts.candidate import Passage, StepOutput
+from redraft.contracts.cells import list_or_text, unpacked
+from redraft.contracts.errors import TrialFailed, suggest
+from redraft.contracts.fields import parse_json
+from redraft.contracts.models import Reply, Request
+from redraft.contracts.steps import Step
+from redraft.contracts.templates import as_text
+from redraft.contracts.trajectories import is_conversation, trajectory_of, unfinished
+from redraft.engine.repair.feedback import Feedback
+from redraft.engine.state import Trial
+from redraft.gateway.calls import Call, fixed_price_call
+from redraft.gateway.replies import whole_text, without_reasoning
+from redraft.readers.names import folded
+
+T = TypeVar("T")
+
+_LIKE_MESSAGES = re.compile(r"""\s*\[\s*\{.*?["']role["']\s*:\s*["'](?:system|user|assistant)["']""", re.DOTALL)
+
+
+class StepRun:
+    """One run of one step."""
+
+    def __init__(self, trial: Trial, step: Step, feedback: Feedback) -> None:
+        self.trial, self.step = trial, step
+        self.feedback = feedback
+        self.names = trial.names()
+        """What templates can name: `case`, without its hidden fields, and the steps so far."""
+        self.resource = trial.run.resources[step]
+        """What the kind's `load` gave."""
+        self.connections, self.redact = trial.run.connections, trial.run.gateway.redact
+        self._made: Counter[str] = Counter()
+
+    async def send(self, call: Call[T]) -> T:
+        return await self.trial.run.gateway.call(self.trial.calls, call)
+
+    def model_call(self, model: str, request: Request, part: str, read: Callable[[Reply], T]) -> Call[T]:
+        """`part` tells the calls of one step apart."""
+        if model not in self.connections.models:
+            raise TrialFailed(f"there is no model called '{model}'. {suggest(model, self.connections.models)}")
+        return self.connections.models[model].call(request, f"step:{self.step.id}{part}", "generator", read)
+
+    def _numbered(self, verb: str, request: object) -> str:
+        # Only equal requests are numbered, so that a resume finds each reply in whatever order they are made.
+        self._made[same := digest(request)] += 1
+        return f"/{verb} {self._made[same]}"
+
+    def question(self, model: str, prompt: str, system: str | None) -> Call[str]:
+        part = self._numbered("ask", [model, system, prompt])
+        return self.model_call(model, Request.of(prompt, system=system), part, whole_text)
+
+    async def ask(self, model: str, prompt: str, *, system: str | None = None) -> str:
+        """Calls one of the suite's models, within its budgets."""
+        return await self.send(replace(self.question(model, prompt, system), once=not self.step.repeatable))
+
+    async def paid(self, work: Callable[[], Awaitable[Any]], *, usd: float, request: Any) -> Any:
+        """Reserves `usd`, awaits `work()` and stores what it returns, so that a resume does not run it again.
+
+        Both that and `request`, which says what was asked, are JSON data.
+        """
+        endpoint, purpose = self.connections.endpoint(self.step.kind), f"step:{self.step.id}"
+        purpose += self._numbered("call", request)
+
+        async def redacted() -> Any:
+            return self.redact(await work())
+
+        call = fixed_price_call(endpoint, purpose, request, redacted, usd=usd, repeatable=self.step.repeatable)
+        return await self.send(call)
+
+
+class StepKind(Step):
+    continues: ClassVar[bool] = False
+    """It is given its last output even under `rerun_step`, in order to go on from a part of it."""
+
+    @abstractmethod
+    async def run(self, run: StepRun) -> Any:
+        """Gives text, JSON data, passages or a StepOutput. Whatever it raises ends the trial as an error."""
+
+    def output_of(self, value: Any) -> StepOutput:
+        """From data that Redraft did not make: a recorded field, or what users' systems return."""
+        if self.role == "retrieval":
+            return StepOutput.of_passages(_passages(value))
+        if is_conversation(value):
+            trajectory = trajectory_of(value)
+            return trajectory.model_copy(update={"text": _answer(trajectory.text)})
+        value = _answer(value) if isinstance(value, str) else value
+        if value is None or isinstance(value, str):
+            return StepOutput(text=value or "")
+        return StepOutput(text=as_text(value), data=value)
+
+    def recorded_output(self, fields: Mapping[str, Any], is_reply: bool) -> StepOutput:
+        """With `is_reply`, what the case says of how its reply ended is about this step."""
+        value = fields[str(self.recorded_field)]
+        messages = unpacked(value)
+        if isinstance(messages, list) and is_conversation(messages := list(map(_with_plain_role, messages))):
+            value = messages
+        elif (
+            self.recorded_field in ("messages", "conversation")
+            and isinstance(value, str)
+            and _LIKE_MESSAGES.match(value)
+        ):
+            raise TrialFailed(f"{shorten(value, 80)!r} cannot be read as a list of messages. Was it cut short?")
+        output = self.output_of(value)
+        return output.model_copy(update={"truncated": True}) if is_reply and unfinished(fields) else output
+
+    def edited(self, output: StepOutput, text: str) -> StepOutput:
+        """With a reviewer's text. An agent's calls were made, so they stay."""
+        if output.calls is not None:
+            return StepOutput(text=text, calls=output.calls, took=output.took)
+        new = self.output_of(text) if output.data is None else structured(text)
+        return new.model_copy(update={"took": output.took})
+
+    def as_retrieval(self, run: StepRun, output: StepOutput) -> StepOutput:
+        """Any kind of step can retrieve, and its repair adds to what it found before."""
+        found, previous = output.passages, run.feedback.previous
+        if found is None:
+            found = self.output_of(output.text if output.data is None else output.data).passages or ()
+        if previous and previous.passages:
+            outputs = (past.candidate.outputs for past in run.trial.rounds.values())
+            first = next(each[self.id] for each in outputs if self.id in each)
+            most = self.max_passages or 4 * max(len(first.passages or ()), len(found))
+            found = merged(previous.passages, found, most)
+        described = output.model_dump(include={"truncated", "blind"})
+        return StepOutput.of_passages(found, output.query).model_copy(update=described)
+
+
+def as_kind(step: Step) -> StepKind:
+    assert isinstance(step, StepKind)
+    return step
+
+
+def _passage(item: Any) -> Passage:
+    fields = {"text": item} if isinstance(item, str) else item
+    if not isinstance(fields, dict) or not isinstance(fields.get("text"), str):
+        raise TrialFailed(f"a passage must be text or have `text`, and this is {shorten(as_text(item), 80)}")
+    name, title = fields.get("id"), fields.get("title")
+    return Passage(
+        id=digest(fields["text"])[:6] if name is None else str(name), text=fields["text"], title=title and str(title)
+    )
+
+
+def _passages(value: Any) -> list[Passage]:
+    found = list_or_text(value)
+    if isinstance(value, str) and isinstance(found, list) and all(isinstance(item, str | dict) for item in found):
+        value = found
+    return [_passage(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _with_plain_role(message: Any) -> Any:
+    has_role = isinstance(message, dict) and isinstance(message.get("role"), str)
+    return message | {"role": folded(message["role"])} if has_role else message
+
+
+def _answer(text: str) -> str:
+    if not (answer := without_reasoning(text)).strip() and text.strip():
+        raise TrialFailed("the output is only reasoning, with no answer")
+    return answer
+
+
+def structured(text: str) -> StepOutput:
+    """Text that is not JSON stays text, for the step's schema check to report."""
+    try:
+        data = parse_json(text)
+    except ValueError:
+        return StepOutput(text=text)
+    return StepOutput(text=json.dumps(data, ensure_ascii=False), data=data)
+
+
+def merged(old: Sequence[Passage], new: Sequence[Passage], most: int) -> tuple[Passage, ...]:
+    """Old passages stay: an answer often needs one of them together with the one that was missed."""
+    seen = {passage.id for passage in old}
+    return (*old, *[passage for passage in new if passage.id not in seen][: max(0, most - len(old))])

@@ -1,0 +1,69 @@
+"""The `model` step."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from redraft.contracts.candidate import StepOutput
+from redraft.contracts.checks import Check
+from redraft.contracts.code import SchemaSource
+from redraft.contracts.fields import graft
+from redraft.contracts.models import Reply
+from redraft.contracts.templates import Template
+from redraft.engine.checks.schemas import FitsSchema, Schema
+from redraft.engine.repair.feedback import Feedback
+from redraft.engine.steps.base import StepKind, StepRun, structured
+from redraft.gateway.calls import Unreadable
+
+
+class ModelStep(StepKind):
+    may_call_tools = False
+    loads = ("schema",)
+
+    model: str
+    prompt: Template
+    system: Template | None = None
+    shape: SchemaSource | None = Field(None, alias="schema")
+    """A JSON Schema, a file that holds one, or `module:Class`. An output that breaks it is a `schema_violation`."""
+
+    def load(self, folder: Path) -> dict[str, Any] | None:
+        return None if self.shape is None else Schema(self.shape, folder).schema
+
+    def own_checks(self) -> list[Check]:
+        if self.shape is None:
+            return []
+        # Its id has a dot, so that no check of the suite's own can have it.
+        fits = FitsSchema.model_validate({"id": self.id, "kind": "json_schema", "schema": self.shape})
+        return [fits.model_copy(update={"id": f"{self.id}.schema", "step": self.id})]
+
+    def output_of(self, value: Any) -> StepOutput:
+        output = super().output_of(value)
+        is_text = isinstance(value, str) and output.passages is None
+        return structured(output.text) if is_text and self.shape is not None else output
+
+    async def run(self, run: StepRun) -> StepOutput:
+        system, schema = self.system and self.system.render(run.names), run.resource
+        if schema is not None:
+            # In words as well, for servers that do not enforce it.
+            system = "\n\n".join(filter(None, [system, f"Reply with JSON that fits this schema: {json.dumps(schema)}"]))
+        request = run.feedback.request(self.prompt.render(run.names), system).model_copy(update={"json_schema": schema})
+        reply = await run.send(replace(run.model_call(self.model, request, "", _no_calls), once=not self.repeatable))
+        output = StepOutput(text=reply.text) if schema is None else _repaired(run.feedback, structured(reply.text))
+        return output.model_copy(update={"truncated": True}) if reply.finish == "length" else output
+
+
+def _repaired(feedback: Feedback, new: StepOutput) -> StepOutput:
+    """Where every finding names a field, the other fields stay as they were, whatever the model made of them."""
+    paths, old = [note.evidence.path if note.evidence else None for note in feedback.notes], feedback.previous
+    if feedback.repair != "regenerate" or old is None or old.data is None or new.data is None or not all(paths):
+        return new
+    return structured(json.dumps(graft(old.data, new.data, filter(None, paths))))
+
+
+def _no_calls(reply: Reply) -> Reply:
+    if reply.tool_calls:
+        raise Unreadable(f"the model called {reply.tool_calls[0].name}, and only an `agent` step runs tools")
+    return reply

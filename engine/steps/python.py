@@ -1,0 +1,126 @@
+"""The `python` step: a user's function, with a context."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveFloat
+
+from redraft.contracts.code import CodeRef
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.findings import RepairNote
+from redraft.contracts.money import Usd
+from redraft.contracts.steps import PlannedCall
+from redraft.engine.steps.base import StepKind, StepRun
+from redraft.engine.usercode import call_user
+from redraft.gateway.calls import as_json_data, fixed_price_call
+from redraft.readers.code import load_object
+
+
+class PythonStep(StepKind):
+    """A function of one argument, a `StepContext`. Without `needs`, it needs every step above it."""
+
+    asks_any_model = True
+
+    function: CodeRef
+    timeout: PositiveFloat = 300
+    """Seconds, its model calls included."""
+    cost: Usd = 0
+    """USD for each call, for what it spends outside the ledger."""
+
+    def inputs(self, earlier: list[str]) -> set[str]:
+        return set(self.needs if "needs" in self.model_fields_set else earlier)
+
+    def planned_calls(self) -> Iterator[PlannedCall]:
+        yield PlannedCall(usd=self.cost)
+
+    def unmetered(self, asked_a_model: bool) -> str | None:
+        if asked_a_model or "cost" in self.model_fields_set:
+            return None
+        return "its function asks no model through Redraft, and the step declares no `cost`"
+
+    def load(self, folder: Path) -> Callable[..., Any]:
+        function: Callable[..., Any] = load_object(folder, self.function)
+        return function
+
+    async def run(self, run: StepRun) -> Any:
+        context = StepContext(run)
+
+        async def work() -> Any:
+            try:
+                value = await call_user(self.function, lambda: run.resource(context), self.timeout, self.repeatable)
+            finally:
+                await context._close()
+            return run.redact(as_json_data(value))
+
+        call = fixed_price_call(
+            run.connections.endpoint(self.function),
+            f"step:{self.id}",
+            {"function": self.function, "repair": run.feedback.repair, "feedback": run.feedback.text},
+            work,
+            usd=self.cost,
+            repeatable=self.repeatable,
+            read=self.output_of,
+            was_blind=context._was_blind,
+        )
+        return await run.send(call)
+
+
+class StepContext:
+    """The one argument of a `python` step's function."""
+
+    def __init__(self, run: StepRun) -> None:
+        self.case: dict[str, Any] = run.names["case"]
+        """The case's fields, without the hidden ones."""
+        self.steps: dict[str, Any] = {name: run.names[name] for name in run.trial.run.suite.graph.inputs[run.step.id]}
+        """The outputs of the steps that this one needs."""
+        self.repair = run.feedback.repair
+        """Which repair this is. None on a first run, and where only the inputs have changed."""
+        self._run = run
+        self._loop = asyncio.get_running_loop()
+        self._calls: list[Future[str]] = []
+        self._closed = False
+
+    @cached_property
+    def findings(self) -> list[RepairNote]:
+        return list(self._run.feedback.notes)
+
+    @cached_property
+    def feedback(self) -> str:
+        """The findings as lines for a prompt. Empty on a first run."""
+        return self._run.feedback.text
+
+    @cached_property
+    def previous(self) -> Any:
+        """The output to revise or add to."""
+        return self._run.feedback.previous and self._run.feedback.previous.value
+
+    def _was_blind(self) -> bool:
+        """A cached property is among the attributes once it has been read."""
+        return self.repair is not None and not vars(self).keys() & {"findings", "feedback", "previous"}
+
+    def ask(self, model: str, prompt: str, *, system: str | None = None) -> str:
+        """Calls one of the suite's models, within its budgets."""
+        return self._start(model, prompt, system).result()
+
+    async def aask(self, model: str, prompt: str, *, system: str | None = None) -> str:
+        """`ask`, for an async function."""
+        # Shielded: a call that has been reserved must reach its settlement.
+        return await asyncio.shield(asyncio.wrap_future(self._start(model, prompt, system)))
+
+    def _start(self, model: str, prompt: str, system: str | None) -> Future[str]:
+        if self._closed:
+            raise TrialFailed("the step has ended")
+        call = self._run.question(model, prompt, system)
+        self._calls.append(answer := asyncio.run_coroutine_threadsafe(self._run.send(call), self._loop))
+        return answer
+
+    async def _close(self) -> None:
+        """Raises what stopped a call for the run's own reasons, even where the function caught it."""
+        self._closed = True
+        for result in await asyncio.gather(*map(asyncio.wrap_future, self._calls), return_exceptions=True):
+            if isinstance(result, Exception) and not isinstance(result, TrialFailed):
+                raise result

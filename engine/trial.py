@@ -1,0 +1,102 @@
+"""The loop for one trial.
+
+    steps ──► checks ──► judges ──► controller ──► held-out checks ──► accepted | rejected
+      ▲                                 │
+      └── regenerate · rerun_step · replan · re_retrieve ◄─┴─► escalate · abstain · stop
+
+A driver decides only where each stage runs. Batch runs have one that puts them in Prefect's tasks and subflows.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Literal, NamedTuple, Protocol
+
+from redraft.contracts.trial import Draft, Evaluate, HoldOut, Repair
+from redraft.engine.checks.stage import run_checks, run_gate
+from redraft.engine.judges.stage import run_judge
+from redraft.engine.repair.stage import run_repair
+from redraft.engine.state import Trial
+from redraft.engine.steps.stage import run_step, take_given_outputs
+
+
+class Stage(NamedTuple):
+    round: int
+    kind: Literal["step", "checks", "judge", "holdout", "repair"]
+    name: str = ""
+    """The step's or the judge's id, or the repair's name."""
+
+
+class Driver(Protocol):
+    async def __call__(self, trial: Trial, stage: Stage, work: Callable[[], Awaitable[None]], /) -> None:
+        """Awaits `work()` once."""
+
+
+async def inline(trial: Trial, stage: Stage, work: Callable[[], Awaitable[None]]) -> None:
+    await work()
+
+
+async def run_trial(trial: Trial, driver: Driver = inline) -> None:
+    """Until the trial has an outcome, or its run stops. Each round is stored before the next begins."""
+    while trial.is_active and not trial.run.gateway.stop_reason:
+        if isinstance(trial.action, Draft | Repair):
+            trial.begin_round()
+            if trial.repair:
+                await driver(trial, Stage(trial.round, "repair", trial.repair.repair), partial(run_repair, trial))
+            else:
+                take_given_outputs(trial)
+            await _steps_and_checks(trial, driver)
+            trial.end_steps()
+            if isinstance(trial.action, Evaluate) and trial.passes_gates:
+                await _judges(trial, driver)
+            trial.end_round()  # the controller decides
+
+        if isinstance(trial.action, HoldOut) and trial.is_active:
+            trial.begin_holdout()
+            if trial.run.suite.holdout.checks or trial.run.suite.holdout.judges:
+                await driver(trial, Stage(trial.round, "holdout"), partial(_held_out, trial))
+            trial.end_holdout()
+
+        if trial.finish and trial.finish.outcome == "escalated":
+            await driver(trial, Stage(trial.round, "repair", "escalate"), trial.save)
+        else:
+            await trial.save()
+
+
+async def _steps_and_checks(trial: Trial, driver: Driver) -> None:
+    """Each step starts once those that it waits for have passed their checks. Checks run in the steps' order."""
+    suite = trial.run.suite
+    passed: dict[str, asyncio.Task[bool]] = {}
+
+    async def step_and_checks(step: str, earlier: list[asyncio.Task[bool]]) -> bool:
+        if not all([await passed[other] for other in suite.waits_for[step]]) or not trial.is_active:
+            return False
+        if step not in trial.outputs:
+            await driver(trial, Stage(trial.round, "step", step), partial(run_step, trial, step))
+        if not trial.is_active or not (suite.gates[step] or trial.outputs[step].truncated):
+            return trial.is_active
+        if not all([await other for other in earlier]):
+            return False
+        await driver(trial, Stage(trial.round, "checks", step), partial(run_gate, trial, step))
+        return trial.passes_gates
+
+    for step in suite.graph.order:
+        passed[step] = asyncio.create_task(step_and_checks(step, list(passed.values())))
+    await asyncio.gather(*passed.values())
+
+
+async def _judges(trial: Trial, driver: Driver) -> None:
+    await asyncio.gather(
+        *(
+            driver(trial, Stage(trial.round, "judge", judge.id), partial(run_judge, trial, judge))
+            for judge in trial.run.suite.judges
+        )
+    )
+
+
+async def _held_out(trial: Trial) -> None:
+    """Nothing that these find is repaired."""
+    holdout = trial.run.suite.holdout
+    await run_checks(trial, holdout.checks, held_out=True)
+    if trial.passes_gates:
+        await asyncio.gather(*(run_judge(trial, judge, held_out=True) for judge in holdout.judges))

@@ -1,0 +1,97 @@
+"""Calling users' functions, so that one that raises or hangs ends its own trial and no other."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any
+
+from redraft.contracts.errors import TrialFailed
+from redraft.providers.threads import in_thread
+from redraft.readers.code import where_it_failed
+
+_PING_SECONDS = 1
+
+
+class ToolError(Exception):
+    """Raise it in an agent's tool to tell the model what was wrong. Any other exception ends the trial."""
+
+
+class _Bystander(Exception):
+    """Another call blocked the loop that this one was on."""
+
+
+class _UserLoop:
+    """Async functions share one loop, since their clients are bound to one. It is not the run's own."""
+
+    current: "_UserLoop | None" = None
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True, name="users' async code").start()
+
+    async def run(self, awaitable: Awaitable[Any], seconds: float) -> Any:
+        tasks: list[asyncio.Task[Any] | None] = []
+
+        async def guarded() -> Any:
+            tasks.append(asyncio.current_task())
+            try:
+                return await awaitable
+            except (SystemExit, KeyboardInterrupt) as error:  # these would stop the loop itself
+                raise RuntimeError(f"{type(error).__name__}: {error}") from None
+
+        result = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded(), self._loop))
+        try:
+            if (await asyncio.wait([result], timeout=seconds))[0]:
+                if result.cancelled():
+                    raise RuntimeError("it was cancelled")
+                return result.result()
+            if await self._is_stuck():
+                if _UserLoop.current is self:
+                    _UserLoop.current = None
+                if asyncio.current_task(self._loop) not in tasks:
+                    raise _Bystander
+            raise _TooSlow
+        finally:
+            result.cancel()
+
+    async def _is_stuck(self) -> bool:
+        pong: Future[None] = Future()
+        self._loop.call_soon_threadsafe(pong.set_result, None)
+        return not (await asyncio.wait([asyncio.wrap_future(pong)], timeout=_PING_SECONDS))[0]
+
+
+class _TooSlow(Exception):
+    """Apart from TimeoutError, which users' code may raise itself."""
+
+
+async def _call(function: Callable[[], Any], seconds: float) -> Any:
+    deadline = asyncio.timeout(seconds)
+    try:
+        async with deadline:
+            result = await in_thread(function)
+    except TimeoutError:
+        if deadline.expired():
+            raise _TooSlow from None
+        raise
+    if not inspect.isawaitable(result):
+        return result
+    _UserLoop.current = _UserLoop.current or _UserLoop()
+    return await _UserLoop.current.run(result, seconds)
+
+
+async def call_user(name: str, function: Callable[[], Any], seconds: float, repeatable: bool = True) -> Any:
+    """Sync or async. Raises TrialFailed, or the function's own ToolError."""
+    while True:
+        try:
+            return await _call(function, seconds)
+        except _Bystander:
+            if not repeatable:
+                raise TrialFailed(f"{name} was held up by another call that blocked without awaiting") from None
+        except _TooSlow:
+            raise TrialFailed(f"{name} did not return within {seconds:g} s (`timeout`)") from None
+        except ToolError:
+            raise
+        except Exception as error:
+            raise TrialFailed(f"{name} raised {where_it_failed(error)}") from None

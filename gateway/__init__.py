@@ -1,0 +1,1 @@
+"""The one way to spend: holds, retries, limits and replay."""

@@ -1,0 +1,148 @@
+"""A call that goes through the ledger, the ways in which one does not come back, and a trial's record of them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from redraft.contracts.base import digest, storable
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.models import Reply
+from redraft.contracts.money import NANO, Amount, BudgetName, Usage, dollars, to_nano
+from redraft.gateway.endpoints import Endpoint
+from redraft.ledger.operations import CallRole
+from redraft.ledger.recall import StoredCall
+
+T = TypeVar("T")
+
+
+class RunStopped(Exception):
+    """The run is stopping. The trial stays as it was stored, for a resume."""
+
+
+class OutOfBudget(Exception):
+    def __init__(self, budget: BudgetName, hold: Amount) -> None:
+        needed = f"{dollars(hold.nanousd / NANO)} and {hold.tokens:,} tokens"
+        super().__init__(f"the {budget}'s budget cannot cover the next call, which may take {needed}")
+        self.budget = budget
+
+
+class MayHaveRun(Exception):
+    """An unrepeatable call was sent before, and its result is not known."""
+
+
+class Unreadable(TrialFailed):
+    """A reply that was paid for and cannot be used."""
+
+    def __init__(self, message: str, final: bool = False) -> None:
+        super().__init__(message)
+        self.final = final
+        """Asking again would end the same way."""
+
+
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    endpoint: Endpoint
+    purpose: str
+    role: CallRole
+    request: str
+    """JSON, for the record."""
+    fingerprint: object
+    """All that decides the reply."""
+    hold: Amount
+    send: Callable[[], Awaitable[Reply]]
+    bill: Callable[[Usage | None], Amount | None]
+    """None where the cost is not known."""
+    read: Callable[[Reply], T]
+    """Raises TrialFailed for a reply that a resume must not use."""
+    any_round: bool = False
+    once: bool = False
+    cacheable: bool = True
+    takes_slot: bool = True
+    """False for users' code, which may itself wait for a call."""
+
+
+class TrialCalls:
+    """One trial's calls: what they cost, and the replies that need not be paid for again."""
+
+    def __init__(self, seq: int, case: str, trial: int, stored: Iterable[StoredCall], cache: Mapping[str, str]) -> None:
+        self.seq = seq
+        self.round = 1
+        self.spent = Amount()
+        self.prepaid = Amount()
+        self.replies: dict[str, str] = {}
+        self.cache = cache
+        self.maybe_sent: set[str] = set()
+        self.has_called = False
+        self._identity = (case, trial)
+        self._calls: defaultdict[tuple[int, str], list[StoredCall]] = defaultdict(list)
+        for call in stored:
+            self.note(call)
+
+    def key(self, purpose: str, fingerprint: object, any_round: bool) -> str:
+        """It has no run in it, so that `--cache` can find the same trial of the same case in an earlier one."""
+        return digest([self._identity, None if any_round else self.round, purpose, fingerprint])
+
+    def note(self, call: StoredCall) -> None:
+        self.spent = self.spent.plus(call.charged)
+        if call.state != "released":
+            self.has_called = True
+            self.maybe_sent.add(call.key)
+        if call.reply is not None:
+            self.replies[call.key] = call.reply
+        self._calls[call.round, call.purpose.partition("/")[0]].append(call)
+
+    def calls_of(self, step: str, round_: int) -> list[StoredCall]:
+        return self._calls.get((round_, f"step:{step}"), [])
+
+
+def as_json_data(value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(to_jsonable_python(storable(value), inf_nan_mode="null"), allow_nan=False))
+    except (PydanticSerializationError, ValueError) as error:
+        raise TrialFailed(f"it returned something that is not JSON data: {error}") from None
+
+
+def fixed_price_call(
+    endpoint: Endpoint,
+    purpose: str,
+    request: Any,
+    work: Callable[[], Awaitable[Any]],
+    *,
+    usd: float | None,
+    repeatable: bool,
+    read: Callable[[Any], Any] = lambda value: value,
+    in_process: bool = True,
+    was_blind: Callable[[], bool] = lambda: False,
+) -> Call[Any]:
+    """Users' functions and services go through the ledger as models do, so that a resume does not run them again.
+
+    `work` gives JSON data, which `read` turns into the result.
+    """
+    price = Amount(to_nano(usd or 0), 0)
+
+    async def send() -> Reply:
+        return Reply(text=json.dumps(await work(), ensure_ascii=False), blind=was_blind())
+
+    def result(reply: Reply) -> Any:
+        value = read(json.loads(reply.text))
+        return value.model_copy(update={"blind": True}) if reply.blind else value
+
+    return Call(
+        endpoint=endpoint,
+        purpose=purpose,
+        role="code" if in_process and not usd else "tool",
+        request=json.dumps(request, ensure_ascii=False),
+        fingerprint=[endpoint.lane.name, request],
+        hold=price,
+        send=send,
+        bill=lambda _: price,
+        read=result,
+        once=not repeatable,
+        # The request does not show whether the code or the service behind it has changed.
+        cacheable=False,
+        takes_slot=not in_process,
+    )

@@ -1,0 +1,212 @@
+"""The one way to spend: reserve, dispatch, settle. Retries happen here and nowhere else."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from redraft.contracts.base import storable
+from redraft.contracts.errors import HomeUnavailable, LeaseLost, TrialFailed
+from redraft.contracts.models import Reply
+from redraft.contracts.money import Amount, Usage
+from redraft.contracts.records import RunStatus, TrialUpdate
+from redraft.contracts.secrets import Redactor
+from redraft.contracts.watcher import Watcher
+from redraft.gateway.calls import Call, MayHaveRun, OutOfBudget, RunStopped, TrialCalls, Unreadable
+from redraft.gateway.retries import with_retries
+from redraft.ledger.operations import Answer, Lane, Lease, Reserve, Settle
+from redraft.ledger.recall import StoredCall
+from redraft.providers.errors import CallError, RateLimited, Unavailable, Unusable
+
+T = TypeVar("T")
+
+
+class Ledger(Protocol):
+    """All that a trial needs of the ledger."""
+
+    def post(self, entry: Reserve | Settle) -> Awaitable[Answer]:
+        """Entries are applied in the order of these calls, whether or not anyone waits for the answer."""
+
+    def save(self, lease: Lease, update: TrialUpdate) -> Awaitable[None]: ...
+
+
+@dataclass(frozen=True)
+class StopReason:
+    status: RunStatus
+    reason: str
+
+
+class Gateway:
+    def __init__(self, ledger: Ledger, lease: Lease, concurrency: int, watcher: Watcher, redact: Redactor) -> None:
+        self.stop_reason: StopReason | None = None
+        self._stopped = asyncio.Event()
+        self.largest_hold = Amount()
+        self.ledger = ledger
+        self.lease = lease
+        self._slots = asyncio.Semaphore(concurrency)
+        self.watcher = watcher
+        self.redact = redact
+        self._in_flight: set[asyncio.Timeout] = set()
+        self._abandon_at: float | None = None
+        # Names that run in order are cheaper to make, and quicker for DuckDB to find.
+        self._call_names = map(f"{secrets.token_hex(6)}{{:08x}}".format, itertools.count())
+
+    def stop(self, status: RunStatus, reason: str) -> None:
+        """Nothing more is dispatched. Calls in flight are paid for, so they may end."""
+        self.stop_reason = self.stop_reason or StopReason(status, reason)
+        self._stopped.set()
+
+    def abandon_calls(self, after_seconds: float) -> None:
+        self._abandon_at = asyncio.get_running_loop().time() + after_seconds
+        for deadline in self._in_flight:
+            if not deadline.expired():
+                deadline.reschedule(self._abandon_at)
+
+    @asynccontextmanager
+    async def abandonable(self) -> AsyncIterator[None]:
+        """For slow work, which raises RunStopped if an interrupt gives it up."""
+        deadline = asyncio.timeout_at(self._abandon_at)
+        try:
+            async with deadline:
+                self._in_flight.add(deadline)
+                yield
+        except TimeoutError:
+            if deadline.expired():
+                raise RunStopped from None
+            raise
+        finally:
+            self._in_flight.discard(deadline)
+
+    async def call(self, calls: TrialCalls, call: Call[T]) -> T:
+        key = calls.key(call.purpose, call.fingerprint, call.any_round)
+        if key in calls.replies:
+            with suppress(Unreadable):  # an earlier release took it for an answer
+                return call.read(Reply.model_validate_json(calls.replies[key]))
+        if call.once and key in calls.maybe_sent:
+            raise MayHaveRun(f"{call.endpoint.name} may have run before the run was cut off, and is not repeatable")
+        try:
+            if call.cacheable and key in calls.cache:
+                with suppress(TrialFailed):  # usable under an earlier contract, but not under this one
+                    return await self._reuse(calls, call, key)
+            async with call.endpoint.pending:
+                return await self._pay_for(calls, call, key)
+        except (HomeUnavailable, LeaseLost) as error:
+            self.stop("interrupted", str(error))
+            raise RunStopped from None
+
+    async def _reuse(self, calls: TrialCalls, call: Call[T], key: str) -> T:
+        result = call.read(Reply.model_validate_json(calls.cache[key]))
+        name = await self._reserve(calls, call, key, free=True)
+        await self._settle(calls, call, key, name, state="cached", reply=calls.cache[key], usable=True)
+        return result
+
+    async def _pay_for(self, calls: TrialCalls, call: Call[T], key: str) -> T:
+        began_at = time.monotonic()
+        endpoint = call.endpoint
+        try:
+            return await with_retries(lambda: self._attempt(calls, call, key), endpoint, call.once, self._sleep)
+        except CallError as fault:
+            message = self.redact.error(f"{endpoint.name}: {fault}")
+            if isinstance(fault, Unusable):
+                self.stop("incomplete", message)
+                raise RunStopped from None
+            if isinstance(fault, Unavailable) and endpoint.is_down_after(began_at):
+                self.stop("incomplete", f"{endpoint.name} seems to be down. The last try gave: {fault}")
+            if call.once and fault.may_have_acted:
+                raise MayHaveRun(f"{message}. It may have taken effect, and is not repeatable") from None
+            raise TrialFailed(message) from None
+
+    async def _sleep(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stopped.wait(), seconds)
+
+    async def _attempt(self, calls: TrialCalls, call: Call[T], key: str) -> T:
+        # The slot is free once the settlement is queued: the next reservation goes behind it, so no more calls
+        # can be lost in a crash than there are slots.
+        async with call.endpoint.throttle.slot(), self._slots if call.takes_slot else nullcontext():
+            name = await self._reserve(calls, call, key)
+            sent_at = time.monotonic()
+            result, fault, facts = await self._dispatch(call, sent_at)
+            settled = self._settle(calls, call, key, name, seconds=time.monotonic() - sent_at, **facts)
+        await settled
+        if fault:
+            raise fault
+        return result[0]
+
+    async def _dispatch(self, call: Call[T], sent_at: float) -> tuple[list[T], Exception | None, dict[str, Any]]:
+        """The result if there is one, else what to raise; and the facts to settle."""
+        if self.stop_reason:
+            return [], RunStopped(), {"state": "released", "error": "the run stopped before it was sent"}
+        try:
+            async with self.abandonable():
+                reply = await call.send()
+        except RunStopped:
+            return [], RunStopped(), {"state": "uncertain", "error": "the run was interrupted while it was in flight"}
+        except CallError as fault:
+            if isinstance(fault, RateLimited):
+                call.endpoint.throttle.back_off(sent_at)
+            facts = {"state": "uncertain" if fault.maybe_billed or (call.once and fault.may_have_acted) else "released"}
+            return [], fault, (_billed(call, fault.usage) if fault.usage else facts) | {"error": str(fault)}
+        except Exception as error:  # nobody knows how far it got
+            return [], error, {"state": "uncertain", "error": str(error)}
+        call.endpoint.answered()
+        facts = _billed(call, reply.usage) | {"reply": reply.model_dump_json(exclude_defaults=True)}
+        try:
+            return [call.read(reply)], None, facts | {"usable": True}
+        except Exception as error:
+            return [], error, facts | {"usable": False, "error": str(error)}
+
+    async def _reserve(self, calls: TrialCalls, call: Call[T], key: str, free: bool = False) -> str:
+        ask = Reserve(
+            call=next(self._call_names),
+            lease=self.lease,
+            seq=calls.seq,
+            round=calls.round,
+            key=key,
+            purpose=call.purpose,
+            role=call.role,
+            model=call.endpoint.name,
+            lane=Lane(name="cache") if free else call.endpoint.lane,
+            amount=Amount() if free else call.hold,
+            prepaid=calls.prepaid,
+            request=self.redact(call.request),
+        )
+        while not self.stop_reason:
+            answer = await self.ledger.post(ask)
+            self.largest_hold = Amount(*map(max, self.largest_hold, answer.amount))
+            if answer.status == "granted":
+                return ask.call
+            if answer.status == "refused" and answer.budget:
+                raise OutOfBudget(answer.budget, answer.amount)
+            if answer.status == "disk_full":
+                raise HomeUnavailable("The disk that holds the home is full. Free some space.")
+            if answer.status != "wait":
+                raise LeaseLost(f"This process no longer holds run {self.lease.run}.")
+            await asyncio.sleep(answer.seconds)
+        raise RunStopped
+
+    def _settle(self, calls: TrialCalls, call: Call[T], key: str, name: str, **facts: Any) -> Awaitable[None]:
+        """Queues the settlement at once. Await the result to know that it is stored."""
+        error = self.redact.error(storable(facts.pop("error"))) if "error" in facts else None
+        entry = Settle(call=name, run=self.lease.run, error=error, **facts)
+        answer = self.ledger.post(entry)
+
+        async def stored() -> None:
+            charged = (await answer).amount
+            reply = entry.reply if entry.usable else None
+            calls.note(StoredCall(key, call.purpose, calls.round, entry.state, reply, charged, entry.seconds or 0))
+            if entry.state not in ("released", "cached") and call.role != "code":
+                self.watcher.charged(charged)
+
+        return stored()
+
+
+def _billed(call: Call[T], usage: Usage | None) -> dict[str, Any]:
+    bill = call.bill(usage)
+    if bill is None:
+        return {"state": "uncertain", "error": "the reply did not say what it used"}
+    return {"state": "settled", **bill._asdict(), "usage": usage and usage.model_dump_json()}

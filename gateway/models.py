@@ -1,0 +1,87 @@
+"""A suite's models, ready to be called through the ledger."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from redraft.contracts.base import digest
+from redraft.contracts.models import Model, Reply, Request
+from redraft.contracts.pricing import Pricing
+from redraft.contracts.secrets import public_url
+from redraft.gateway.calls import Call, Unreadable
+from redraft.gateway.endpoints import Endpoint
+from redraft.gateway.replies import answer_in, was_cut
+from redraft.ledger.operations import CallRole, Lane
+from redraft.providers.base import Environment, Provider, ProviderKind
+from redraft.providers.errors import Adjusted
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ModelClient:
+    model: Model
+    """With the `max_tokens` that is sent."""
+    pricing: Pricing
+    provider: Provider
+    endpoint: Endpoint
+    warn: Callable[[str], None]
+
+    @classmethod
+    def open(cls, pricing: Pricing, concurrency: int, environment: Environment) -> "ModelClient":
+        model = pricing.model.model_copy(update={"max_tokens": pricing.max_tokens})
+        assert isinstance(model, ProviderKind)
+        address, concurrency = ("local", 1) if model.in_process else (public_url(model.url), concurrency)
+        lane = Lane(
+            name=digest([address, model.model])[:12],
+            requests_per_minute=model.requests_per_minute,
+            tokens_per_minute=model.tokens_per_minute,
+        )
+        endpoint = Endpoint(model.model, lane, model.retries, concurrency, retries_timeouts=False)
+        return cls(model, pricing, model.connect(environment), endpoint, environment.watcher.warning)
+
+    @cached_property
+    def _own_settings(self) -> list[Any]:
+        return [own] if (own := self.model.own_settings) else []
+
+    def call(
+        self, request: Request, purpose: str, role: CallRole, read: Callable[[Reply], T], first: Request | None = None
+    ) -> Call[T]:
+        """`first` is the request that this one asks again, whose place it takes in a resume."""
+        model, judging, sent = self.model, role in ("judge", "holdout"), request
+        recorded = request.recorded()
+        input_bound = model.input_bound(request, recorded)
+        marked = input_bound - sum(len(message.content) for message in request.messages) if request.shared_system else 0
+
+        async def send() -> Reply:
+            nonlocal sent
+            try:
+                return await self.provider.complete(sent)
+            except Adjusted as fault:
+                sent = fault.request
+                raise
+
+        def checked(reply: Reply) -> T:
+            if model.provider != "nli" and was_cut(request, reply.usage, model):
+                self.warn(f"{model.model}'s server seems to have cut a prompt short. Raise its context size.")
+                if judging:
+                    raise Unreadable("the server cut the prompt short, so the verdict does not count", final=True)
+            return read(answer_in(reply, request, model))
+
+        # The declared cap, and a kind's own settings only if it has any, so that stored replies keep their keys.
+        shaping = [self.endpoint.lane.name, self.pricing.model.max_tokens, model.temperature, model.seed, model.params]
+        shaping += self._own_settings
+        return Call(
+            endpoint=self.endpoint,
+            purpose=purpose,
+            role=role,
+            request=recorded,
+            fingerprint=[shaping, first.recorded() if first and first is not request else recorded],
+            hold=self.pricing.hold(input_bound, marked),
+            send=send,
+            bill=self.pricing.bill,
+            read=checked,
+            # A verdict on what a repair left unchanged still stands.
+            any_round=judging,
+        )

@@ -1,0 +1,74 @@
+"""Which failures are tried again, after how long, and how often."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential, wait_random
+
+from redraft.gateway.endpoints import Endpoint
+from redraft.providers.errors import Adjusted, RateLimited, TimedOut, Unavailable, Unreachable
+
+T = TypeVar("T")
+
+_BACK_OFF = wait_exponential(multiplier=0.5, max=8) + wait_random(0, 0.25)
+# What a rate limit takes of a call's `retries`.
+_RATE_LIMIT_SHARE = 1 / 3
+_MOST_ADJUSTMENTS = 6
+_MOST_TRIES = 100
+
+
+async def with_retries(
+    attempt: Callable[[], Awaitable[T]], endpoint: Endpoint, once: bool, sleep: Callable[[float], Awaitable[None]]
+) -> T:
+    """With `once`, only a request that surely had no effect is tried again."""
+    transient, began_at = (RateLimited, Unreachable) if once else (Unavailable, Adjusted), time.monotonic()
+    # Nearly every call works at once, and tenacity would be a tenth of the work for it.
+    try:
+        return await attempt()
+    except transient as fault:
+        first = [fault]
+
+    async def again() -> T:
+        if first:
+            raise first.pop()
+        return await attempt()
+
+    stop = _Patience(endpoint, began_at)
+    return await AsyncRetrying(
+        retry=retry_if_exception_type(transient), stop=stop, wait=_wait, sleep=sleep, reraise=True
+    )(again)
+
+
+def _fault_in(state: RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
+
+
+def _wait(state: RetryCallState) -> float:
+    fault = _fault_in(state)
+    if not isinstance(fault, Unavailable):
+        return 0
+    return _BACK_OFF(state) if fault.retry_after is None else fault.retry_after
+
+
+class _Patience:
+    """When to stop trying one call."""
+
+    def __init__(self, endpoint: Endpoint, began_at: float) -> None:
+        self._endpoint = endpoint
+        self._used = 0.0
+        self._failed_at = began_at
+
+    def __call__(self, state: RetryCallState) -> bool:
+        fault = _fault_in(state)
+        if isinstance(fault, TimedOut) and not self._endpoint.retries_timeouts:
+            return True
+        if isinstance(fault, Adjusted):
+            return state.attempt_number > _MOST_ADJUSTMENTS + self._endpoint.retries
+        if not isinstance(fault, RateLimited):
+            self._used += 1
+        # While others get through, a rate limit is a queue and not a fault.
+        elif not self._endpoint.answered_since(self._failed_at) or not self._endpoint.retries:
+            self._used += _RATE_LIMIT_SHARE
+        self._failed_at = time.monotonic()
+        return self._used > self._endpoint.retries + 1e-9 or state.attempt_number >= _MOST_TRIES

@@ -1,0 +1,149 @@
+"""What a run can cost, worked out from sizes before anything is spent."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from redraft.contracts.candidate import Case
+from redraft.contracts.criteria import Example
+from redraft.contracts.errors import KeyPath
+from redraft.contracts.judges import VERDICT_ASKS, Judge
+from redraft.contracts.models import Request
+from redraft.contracts.money import FREE, NANO, Amount, Budget, Price, Usage, dollars, to_nano
+from redraft.contracts.pricing import Pricing
+from redraft.contracts.steps import Step
+from redraft.contracts.suite import Suite
+from redraft.contracts.templates import as_text, templates_in
+from redraft.contracts.walking import instances_in
+from redraft.engine.context import SuiteResources
+
+_WHOLE_VALUE = re.compile(r"\{\{ *(case\.)?\w+ *\}\}")
+_BYTES_PER_TOKEN = 4
+_FRAMING = Request.of("").input_bound()
+_RUBRIC_BYTES = 2000
+_NOTES_BYTES = 2000
+_UNKNOWN_OUTPUT_BYTES = 8000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For one trial."""
+
+    least: Amount
+    """It passes at once, with the smallest case and one-token replies."""
+    first_round: Amount
+    """The holds of one round, with the largest case."""
+    most: Amount
+    """Every round and every re-ask, each at its hold."""
+    smallest_holds: Mapping[KeyPath, Amount]
+    """For each call that a passing trial must make."""
+    largest_holds: Mapping[str, Amount]
+    """By the id of the step or judge, in a first round with the largest case."""
+
+    def warnings(self, budget: Budget) -> Iterator[str]:
+        """A call is sent only while its whole hold fits, so a large hold leaves part of a budget unusable."""
+        for name, cap in budget.caps().items():
+            for unit, limit in enumerate(cap):
+                caller = max(self.largest_holds, key=lambda id: self.largest_holds[id][unit], default=None)
+                hold = self.largest_holds[caller][unit] if caller else 0
+                if limit and hold > limit * (0.5 if name == "trial" else 0.2):
+                    held, has = (f"{n:,} tokens" if unit else dollars(n / NANO) for n in (hold, limit))
+                    yield (
+                        f"One call of '{caller}' can hold {held} of the {name}'s budget of {has}, for its prompt and "
+                        "all of `max_tokens`. No call is sent once less than its hold is left, however little it "
+                        "would cost. Lower `max_tokens`, or raise the budget by that much."
+                    )
+
+
+class Estimator:
+    def __init__(
+        self,
+        suite: Suite,
+        prices: Mapping[str, Price | None],
+        cases: Sequence[Case],
+        resources: SuiteResources,
+    ) -> None:
+        self._suite, self._resources, self._cases = suite, resources, cases
+        self._pricing = {
+            name: Pricing(model, prices.get(name) or FREE, suite.budget) for name, model in suite.models.items()
+        }
+        sizes: dict[str, list[int]] = {}
+        for case in cases:
+            for name, value in case.fields.items():
+                sizes.setdefault(name, []).append(len(as_text(value).encode()))
+        self._fields = {name: (min(found), max(found)) for name, found in sizes.items()}
+
+    def _output_bytes(self, step: Step) -> int:
+        recorded = self._fields.get(step.recorded_field or "", (0, 0))[1]
+        if (most := step.most_output_bytes(self._resources[step])) is not None:
+            return most + recorded
+        if step.writer:
+            return max(recorded, self._pricing[step.writer].max_tokens * _BYTES_PER_TOKEN)
+        return recorded or _UNKNOWN_OUTPUT_BYTES
+
+    def _prompt_bytes(self, part: object) -> tuple[int, int]:
+        """The fewest and the most."""
+        fewest = most = 0
+        for _, template in templates_in(part):
+            # Any other expression may leave out what it names, so it promises no size.
+            mentions, literal = template.mentions, _WHOLE_VALUE.sub("", template.source)
+            fields = [self._fields.get(name, (0, 0)) for name in mentions.case_fields]
+            steps = [step for name, step in self._suite.graph.steps.items() if name in mentions.names]
+            fewest += 0 if "{" in literal else len(literal.strip()) + sum(low for low, _ in fields)
+            most += len(template.encode()) + sum(high for _, high in fields) + sum(map(self._output_bytes, steps))
+        return fewest, most
+
+    def _hold(self, model: str | None, prompt_bytes: int) -> Amount:
+        return self._pricing[model].hold(prompt_bytes + _FRAMING) if model else Amount()
+
+    def _bill(self, model: str | None, prompt_bytes: int) -> Amount:
+        usage = Usage(input=prompt_bytes // _BYTES_PER_TOKEN, output=1)
+        return Amount(self._pricing[model].price.bill(usage), usage.input + 1) if model else Amount()
+
+    def _calls(self, judge: Judge) -> tuple[int, int]:
+        """The fewest and the most that one of its members makes for a candidate."""
+        rubrics = [judge.criteria_for(case.fields) for case in self._cases if judge.case_criteria] or [judge.criteria]
+        calls = [judge.most_calls(rubric) for rubric in rubrics]
+        return min(calls), max(calls)
+
+    def _rubric_bytes(self, judge: Judge) -> int:
+        """What it is sent besides its templates and the output."""
+        examples = sum(len(example.model_dump_json().encode()) for _, example in instances_in(judge, Example))
+        levels = sum(len(level.encode()) for criterion in judge.criteria for level in criterion.levels)
+        return _RUBRIC_BYTES + examples + levels + self._fields.get(judge.case_criteria or "", (0, 0))[1]
+
+    def estimate(self) -> Estimate:
+        suite = self._suite
+        rounds = 1 if suite.mode == "grade" else suite.stop.rounds
+        least = first = most = Amount()
+        smallest: dict[KeyPath, Amount] = {}
+        holds: dict[str, Amount] = {}
+        for index, step in enumerate(suite.steps):
+            fewest, largest = self._prompt_bytes(step)
+            for call in step.planned_calls():
+                price = Amount(to_nano(call.usd or 0), 0)
+                hold = price.plus(self._hold(call.model, largest + call.more_bytes))
+                noted = price.plus(self._hold(call.model, largest + self._output_bytes(step) + _NOTES_BYTES))
+                if call.when == "sometimes":
+                    most = most.plus(hold, rounds)
+                    continue
+                most = most.plus(noted, rounds - 1)
+                if call.when == "always" and not step.recorded and any(hold):
+                    smallest["steps", index] = price.plus(self._hold(call.model, fewest))
+                    least = least.plus(price).plus(self._bill(call.model, fewest))
+                    first, most = first.plus(hold), most.plus(hold)
+                    if call.model:
+                        holds[step.id] = hold
+        for path, judge in suite.evaluators():
+            if isinstance(judge, Judge):
+                fewest, (fewest_calls, calls) = self._prompt_bytes(judge.shown)[0], self._calls(judge)
+                largest = self._prompt_bytes(judge)[1] + self._rubric_bytes(judge)
+                judged = self._output_bytes(suite.graph.steps[suite.step_of(judge)])
+                for model, _ in judge.members:
+                    hold = self._hold(model, largest + judged)
+                    holds[judge.id] = max(hold, holds.get(judge.id, hold))
+                    rubric = 0 if suite.models[model].provider == "nli" else _RUBRIC_BYTES * 3 // 4
+                    smallest.setdefault(path, self._hold(model, fewest + rubric if rubric else 0))
+                    least, first = least.plus(self._bill(model, fewest), fewest_calls), first.plus(hold, calls)
+                    most = most.plus(hold, calls * VERDICT_ASKS * (1 if path[0] == "holdout" else rounds))
+        return Estimate(least, first, most, smallest, holds)

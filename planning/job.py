@@ -1,0 +1,236 @@
+"""Everything that can be checked before a run spends anything. It needs neither Prefect nor a home."""
+
+import os
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from redraft.contracts.candidate import Case, StepOutput
+from redraft.contracts.code import FilePattern
+from redraft.contracts.consistency import case_problems
+from redraft.contracts.errors import BadInput, KeyPath, Problem, suggest
+from redraft.contracts.judges import Judge
+from redraft.contracts.money import NANO, Budget, Price, dollars
+from redraft.contracts.pricing import unbounded_setting
+from redraft.contracts.records import Checkpoint, Pool, RunKind, RunOptions, RunSpec
+from redraft.contracts.secrets import REDACTED, Redactor, fits_header, public_url, url_secrets
+from redraft.contracts.suite import Mode, Suite
+from redraft.contracts.trial import Draft
+from redraft.engine.context import SuiteResources
+from redraft.planning.estimate import Estimate, Estimator
+from redraft.readers.declared import file_hash
+from redraft.readers.prices import price_of
+from redraft.readers.suite import LoadedSuite, build_suite, read_suite
+
+_POOL: ContextVar[Pool | None] = ContextVar("pool", default=None)
+
+
+class Seed(NamedTuple):
+    """A trial that begins with outputs."""
+
+    case: str
+    trial: int
+    outputs: dict[str, StepOutput]
+    checkpoint: Checkpoint | None = None
+    """Where it begins with a state too."""
+
+    def stored(self) -> str:
+        return (self.checkpoint or Checkpoint(action=Draft(given=self.outputs))).model_dump_json()
+
+
+@dataclass(frozen=True)
+class Job:
+    loaded: LoadedSuite
+    spec: RunSpec
+    cases: Sequence[Case]
+    resources: SuiteResources
+    estimate: Estimate
+    seeds: Sequence[Seed] | None = None
+    """Where given, these are the run's trials."""
+    decisions: tuple[str, ...] = ()
+    """The reviewers' decisions that the seeds came from."""
+    pool: Pool | None = None
+
+    @property
+    def suite(self) -> Suite:
+        return self.loaded.suite
+
+    def derived(self, kind: RunKind, parent: str | None) -> "Job":
+        return replace(self, spec=self.spec.model_copy(update={"kind": kind, "parent": parent}))
+
+    def order(self) -> list[tuple[int, int, str | None]]:
+        """A seeded shuffle, so that a run cut short is a fair sample."""
+        options, positions = self.spec.options, {case.id: position for position, case in enumerate(self.cases)}
+        trials: list[tuple[int, int, str | None]]
+        if self.seeds is None:
+            trials = [(position, n + 1, None) for position in positions.values() for n in range(options.trials)]
+        else:
+            trials = [(positions[seed.case], seed.trial, seed.stored()) for seed in self.seeds]
+        random.Random(options.seed).shuffle(trials)
+        return trials
+
+    def redactor(self) -> Redactor:
+        keys = [os.environ.get(variable, "").strip() for _, variable in self.suite.key_variables()]
+        return Redactor([*keys, *(secret for _, url in self.suite.addresses() for secret in url_secrets(url))])
+
+
+def with_changes(loaded: LoadedSuite, *, budget: float | None = None, mode: Mode | None = None) -> LoadedSuite:
+    """The suite as the command line changes it."""
+    suite = loaded.suite
+    changes: dict[str, Any] = {"mode": mode} if mode else {}
+    if budget is not None:
+        changes["budget"] = suite.budget.model_validate({**suite.budget.model_dump(), "run": budget})
+    return replace(loaded, suite=suite.changed(**changes))
+
+
+@contextmanager
+def bound_for(pool: Pool | None) -> Iterator[None]:
+    """Jobs that are prepared inside, by whatever way, go to this pool. Its workers need the keys, and this does not."""
+    token = _POOL.set(pool)
+    try:
+        yield
+    finally:
+        _POOL.reset(token)
+
+
+def _missing_keys(suite: Suite) -> Iterator[Problem]:
+    for path, variable in suite.key_variables():
+        value = os.environ.get(variable, "").strip()
+        if not value:
+            near = suggest(variable, [name for name in os.environ if name != variable and "KEY" in name.upper()])
+            hint = near if near.startswith("Did") else "Export it first."
+            yield Problem(path, f"the environment variable {variable} is not set. {hint}")
+        elif not fits_header(value):
+            yield Problem(path, f"the value of {variable} has characters that no key has. Copy it again.")
+
+
+def _unpriced(suite: Suite, prices: Mapping[str, Price | None]) -> Iterator[Problem]:
+    for index, step in enumerate(suite.steps):
+        if any(call.usd is None for call in step.planned_calls()) and suite.budget.caps_money:
+            yield Problem(
+                ("steps", index), "the budget cannot be kept without `cost`, in USD a call. Free is `cost: 0`."
+            )
+    for name, price in prices.items():
+        if price is None and suite.budget.caps_money:
+            yield Problem(
+                ("models", name, "model"),
+                f"the price of '{suite.models[name].model}' is not known, so the budget cannot be kept. Add "
+                "`price: {input: …, output: …}` in USD per million tokens; a free model has 0 for both.",
+            )
+
+
+def _unbounded(suite: Suite, names: Iterable[str]) -> Iterator[Problem]:
+    for name in names if suite.budget != Budget() else ():
+        if setting := unbounded_setting(suite.models[name]):
+            yield Problem(
+                ("models", name),
+                f"with {setting}, the provider adds input or fees that have no upper bound, so the budget cannot be "
+                "kept. Leave it out, or run without a budget.",
+            )
+
+
+def _caps_too_small(suite: Suite, estimate: Estimate) -> Iterator[Problem]:
+    for name, cap in suite.budget.caps().items():
+        for path, hold in estimate.smallest_holds.items():
+            if not cap.covers(hold):
+                in_money = cap.nanousd is not None and hold.nanousd > cap.nanousd
+                key, has = (
+                    (name, dollars((cap.nanousd or 0) / NANO))
+                    if in_money
+                    else (f"{name}_tokens", f"{cap.tokens} tokens")
+                )
+                needs = dollars(hold.nanousd / NANO) if in_money else f"{hold.tokens} tokens"
+                yield Problem(
+                    ("budget", key),
+                    f"the {name}'s budget of {has} is smaller than one call's hold: '{_id_at(suite, path)}' reserves "
+                    f"at least {needs}. Raise the budget, or lower `max_tokens`.",
+                )
+                break
+
+
+def _id_at(suite: Suite, path: KeyPath) -> str:
+    judges = {place: evaluator.id for place, evaluator in suite.evaluators() if isinstance(evaluator, Judge)}
+    return judges.get(path) or suite.steps[int(path[1])].id
+
+
+def _file_hashes(loaded: LoadedSuite) -> dict[str, str]:
+    hashes = {}
+    for path, name in loaded.suite.files():
+        with loaded.blaming((*path, "files") if isinstance(name, FilePattern) else path):
+            hashes[str(name)] = file_hash(loaded.folder, name)
+    return hashes
+
+
+def _replace_at(data: Any, path: KeyPath, value: str) -> None:
+    for key in path[:-1]:
+        data = data[key]
+    data[path[-1]] = value
+
+
+def prepare(
+    loaded: LoadedSuite,
+    cases: Sequence[Case],
+    options: RunOptions,
+    prices: Mapping[str, Price | None] | None = None,
+    check_holds: bool = True,
+) -> Job:
+    """Raises BadInput, with the place of each mistake. Without `check_holds`, some calls may never be made."""
+    suite, pool = loaded.suite, _POOL.get()
+    if prices is None:
+        prices = {name: price_of(suite.models[name]) for name in sorted(suite.step_models() | suite.judge_models())}
+    keys = () if pool else _missing_keys(suite)
+    loaded.refuse([*case_problems(suite, cases), *keys, *_unpriced(suite, prices), *_unbounded(suite, prices)])
+    hashes, resources = _file_hashes(loaded), SuiteResources(loaded)
+    estimate = Estimator(suite, prices, cases, resources).estimate()
+    loaded.refuse(_caps_too_small(suite, estimate) if check_holds and not options.cache else [])
+    stored = suite.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    for path, url in suite.addresses():
+        _replace_at(stored, path, public_url(url))
+    spec = RunSpec(
+        suite=stored,
+        suite_file=str(loaded.tree.path.resolve()) if loaded.tree else None,
+        folder=str(loaded.folder.resolve()),
+        file_hashes=hashes,
+        contract_version=suite.contract_version(hashes),
+        steps_version=suite.steps_version(hashes),
+        prices=dict(prices),
+        budget=suite.budget,
+        oracle_assisted=suite.oracle_assisted,
+        options=options,
+    )
+    return Job(loaded, spec, cases, resources, estimate, pool=pool)
+
+
+def stored_suite(spec: RunSpec) -> LoadedSuite:
+    """The suite as the run stored it. Secrets in addresses were not stored, so they come from the file again."""
+    data = {**spec.model_copy(deep=True).suite, "budget": spec.budget.model_dump()}
+    loaded = build_suite(data, Path(spec.folder))
+    if not (redacted := [(path, url) for path, url in loaded.suite.addresses() if REDACTED in url]):
+        return loaded
+    current = read_suite(Path(spec.suite_file)).suite.addresses() if spec.suite_file else ()
+    whole = {public_url(url): url for _, url in current}
+    for path, url in redacted:
+        if url not in whole:
+            raise BadInput(f"The secret in {url} was not stored, and the suite's file does not have that address now.")
+        _replace_at(data, path, whole[url])
+    return build_suite(data, Path(spec.folder))
+
+
+def unchanged_suite(spec: RunSpec) -> LoadedSuite:
+    """The stored suite, provided that the files it names are as they were."""
+    loaded = stored_suite(spec)
+    if changed := [name for name, now in _file_hashes(loaded).items() if now != spec.file_hashes[name]]:
+        files = ", ".join(str(loaded.path(name)) for name in changed)
+        imports = ", or code that it imports," * any(name.endswith(".py") for name in changed)
+        raise BadInput(f"{files}{imports} has changed since the run began. Restore it, or start a new run.")
+    return loaded
+
+
+def prepare_again(spec: RunSpec, cases: Sequence[Case], budget: float | None) -> Job:
+    loaded = with_changes(unchanged_suite(spec), budget=budget)
+    job = prepare(loaded, cases, spec.options, spec.prices, check_holds=False)
+    return replace(job, spec=spec.model_copy(update={"budget": loaded.suite.budget}))

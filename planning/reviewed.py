@@ -1,0 +1,55 @@
+"""Trials that reviewers edited or sent for repair go on in a run of their own, so that the first run's rates stay
+those of the automatic loop."""
+
+from dataclasses import replace
+
+from redraft.contracts.controller import Policy, decide
+from redraft.contracts.records import Checkpoint, Round
+from redraft.contracts.review import Decision
+from redraft.contracts.trial import Order, Reviewed, TrialState
+from redraft.engine.steps.base import as_kind
+from redraft.ledger.reader import Reader
+from redraft.ledger.recall import stored_spec, stored_trials
+from redraft.planning.job import Job, Seed, prepare, unchanged_suite, with_changes
+
+
+def _seed(policy: Policy, decision: Decision, seen: Round) -> Seed:
+    assert decision.step
+    outputs = dict(seen.candidate.outputs)
+    if decision.output is not None:
+        step = as_kind(policy.graph.steps[decision.step])
+        outputs[decision.step] = step.edited(outputs[decision.step], decision.output)
+    order = Order(scope=decision.scope, step=decision.step, failure=decision.failure, note=decision.note)
+    state, action = decide(policy, TrialState(), Reviewed(outputs=outputs, order=order))
+    return Seed(decision.case_id, decision.trial, outputs, Checkpoint(state=state, action=action))
+
+
+def unfinished_review_runs(reader: Reader, run: str) -> list[str]:
+    rows = reader.rows(
+        "SELECT DISTINCT followed_by FROM reviewed JOIN runs ON runs.id = followed_by "
+        "WHERE run = $run AND state = 'waiting' AND status != 'running' ORDER BY 1",
+        {"run": run},
+    )
+    return [row["followed_by"] for row in rows]
+
+
+def review_job(reader: Reader, run: str, budget: float | None) -> Job | None:
+    """The decisions that no run has taken up. None where there are none."""
+    rows = reader.rows(
+        "SELECT * EXCLUDE (state, followed_seq) FROM reviewed "
+        "WHERE run = $run AND state = 'waiting' AND followed_by IS NULL ORDER BY seq",
+        {"run": run},
+    )
+    if not (decisions := [Decision.model_validate(row) for row in rows]):
+        return None
+    spec = stored_spec(reader, run)
+    loaded = with_changes(unchanged_suite(spec), budget=budget, mode="repair")
+    records = [stored_trials(reader, each.seen_run, [each.seen_seq])[0] for each in decisions]
+    cases = list({record.case.id: record.case for record in records}.values())
+    job = prepare(loaded, cases, spec.options, spec.prices, check_holds=False).derived("review", run)
+    policy = Policy.of(job.suite, job.spec.contract_version)
+    seeds = [
+        _seed(policy, each, record.rounds[(each.seen_round or 1) - 1])
+        for each, record in zip(decisions, records, strict=True)
+    ]
+    return replace(job, seeds=seeds, decisions=tuple(each.id for each in decisions))

@@ -1,0 +1,108 @@
+"""Runs that begin from what an earlier run stored, and not from nothing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from redraft.contracts.candidate import Candidate, Case
+from redraft.contracts.errors import BadInput, suggest
+from redraft.contracts.records import Round, RunOptions, RunSpec, TrialRecord
+from redraft.contracts.suite import Stop, Suite
+from redraft.ledger.reader import Reader
+from redraft.ledger.recall import records_of, steps_begun, stored_spec
+from redraft.planning.changes import changed_steps
+from redraft.planning.job import Job, Seed, prepare, unchanged_suite, with_changes
+from redraft.readers.suite import LoadedSuite
+
+# Held-out failures are left out: choosing trials by them would let the hidden answers steer repairs.
+_FAILED = "outcome IN ('rejected', 'escalated', 'abstained', 'stopped') AND holdout IS NULL"
+_UNDECIDED = "seq NOT IN (SELECT seq FROM decisions WHERE run = $run)"
+
+
+def _kept(record: TrialRecord) -> Round:
+    best = record.checkpoint.state.best
+    return record.rounds[best.round - 1 if best else 0]
+
+
+def _seeded(loaded: LoadedSuite, records: Sequence[TrialRecord], cases: Sequence[Case], options: RunOptions) -> Job:
+    steps, wanted = loaded.suite.graph.steps, {case.id for case in cases}
+    seeds = [
+        Seed(r.case.id, r.trial, {step: output for step, output in _kept(r).candidate.outputs.items() if step in steps})
+        for r in records
+        if r.case.id in wanted
+    ]
+    return replace(prepare(loaded, cases, options, check_holds=False), seeds=seeds)
+
+
+def _safe_to_go_on(reader: Reader, run: str, suite: Suite, records: Iterable[TrialRecord]) -> list[TrialRecord]:
+    """Without the trials in which a step with side effects may have run, and left no output to go on from."""
+    risky = [step.id for step in suite.steps if step.has_effects]
+    ran = steps_begun(reader, run, risky)
+    return [r for r in records if all(step in _kept(r).candidate.outputs or (r.seq, step) not in ran for step in risky)]
+
+
+def _cases_in(records: Sequence[TrialRecord]) -> list[Case]:
+    return list({record.case.id: record.case for record in records}.values())
+
+
+def recheck_job(
+    reader: Reader, run: str, loaded: LoadedSuite, cases: Sequence[Case] | None, limit: int | None, options: RunOptions
+) -> Job:
+    """The run's kept candidates under another suite. `cases` replace the stored ones that have the same ids."""
+    records = _safe_to_go_on(reader, run, loaded.suite, records_of(reader, run))
+    stored = {step for record in records for step in _kept(record).candidate.outputs}
+    ids = {record.case.id for record in records}
+    chosen = (_cases_in(records) if cases is None else [case for case in cases if case.id in ids])[:limit]
+    if not chosen:
+        raise BadInput(f"Run {run} has no stored candidate for these cases.")
+    if not stored & loaded.suite.graph.steps.keys():
+        raise BadInput(f"This suite has none of the steps that run {run} stored: {', '.join(sorted(stored))}.")
+    job = _seeded(loaded, records, chosen, options).derived("recheck", run)
+    changed = changed_steps(reader, run, job.spec) & stored
+    steps = tuple(step.id for step in job.suite.steps if step.id in changed)
+    return replace(job, spec=job.spec.model_copy(update={"changed_steps": steps}))
+
+
+def repair_job(reader: Reader, run: str, failure: str | None, budget: float | None) -> Job | None:
+    """The failures that no reviewer has decided on, with their routes' attempts unused. None where there are none."""
+    spec = stored_spec(reader, run)
+    loaded = with_changes(unchanged_suite(spec), budget=budget, mode="repair")
+    if failure is not None and failure not in loaded.suite.ladders:
+        raise BadInput(f"There is no failure class '{failure}'. {suggest(failure, loaded.suite.ladders)}")
+    records = [
+        record
+        for record in _safe_to_go_on(reader, run, loaded.suite, records_of(reader, run, f"{_FAILED} AND {_UNDECIDED}"))
+        if (evaluation := _kept(record).evaluation)
+        and (failure is None or any(finding.failure == failure for finding in evaluation.findings))
+    ]
+    return _seeded(loaded, records, _cases_in(records), spec.options).derived("repair", run) if records else None
+
+
+def for_holdout(loaded: LoadedSuite, spec: RunSpec, candidates: Mapping[str, tuple[Case, Candidate]]) -> Job | None:
+    """Named candidates, for the held-out evaluators alone. Those that a gate cut off are left out."""
+    budget = loaded.suite.budget.model_copy(update={"trial": None, "trial_tokens": None})
+    suite = loaded.suite.changed(checks=(), judges=(), stop=Stop(), mode="grade", budget=budget, cluster=None)
+    if not (suite.holdout.checks or suite.holdout.judges):
+        raise BadInput(f"The suite '{suite.name}' has no `holdout`.")
+    cases, seeds = [], []
+    for name, (case, candidate) in candidates.items():
+        if candidate.outputs.keys() >= suite.graph.steps.keys():
+            cases.append(Case(id=name, fields={"id": case.id, **case.fields}))
+            seeds.append(Seed(name, 1, candidate.outputs))
+    if not cases:
+        return None
+    job = prepare(
+        replace(loaded, suite=suite), cases, RunOptions(concurrency=spec.options.concurrency), check_holds=False
+    )
+    return replace(job, seeds=seeds)
+
+
+def held_out_job(reader: Reader, run: str) -> Job | None:
+    """The candidate of every round of a run, each as a case named `seq:round`."""
+    spec = stored_spec(reader, run)
+    candidates = {
+        f"{record.seq}:{round_.number}": (record.case, round_.candidate)
+        for record in records_of(reader, run)
+        for round_ in record.rounds
+    }
+    job = for_holdout(unchanged_suite(spec), spec, candidates)
+    return job.derived("holdout", run) if job else None

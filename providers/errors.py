@@ -1,0 +1,53 @@
+"""How a call can fail, named for what the caller does next."""
+
+from redraft.contracts.models import Request
+from redraft.contracts.money import Usage
+
+
+class CallError(Exception):
+    def __init__(self, message: str, *, maybe_billed: bool = False, usage: Usage | None = None) -> None:
+        super().__init__(message)
+        self.maybe_billed = maybe_billed
+        self.usage = usage
+
+    @property
+    def may_have_acted(self) -> bool:
+        """A server that fails midway bills nothing, but its side effects may stand."""
+        return self.maybe_billed or type(self) is Unavailable
+
+
+class Unavailable(CallError):
+    """It may be transient: try again."""
+
+    retry_after: float | None = None
+
+
+class RateLimited(Unavailable):
+    """Try again, and with fewer calls at once."""
+
+
+class Unreachable(Unavailable):
+    """The request was never sent."""
+
+
+class TimedOut(Unavailable):
+    """No whole reply came in time."""
+
+
+class Adjusted(CallError):
+    """The server refused a parameter: try again with `request`."""
+
+    def __init__(self, message: str, request: Request, maybe_billed: bool) -> None:
+        super().__init__(message, maybe_billed=maybe_billed)
+        self.request = request
+
+
+class Rejected(CallError):
+    """This request will never work. Others may."""
+
+    parameter: str | None = None
+    """The field that the server blames, where it says."""
+
+
+class Unusable(CallError):
+    """No request will work until someone changes a key, a quota or a setting."""

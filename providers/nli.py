@@ -1,0 +1,112 @@
+"""An entailment model that runs in this process, on transformers. It needs the extra `nli`."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from redraft.contracts.base import digest
+from redraft.contracts.entailment import Claims, support
+from redraft.contracts.errors import BadInput
+from redraft.contracts.models import Model, Reply, Request
+from redraft.contracts.money import Usage
+from redraft.providers.base import Environment, Provider, ProviderKind
+from redraft.providers.errors import Rejected
+from redraft.providers.threads import in_thread
+
+_WANTED = ["*.json", "*.safetensors", "spm.model", "merges.txt", "vocab.txt"]
+_BATCH = 8
+_MOST_TOKENS = 512
+_RUNNING = threading.Lock()
+
+
+def _weights(name: str, beside: Path, announce: Callable[[str], None]) -> Path:
+    """The hub is contacted only for a model that is not here yet."""
+    if (folder := beside / Path(name).expanduser()).is_dir():
+        return folder.resolve()
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError, ValueError):
+        folder = Path(snapshot_download(name, allow_patterns=_WANTED, local_files_only=True))
+        if all((folder / file).exists() for file in ("config.json", "tokenizer_config.json", "model.safetensors")):
+            return folder
+    announce(f"Downloading {name} from Hugging Face, once")
+    return Path(snapshot_download(name, allow_patterns=_WANTED))
+
+
+@cache
+def _loaded(folder: Path) -> tuple[Any, Any]:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(folder, use_safetensors=True)
+    return transformers.AutoTokenizer.from_pretrained(folder), network.float().eval()
+
+
+class Entailment:
+    def __init__(self, model: Model, beside: Path, announce: Callable[[str], None]) -> None:
+        if not (find_spec("torch") and find_spec("transformers")):
+            raise BadInput("`provider: nli` needs Redraft's extra `nli`, which installs torch and transformers.")
+        try:
+            folder = _weights(model.model, beside, announce)
+            announce(f"Loading {model.model}")
+            self._tokenizer, self._network = _loaded(folder)
+        except Exception as error:
+            cause = str(error).strip().splitlines() or [type(error).__name__]
+            raise BadInput(f"The entailment model '{model.model}' cannot be loaded: {cause[0]}") from None
+        labels = {str(label).casefold(): int(index) for index, label in self._network.config.id2label.items()}
+        if "entailment" not in labels:
+            raise BadInput(f"'{model.model}' is no entailment model: its labels are {', '.join(labels)}.")
+        self._entailment = labels["entailment"]
+        # The hub names a snapshot's folder for its commit. A folder of the user's is known by its weights' dates.
+        dates = [file.stat().st_mtime_ns for file in sorted(folder.glob("*.safetensors"))]
+        self._version = f"{model.model}@{(folder.name if folder.parent.name == 'snapshots' else digest(dates))[:7]}"
+
+    async def complete(self, request: Request) -> Reply:
+        try:
+            return await in_thread(lambda: self._complete(Claims.model_validate_json(request.messages[0].content)))
+        except (ValueError, RuntimeError) as error:
+            raise Rejected(str(error)) from None
+
+    def _complete(self, asked: Claims) -> Reply:
+        with _RUNNING:
+            scores = support(asked, self._entail)
+            # Each text counts once, however many pairs it is in, so that the hold stays an upper bound.
+            tokens = sum(map(len, self._tokenizer([*asked.passages, *asked.claims])["input_ids"]))
+        return Reply(text=json.dumps(scores), usage=Usage(input=tokens, output=0), model=self._version)
+
+    def _entail(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        import torch
+
+        # Pairs of like length go together, since padding costs as much as text.
+        by_length = sorted(pairs, key=lambda pair: len(pair[0]) + len(pair[1]))
+        found: dict[tuple[str, str], float] = {}
+        for start in range(0, len(by_length), _BATCH):
+            batch = by_length[start : start + _BATCH]
+            premises, claims = map(list, zip(*batch, strict=True))
+            tokens = self._tokenizer(
+                premises, claims, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt"
+            )
+            with torch.inference_mode():
+                probabilities = self._network(**tokens).logits.softmax(-1)[:, self._entailment]
+            found.update(zip(batch, probabilities.tolist(), strict=True))
+        return [found[pair] for pair in pairs]
+
+    async def close(self) -> None:
+        """The weights stay loaded for the process's next run."""
+
+
+class EntailmentModel(ProviderKind):
+    """An entailment model, run in this process, for a `faithfulness` judge."""
+
+    in_process = True
+
+    def connect(self, environment: Environment) -> Provider:
+        return Entailment(self, environment.folder, environment.watcher.preparing)

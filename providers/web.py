@@ -1,0 +1,213 @@
+"""HTTP for every paid call: one deadline, one size limit, and one place where failures get their names."""
+
+import asyncio
+import json
+import math
+import re
+import ssl
+import urllib.request
+from base64 import b64encode
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+from pydantic_core import to_json
+
+from redraft.contracts.base import shorten, storable
+from redraft.contracts.secrets import LOOPBACK, Redactor
+from redraft.providers.errors import (
+    CallError,
+    RateLimited,
+    Rejected,
+    TimedOut,
+    Unavailable,
+    Unreachable,
+    Unusable,
+)
+
+MAX_REPLY_BYTES = 8 * 2**20
+LONGEST_WAIT_SECONDS = 120
+
+_USUAL_HEADERS = {
+    "accept": "*/*",
+    "accept-encoding": "gzip, deflate",
+    "user-agent": f"python-httpx/{httpx.__version__}",
+}
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|spend_limit|usage_limit|credit balance is too low|specified API usage limits"
+)
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD]")
+_GATEWAY_TIMEOUTS = (504, 524)
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+@lru_cache(maxsize=64)
+def _parsed(url: str) -> httpx.URL:
+    return httpx.URL(url)
+
+
+@lru_cache(maxsize=64)
+def joined(base_url: str, path: str) -> str:
+    """Keeps the address's query, where Azure has its version."""
+    parts = urlsplit(base_url)
+    return parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path).geturl()
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """None where the server asks for nothing that makes sense."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        value = headers.get(name, "")
+        try:
+            seconds = float(value) * unit
+        except ValueError:
+            try:
+                moment = parsedate_to_datetime(value)
+            except ValueError:
+                continue
+            seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+        if math.isfinite(seconds) and seconds >= 0:
+            return seconds
+    return None
+
+
+def _error_in(body: str) -> dict[str, Any]:
+    try:
+        error = json.loads(body)["error"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        error = " ".join(body.split())
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def _words_of(body: str) -> str:
+    error = _error_in(body)
+    return shorten(str(error.get("message", error)), 500)
+
+
+def fault_of(status: int, headers: Mapping[str, str], body: str, per_item: bool = False) -> CallError:
+    """With `per_item`, a 403 or 404 is about the one thing that was asked for, and not the key or the address."""
+    message, error = f"HTTP {status}: {_words_of(body)}", _error_in(body)
+    moderated = isinstance(error.get("metadata"), dict) and "reasons" in error["metadata"]  # OpenRouter's form
+    if status in (403, 404) and (per_item or moderated):
+        return Rejected(message)
+    if status in (401, 402, 403, 404, 405, 407) or status < 400 or (status < 500 and _NO_CREDIT.search(body)):
+        return Unusable(message)
+    transient = status in (408, 409, 429) or status >= 500
+    if not {"true": True, "false": False}.get(headers.get("x-should-retry", ""), transient):
+        rejected = Rejected(message, maybe_billed=status in _GATEWAY_TIMEOUTS)
+        rejected.parameter = error["param"] if isinstance(error.get("param"), str) else None
+        return rejected
+    fault = (RateLimited if status == 429 else Unavailable)(message, maybe_billed=status in _GATEWAY_TIMEOUTS)
+    fault.retry_after = retry_after(headers)
+    if fault.retry_after and fault.retry_after > LONGEST_WAIT_SECONDS:
+        return Unusable(f"{message} (Retry-After asks for a wait of {fault.retry_after:,.0f} s)")
+    return fault
+
+
+class Body(NamedTuple):
+    text: str
+    media_type: str
+
+
+class Web:
+    """Calls to one host. `per_item` is as for `fault_of`."""
+
+    def __init__(self, url: str, timeout: float, redact: Redactor, per_item: bool = False) -> None:
+        parts = urlsplit(url)
+        direct = parts.hostname in LOOPBACK or urllib.request.proxy_bypass(parts.hostname or "")
+        proxy = None if direct else urllib.request.getproxies().get(parts.scheme)
+        # httpx's own pool is eight times slower with many calls in flight. Idle connections are dropped sooner than
+        # servers drop them, since a request on a dying one would count as possibly billed.
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=1.5)
+        # Loading certificates takes a tenth of a second.
+        verify = _tls() if proxy or parts.scheme != "http" else False
+        # Requests go straight to the transport: what a client does around each one costs as much again.
+        self._transport = AiohttpTransport(verify=verify, limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
+        self._extensions = {"timeout": httpx.Timeout(None, connect=min(10, timeout / 2)).as_dict()}
+        self._cookies: httpx.Cookies | None = None
+        self._timeout = timeout
+        self._redact = redact
+        self._per_item = per_item
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    async def send(self, method: str, url: str, headers: Mapping[str, str], json: Any = None) -> Body:
+        """The body of a successful answer. Raises a CallError, never chained: causes can hold the address."""
+        fault: CallError
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._exchange(method, url, headers, json)
+        except TimeoutError:
+            fault = TimedOut(f"no whole reply within {self._timeout:g} s (`timeout`)", maybe_billed=True)
+        except (httpx.HTTPError, aiohttp.ClientError) as error:
+            if isinstance(refusal := error.__cause__, aiohttp.ClientHttpProxyError):
+                # The proxy opened no tunnel. The error's own text may hold its login.
+                fault = (Unreachable if refusal.status >= 500 else Unusable)(f"the proxy gave HTTP {refusal.status}")
+            elif isinstance(error.__cause__, _NEVER_SENT):
+                fault = Unreachable(self._redact.error(str(error)))
+            else:
+                fault = Unavailable(self._redact.error(f"the connection broke: {error}"), maybe_billed=True)
+        raise fault
+
+    def _request(self, method: str, url: str, headers: Mapping[str, str], body: Any) -> httpx.Request:
+        """Given a stream, httpx adds no headers of its own, which is most of its work on a request."""
+        address, content = _parsed(url), b"" if body is None else to_json(body)
+        sent = {"host": address.netloc.decode(), **_USUAL_HEADERS}
+        if content:
+            sent["content-type"] = "application/json"
+        sent |= {name.lower(): value for name, value in headers.items()}
+        if address.userinfo:
+            sent["authorization"] = f"Basic {b64encode(f'{address.username}:{address.password}'.encode()).decode()}"
+            address = address.copy_with(userinfo=b"")
+        stream = httpx.ByteStream(content)
+        request = httpx.Request(
+            method, address, headers=sent, cookies=self._cookies, extensions=self._extensions, stream=stream
+        )
+        request.read()
+        return request
+
+    async def _exchange(self, method: str, url: str, headers: Mapping[str, str], sent: Any) -> Body:
+        raw, request = bytearray(), self._request(method, url, headers, sent)
+        response = await self._transport.handle_async_request(request)
+        try:
+            response.request = request
+            assert isinstance(response.stream, httpx.AsyncByteStream)
+            async for chunk in response.aiter_bytes() if "content-encoding" in response.headers else response.stream:
+                raw += chunk
+                if len(raw) > MAX_REPLY_BYTES:
+                    raise Rejected(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MB", maybe_billed=True)
+        finally:
+            await response.aclose()
+        if "set-cookie" in response.headers:
+            self._cookies = self._cookies or httpx.Cookies()
+            self._cookies.extract_cookies(response)
+        text = raw.decode(errors="replace")
+        if not response.is_success:
+            raise fault_of(response.status_code, response.headers, self._redact.error(text), self._per_item)
+        return Body(self._redact(text), response.headers.get("content-type", "").partition(";")[0].strip().lower())
+
+    async def post_json(self, url: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> dict[str, Any]:
+        text = (await self.send("POST", url, headers, json=body)).text
+        try:
+            answer = storable(json.loads(text)) if _ESCAPED_SURROGATE.search(text) else json.loads(text)
+        except (ValueError, RecursionError):
+            answer = None
+        if not isinstance(answer, dict):
+            raise Unavailable(f"the reply is not a JSON object: {_words_of(text)}", maybe_billed=True)
+        # A Responses reply that failed has usage to bill, so its own reader takes it.
+        if (error := answer.get("error")) and answer.get("status") != "failed":
+            code = error.get("code") if isinstance(error, dict) else None
+            fault = fault_of(code if isinstance(code, int) and code >= 400 else 500, {}, text)
+            raise type(fault)(f"HTTP 200 with an error: {_words_of(text)}", maybe_billed=True)
+        return answer

@@ -1,1 +1,0 @@
-"""The checks that need files, users' code or a process of their own."""
