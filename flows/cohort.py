@@ -35,10 +35,10 @@ class _OpenStage:
         self._has_turn = False
         self.task_run: UUID | None = None
         # Prefect draws an edge from each of these states. The tasks are still open, but this trial's part has ended.
-        edges: list[State[None]] = [Completed(state_details=StateDetails(task_run_id=each.task_run)) for each in after]
+        edges = [Completed(data=each._done, state_details=StateDetails(task_run_id=each.task_run)) for each in after]
         self.ended = asyncio.create_task(self._call(edges))
 
-    async def _call(self, edges: Sequence[State[None]]) -> None:
+    async def _call(self, edges: Sequence[State[int]]) -> None:
         SERVE.set(self._serve)
         stage, cohort = self._stage, self._cohort
         try:
