@@ -1,9 +1,10 @@
 """The benchmarks' provider: `python -m benchmarks.stand_in MEDIAN_SECONDS` prints its port and serves until ended."""
 
+import argparse
 import asyncio
 import json
 import random
-import sys
+import re
 
 from aiohttp import web
 
@@ -21,14 +22,21 @@ def _reply_to(body: dict, prompt: str) -> dict:
     return {"content": _PASS if "response_format" in body else "GRADE: C"}
 
 
-async def serve(median_seconds: float) -> None:
-    delays = random.Random(0)
+def _straggling(seed: int, model: str, prompt: str) -> float:
+    """On the usual time. It depends on the case and the call, so that every client meets the same stragglers."""
+    call = f"{seed} {model} {re.findall(r'question ([0-9]+)', prompt)[0]} {'these problems' in prompt}"
+    return 30 if random.Random(call).random() < 0.01 else 1
+
+
+async def serve(median_seconds: float, stragglers: bool, seed: int) -> None:
+    delays = random.Random(seed)
     totals: dict[str, float] = dict.fromkeys(("requests", "input_tokens", "output_tokens", "reply_seconds"), 0)
 
     async def complete(request: web.Request) -> web.Response:
         body = await request.json()
         prompt = json.dumps(body["messages"])
-        message, delay = _reply_to(body, prompt), median_seconds * delays.lognormvariate(0, SIGMA)
+        factor = _straggling(seed, body["model"], prompt) if stragglers else delays.lognormvariate(0, SIGMA)
+        message, delay = _reply_to(body, prompt), median_seconds * factor
         usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": len(message["content"] or "") // 4}
         for name, amount in zip(totals, (1, *usage.values(), delay), strict=True):
             totals[name] += amount
@@ -50,4 +58,8 @@ async def serve(median_seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve(float(sys.argv[1])))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("median_seconds", type=float)
+    parser.add_argument("--stragglers", action="store_true", help="one call in 100 takes 30 times as long as the rest")
+    parser.add_argument("--seed", type=int, default=0)
+    asyncio.run(serve(**vars(parser.parse_args())))

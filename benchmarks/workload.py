@@ -32,8 +32,8 @@ def scratch_home() -> Iterator[Home]:
 
 
 @contextmanager
-def stand_in(median_seconds: float) -> Iterator[str]:
-    command = [sys.executable, "-m", "benchmarks.stand_in", str(median_seconds)]
+def stand_in(median_seconds: float, *flags: str) -> Iterator[str]:
+    command = [sys.executable, "-m", "benchmarks.stand_in", str(median_seconds), *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout
         try:
@@ -46,10 +46,10 @@ def counted_by(url: str) -> dict[str, float]:
     return httpx.get(f"{url}/count", trust_env=False, verify=False).json()
 
 
-def write_suite(folder: Path, url: str, cases: int, repair_every: int = 0) -> Path:
+def write_suite(folder: Path, url: str, cases: int, repair_every: float = 0) -> Path:
     with (folder / "cases.jsonl").open("w") as file:
         for number in range(cases):
-            kind = "tricky" if repair_every and number % repair_every == 0 else "plain"
+            kind = "tricky" if repair_every and number % repair_every < 1 else "plain"
             print(json.dumps({"id": f"q{number}", "question": f"What answers {kind} question {number}?"}), file=file)
     model = {"provider": "openai", "base_url": f"{url}/v1", "max_tokens": 200, "price": {"input": 1, "output": 4}}
     criteria = [{"id": "good", "ask": "Does it answer the question?"}]

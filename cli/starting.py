@@ -101,8 +101,18 @@ def validate(
     return 0 if all(each.works for each in calls) else MISSED
 
 
-def schema() -> None:
-    """Print the JSON Schema of the suite file, for editors."""
+def schema(suite: Path | None = None, /) -> None:
+    """Print the JSON Schema of the suite file, for editors.
+
+    Parameters
+    ----------
+    suite
+        Include the keys of the kinds that this suite names as module:Class.
+    """
+    if suite:
+        from redraft.readers.suite import read_suite
+
+        read_suite(suite)
     print_json(_schema())
 
 

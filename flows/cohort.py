@@ -35,8 +35,8 @@ class _OpenStage:
         self._has_turn = False
         self.task_run: UUID | None = None
         # Prefect draws an edge from each of these states. The tasks are still open, but this trial's part has ended.
-        edges = [Completed(data=each._done, state_details=StateDetails(task_run_id=each.task_run)) for each in after]
-        self.ended = asyncio.create_task(self._call(edges))
+        details = [StateDetails(task_run_id=each.task_run) for each in after]
+        self.ended = asyncio.create_task(self._call([Completed(data=0, state_details=each) for each in details]))
 
     async def _call(self, edges: Sequence[State[int]]) -> None:
         SERVE.set(self._serve)

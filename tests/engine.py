@@ -54,8 +54,8 @@ class Ended:
         return only
 
 
-def run_job(job, folder):
-    ledger = LocalLedger(folder / f"ledger-{len(list(folder.glob('ledger-*')))}.duckdb")
+def run_job(job, folder, ledger=None):
+    ledger = ledger or LocalLedger(folder / f"ledger-{len(list(folder.glob('ledger-*')))}.duckdb")
     cases = [(case.id, json.dumps(case.fields)) for case in job.cases]
     order = job.order()
     lease = ledger.store.perform(BeginRun(run="r", spec=job.spec, holder=Holder.here(), cases=cases, order=order))

@@ -11,6 +11,8 @@ from aiohttp import web
 from ruamel.yaml import YAML
 
 from redraft.cli.main import app
+from redraft.front import plan
+from tests.engine import run_job
 from tests.project import REPLY, judge
 from tests.stand_in import all_pass
 
@@ -75,6 +77,7 @@ def beside(project, monkeypatch):
     project.write("app.py", APP + blocks("docs/steps.md", "python")[0])
     project.write("rules.py", blocks("docs/checks.md", "python")[0])
     project.write("shop.py", SHOP)
+    project.write("mine.py", blocks("docs/internals.md", "python")[0])
     project.write("test_solution.py", "def test_it():\n    import solution\n")
 
     def write(keys):
@@ -134,6 +137,11 @@ def test_the_examples_of_steps_checks_and_judges_run(project, provider, beside):
     )
     project.run()
     assert (project.trial()["outcome"], project.trial()["findings"]) == ("accepted", [])
+
+
+def test_the_examples_of_kinds_run(project, beside):
+    beside(*fragments("docs/internals.md"))
+    assert run_job(plan("suite.yaml"), project.folder).trial.finish.outcome == "accepted"
 
 
 def test_the_commands_run_as_they_are_written(project, provider, beside, monkeypatch):
