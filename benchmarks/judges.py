@@ -20,8 +20,8 @@ from pathlib import Path
 from redraft import judging, load_suite
 from redraft.analysis.calibration.confusion import best_threshold
 from redraft.analysis.calibration.preferences import Preference, accuracy, positional_agreement
-from redraft.cli.calibrating import measuring
-from redraft.cli.calibration_view import print_calibration
+from redraft.cli.runs import measuring
+from redraft.cli.views.calibration import print_calibration
 from redraft.planning.calibration.samples import labelled_specimens
 
 FAITHFUL = {"kind": "faithfulness", "passages": "case.context", "authority": "certified"}

@@ -4,40 +4,42 @@ import gc
 import logging
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from redraft.cli import (
-    browsing,
-    calibrating,
-    comparing,
-    deploying,
-    operating,
-    reading,
-    running,
-    starting,
-    studying,
-)
 from redraft.cli.streams import guard
 from redraft.cli.terminal import BAD_INPUT, INCOMPLETE, Warnings, complain
 from redraft.contracts.errors import BadInput, RedraftError
 
 _COLLECT_AFTER = 500_000
+# In the order of `--help`. Each is the function of that name in `commands/NAME.py`.
+_COMMANDS = {
+    "Start": ("demo", "init", "validate", "schema"),
+    "Run": ("run", "resume", "repair"),
+    "Watch and review": ("ui", "review", "stop"),
+    "Read": ("list", "show", "report", "export", "sql"),
+    "Compare": ("compare", "drift"),
+    "Study": ("study",),
+    "Judges": ("calibrate", "stability", "probe"),
+    "Schedule": ("serve", "deploy"),
+    "Operate": ("spend", "status", "up", "down", "backup", "prune"),
+}
 
 app = App(
     name="redraft",
-    help="Evaluate an LLM pipeline, repair only what failed, and never pass the budget.",
+    help="Evaluate an LLM pipeline, repair only what failed, and never exceed the budget.",
     version=lambda: version("redraft"),
     default_parameter=Parameter(negative=()),
     suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-_GROUPS = (starting, running, browsing, reading, comparing, studying, calibrating, deploying, operating)
-for position, module in enumerate(_GROUPS):
-    group = Group(module.TITLE, sort_key=position)
-    for order, command in enumerate(module.COMMANDS):
-        app.command(command, group=group, sort_key=order)
+for position, (title, names) in enumerate(_COMMANDS.items()):
+    group = Group(title, sort_key=position)
+    for order, name in enumerate(names):
+        module = vars(import_module(f"redraft.cli.commands.{name}"))
+        app.command(module.get(name) or module[f"{name}_"], group=group, sort_key=order)  # `list_` spares the builtin
 
 
 def exit_status(arguments: Sequence[str]) -> int:

@@ -2,20 +2,19 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
 
-from cyclopts import Parameter
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from redraft.contracts.controls import CONTROL, visible
+from redraft.contracts.errors import BadInput
 
 MISSED, BAD_INPUT, INCOMPLETE = 1, 2, 3
-
-AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON document, and everything else on stderr.")]
-RunName = Annotated[str, Parameter(help="A run's id, the start of one, or `last`.")]
 
 OUTCOME_STYLES = {
     "accepted": "green",
@@ -80,3 +79,21 @@ def json_text(value: object, indent: int | None = None) -> str:
 def print_json(value: object) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(json_text(value, indent=2).encode() + b"\n")
+
+
+@contextmanager
+def written_to(path: Path | None) -> Iterator[BinaryIO]:
+    """The file, or else stdout."""
+    if path is None:
+        yield sys.stdout.buffer
+        return
+    file = None
+    try:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
+        with suppress(BrokenPipeError), path.open("wb") as file:  # it may name a pipe, as /dev/stdout does
+            yield file
+    except OSError as error:
+        if file and path.is_file() and not path.is_symlink():
+            path.unlink()  # a part could be taken for the whole
+        raise BadInput(f"{path} cannot be written: {error.strerror}.") from None

@@ -8,7 +8,7 @@ import pytest
 from redraft.analysis.calibration.bias import Probes
 from redraft.analysis.calibration.preferences import Pairwise
 from redraft.analysis.calibration.stability import Stability
-from redraft.cli.measuring_view import print_pairwise, print_probes, print_stability
+from redraft.cli.views.measurements import print_pairwise, print_probes, print_stability
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import KeepDocument
 from redraft.planning.authority import fingerprint, standing_of

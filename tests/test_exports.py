@@ -9,7 +9,7 @@ import pytest
 from defusedxml import ElementTree
 from markdown_it import MarkdownIt
 
-from redraft.cli.markdown_view import escaped
+from redraft.cli.views.markdown import escaped
 from tests.test_reports import RECORDED, SIGNED
 
 TEXTS = [

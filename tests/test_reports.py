@@ -169,7 +169,7 @@ def test_a_run_that_got_nowhere_can_be_reported_exported_and_compared(project, p
 
 
 def test_reading_loads_neither_prefect_nor_scipy_stats():
-    modules = "concluding", "report_view", "exporting", "comparison_view"
+    modules = "ending", "views.report", "views.exports", "views.comparison"
     code = f"import sys, {', '.join(f'redraft.cli.{name}' for name in modules)}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"prefect", "scipy.stats"} & set(loaded.split())

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from redraft.cli.comparing import LAST, LAST_PASSED, GatedRate, side_named, stages_of
-from redraft.cli.reading import opened_run, written_to
-from redraft.cli.terminal import INCOMPLETE, MISSED, AsJson, plain, print_json, say
+from redraft.cli.options import AsJson, GatedRate, stages_of
+from redraft.cli.runs import LAST, LAST_PASSED, opened_run, side_named
+from redraft.cli.terminal import INCOMPLETE, MISSED, plain, print_json, say, written_to
 from redraft.contracts.errors import BadInput
 
 if TYPE_CHECKING:
@@ -139,6 +139,9 @@ class Ending:
             raise BadInput(f"--baseline: {error}") from None
 
 
+NO_FLAGS = Ending()
+
+
 def _compared_with(reader: "Reader", before: "Side", run: str) -> "Comparison":
     from redraft.analysis.comparison import compare
     from redraft.analysis.sides import stored_side
@@ -194,12 +197,12 @@ def _write_files(
     reader: "Reader", run: str, ending: Ending, gates: tuple["Gate", ...], comparison: "Comparison | None"
 ) -> None:
     if ending.junit:
-        from redraft.cli.junit_view import write_junit
+        from redraft.cli.views.junit import write_junit
 
         with written_to(ending.junit) as file:
             write_junit(reader, run, file, gates, comparison)
     if ending.markdown:
-        from redraft.cli.markdown_view import write_markdown
+        from redraft.cli.views.markdown import write_markdown
 
         with written_to(ending.markdown) as file:
             write_markdown(reader, run, file, gates, comparison)
@@ -208,8 +211,8 @@ def _write_files(
 def _print(reader: "HomeClient", summary: "RunSummary", comparison: "Comparison | None", as_json: bool) -> None:
     from redraft.analysis.overfitting import cautions
     from redraft.analysis.trials import notable_trials
-    from redraft.cli.sections import print_sections
-    from redraft.cli.summary_view import print_summary
+    from redraft.cli.views.sections import print_sections
+    from redraft.cli.views.summary import print_summary
 
     warnings = cautions(reader, summary)
     if as_json:
@@ -221,7 +224,7 @@ def _print(reader: "HomeClient", summary: "RunSummary", comparison: "Comparison 
         return
     print_summary(reader, summary, notable_trials(reader, summary.run, 200), with_trials=False, warnings=warnings)
     if comparison:
-        from redraft.cli.comparison_view import comparison_sections
+        from redraft.cli.views.comparison import comparison_sections
 
         print_sections(comparison_sections(comparison))
         say()
@@ -256,3 +259,10 @@ def conclude(summary: "RunSummary", ending: Ending) -> int:
     for gate in gates:
         say(plain(gate.message, "green" if gate.met else "red"), stderr=True)
     return 0 if met else MISSED
+
+
+def nothing_to_do(why: str, ending: Ending) -> int:
+    say(why, stderr=True)
+    if ending.as_json:
+        print_json(None)
+    return 0

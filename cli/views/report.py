@@ -6,7 +6,7 @@ from redraft.analysis.cases import Breakdown
 from redraft.analysis.costs import Latency
 from redraft.analysis.report import Report
 from redraft.analysis.wording import part_cost_text, some
-from redraft.cli.sections import (
+from redraft.cli.views.sections import (
     LEGEND,
     ROWS_SHOWN,
     Section,
@@ -15,7 +15,7 @@ from redraft.cli.sections import (
     print_wrapped,
     rate_cell,
 )
-from redraft.cli.summary_view import print_figures
+from redraft.cli.views.summary import print_figures
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
 

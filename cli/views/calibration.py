@@ -6,8 +6,8 @@ from redraft.analysis.calibration.confusion import Confusion, Figure
 from redraft.analysis.calibration.report import Agreement, Calibration, Scores
 from redraft.analysis.rates import Rate
 from redraft.analysis.wording import BARE_FAIL
-from redraft.cli.measuring_view import print_effort, share
 from redraft.cli.terminal import console, plain, say, table
+from redraft.cli.views.measurements import print_effort, share
 from redraft.contracts.base import counted, shorten
 
 _SHOWN = 10

@@ -1,22 +1,8 @@
-"""Commands that run suites unattended."""
-
 from pathlib import Path
 
-from redraft.cli.terminal import AsJson, plain, print_json, say
+from redraft.cli.options import AsJson
+from redraft.cli.terminal import plain, print_json, say
 from redraft.contracts.errors import BadInput
-
-
-def serve(*suites: Path) -> None:
-    """Run the home server, Prefect and the suites' schedules in the foreground, until Ctrl-C or SIGTERM.
-
-    Parameters
-    ----------
-    suites
-        Suite files with a `schedule`. With none, it only keeps the servers up.
-    """
-    from redraft.deployments import serving
-
-    serving.serve(suites)
 
 
 def deploy(*suites: Path, pool: str = "redraft", as_json: AsJson = False) -> None:
@@ -53,7 +39,3 @@ def deploy(*suites: Path, pool: str = "redraft", as_json: AsJson = False) -> Non
     say(f"\nResults go to {deployed.home}." + f" The pool '{pool}' is new." * deployed.pool_created)
     needs = f", with {', '.join(deployed.variables)} set" * bool(deployed.variables)
     say(f"Start a worker where Redraft is installed{needs}:\n  prefect worker start --pool {shlex.quote(pool)}")
-
-
-TITLE = "Schedule"
-COMMANDS = (serve, deploy)

@@ -15,9 +15,9 @@ from redraft.analysis.queue import Queue
 from redraft.analysis.review_labels import reviewed_candidates
 from redraft.analysis.reviewing import Docket, docket
 from redraft.analysis.trials import story_of, trial_seqs
-from redraft.cli.reading import written_to
-from redraft.cli.story_view import output_lines
-from redraft.cli.terminal import INCOMPLETE, console, json_text, plain, print_json, say, table
+from redraft.cli.runs import watched
+from redraft.cli.terminal import INCOMPLETE, console, json_text, plain, print_json, say, table, written_to
+from redraft.cli.views.story import output_lines
 from redraft.contracts.base import counted
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.review import CriterionVerdict, Decision
@@ -81,7 +81,7 @@ def _shown(item: Docket, place: str) -> Iterator[RenderableType]:
         yield plain(f"Why it is here: {item.why}", "yellow")
 
 
-class Desk:
+class ReviewSession:
     def __init__(self, client: HomeClient, reviewer: str) -> None:
         self.reviewer = reviewer
         self._client = client
@@ -155,7 +155,6 @@ class Desk:
                 say(f"To carry out the edits and repairs: {command}", stderr=True)
                 continue
             from redraft import front
-            from redraft.cli.running import watched
 
             try:
                 with watched() as watcher:

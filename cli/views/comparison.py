@@ -14,7 +14,7 @@ from redraft.analysis.wording import (
     some,
     verdict_text,
 )
-from redraft.cli.sections import LEGEND, ROWS_SHOWN, Section, print_sections, print_wrapped, rate_cell
+from redraft.cli.views.sections import LEGEND, ROWS_SHOWN, Section, print_sections, print_wrapped, rate_cell
 from redraft.contracts.base import counted, shorten
 
 _STYLES = {

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from redraft.analysis.trials import TrialResult, TrialReview, trial_results
-from redraft.cli.junit_view import write_junit
-from redraft.cli.markdown_view import write_markdown
 from redraft.cli.terminal import json_text, plain
+from redraft.cli.views.junit import write_junit
+from redraft.cli.views.markdown import write_markdown
 from redraft.contracts.errors import RedraftError
 from redraft.ledger.reader import Reader
 

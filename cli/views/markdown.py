@@ -8,10 +8,10 @@ from redraft.analysis.gate_records import Gate
 from redraft.analysis.report import run_report
 from redraft.analysis.trials import failed_trials
 from redraft.analysis.wording import comparison_warnings
-from redraft.cli.report_view import CASES_SHOWN, report_sections
-from redraft.cli.sections import LEGEND, ROWS_SHOWN, Section
-from redraft.cli.summary_view import figures
 from redraft.cli.terminal import plain
+from redraft.cli.views.report import CASES_SHOWN, report_sections
+from redraft.cli.views.sections import LEGEND, ROWS_SHOWN, Section
+from redraft.cli.views.summary import figures
 from redraft.contracts.base import counted, shorten
 from redraft.ledger.reader import Reader
 
@@ -73,7 +73,7 @@ def write_markdown(
     ]
     sections = list(report_sections(report))
     if comparison:
-        from redraft.cli.comparison_view import comparison_sections
+        from redraft.cli.views.comparison import comparison_sections
 
         sections[:0] = comparison_sections(comparison)
     failed = _failed(reader, run, report.trials - report.outcomes["accepted"] - report.outcomes["not_run"])

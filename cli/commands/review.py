@@ -1,80 +1,11 @@
-"""Commands for a person who watches or reviews."""
-
-import sys
-import threading
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from redraft.cli.terminal import AsJson, RunName, plain, print_json, say
+from redraft.cli.options import AsJson
+from redraft.cli.terminal import print_json
 from redraft.contracts.errors import BadInput
-
-if TYPE_CHECKING:
-    from redraft.ledger.client import HomeClient
-
-
-def _open_browser(url: str) -> None:
-    import os
-    import webbrowser
-
-    # Without a display, `webbrowser` would start a text browser in this terminal.
-    if sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}:
-        webbrowser.open(url)
-
-
-def _wake(client: "HomeClient") -> None:
-    """Loads the pages, and starts the embedded Prefect server if links lead there."""
-    import httpx
-
-    with suppress(httpx.HTTPError):
-        httpx.get(client.page_url(), follow_redirects=True, trust_env=False, timeout=30)
-    if client.home.prefect_folder.is_dir():
-        with suppress(BadInput):  # the home is on another machine
-            client.start_prefect(wait=False)
-
-
-def ui(run: str | None = None, /, *, no_open: bool = False, stay: bool = False, as_json: AsJson = False) -> None:
-    """Open the web UI. Its server goes on after this command has ended.
-
-    Parameters
-    ----------
-    run
-        Open this run's page: its id, the start of one, or `last`.
-    no_open
-        Only print the link.
-    stay
-        Keep running, and carry out the resumes and reviews asked for in the UI with this terminal's keys.
-    """
-    from redraft.ledger.attending import attending
-    from redraft.ledger.client import HomeClient
-    from redraft.ledger.recall import find_run
-
-    with HomeClient() as client:
-        url = client.page_url(f"/runs/{find_run(client, run)}" if run else "/")
-        _wake(client)
-        if as_json:
-            print_json({"url": url})
-        else:
-            say(url)
-        if not (no_open or as_json):
-            _open_browser(url)
-        if stay:
-            say(plain("Resumes and reviews from the UI run here. Ctrl-C ends this.", "dim"), stderr=True)
-            sys.stdout.flush()
-            with suppress(KeyboardInterrupt), attending(client, lambda line: say(line, stderr=True)):
-                threading.Event().wait()
-
-
-def stop(run: RunName, /) -> None:
-    """Ask a run to stop, wherever it runs. Calls in flight may end, and it can be resumed."""
-    from redraft.cli.reading import opened_run
-    from redraft.ledger.operations import StopRun
-
-    with opened_run(run) as (client, run):
-        client.perform(StopRun(run=run))
-    say(f"Run {run} is stopping. To go on: redraft resume {run}")
 
 
 def review(
@@ -131,7 +62,7 @@ def review(
     """
     from redraft.analysis.queue import review_queue
     from redraft.analysis.reviewing import default_reviewer
-    from redraft.cli.reviewing import Desk, write_labels
+    from redraft.cli.review_session import ReviewSession, write_labels
     from redraft.contracts.review import CriterionVerdict
     from redraft.ledger.client import HomeClient
     from redraft.ledger.recall import find_run
@@ -146,7 +77,7 @@ def review(
         raise BadInput("Give the decision too: --accept, --reject, --edit TEXT or --repair SCOPE.")
     with HomeClient() as client:
         run = run and find_run(client, run)
-        desk = Desk(client, default_reviewer() if reviewer is None else reviewer)
+        session = ReviewSession(client, default_reviewer() if reviewer is None else reviewer)
         if labels:
             write_labels(client, run or find_run(client, "last"), labels)
             return 0
@@ -159,18 +90,14 @@ def review(
                 "note": note,
                 "output": edit,
             }
-            desk.record(
-                desk.find(run, case, trial), CriterionVerdict.model_validate({"reviewer": desk.reviewer, **said})
+            session.record(
+                session.find(run, case, trial), CriterionVerdict.model_validate({"reviewer": session.reviewer, **said})
             )
         elif run and case:
-            desk.ask_about(desk.find(run, case, trial), "")
+            session.ask_about(session.find(run, case, trial), "")
         elif as_json:
             print_json(review_queue(client, run, sample))
             return 0
         else:
-            desk.work_through(review_queue(client, run, sample))
-        return desk.conclude(later, as_json)
-
-
-TITLE = "Watch and review"
-COMMANDS = (ui, review, stop)
+            session.work_through(review_queue(client, run, sample))
+        return session.conclude(later, as_json)

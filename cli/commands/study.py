@@ -1,9 +1,8 @@
-"""The command that asks whether repair pays."""
-
 from pathlib import Path
 
-from redraft.cli.running import watched
-from redraft.cli.terminal import INCOMPLETE, AsJson, print_json, say
+from redraft.cli.options import AsJson
+from redraft.cli.runs import watched
+from redraft.cli.terminal import INCOMPLETE, print_json, say, written_to
 from redraft.contracts.errors import BadInput
 
 
@@ -48,8 +47,7 @@ def study(
         Where to write the plot as SVG. By default, study-ID.svg.
     """
     from redraft import studies
-    from redraft.cli.reading import written_to
-    from redraft.cli.study_view import plot_svg, print_study
+    from redraft.cli.views.study import plot_svg, print_study
 
     if plot and not plot.parent.is_dir():
         raise BadInput(f"--plot: there is no folder {plot.parent}.")
@@ -76,7 +74,3 @@ def study(
         file.write(plot_svg(result))
     say(f"\nPlot: {plot}", stderr=as_json)
     return INCOMPLETE if any(arm.errors for arm in result.arms) else 0
-
-
-TITLE = "Study"
-COMMANDS = (study,)

@@ -1,0 +1,1 @@
+"""One file for each command. A function's docstring is its `--help`; `main.py` lists them."""

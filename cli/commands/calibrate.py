@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Literal
+
+from redraft.cli.options import SPENDING, AsJson, JudgeId, Spending, SuiteFile
+from redraft.cli.runs import measuring
+from redraft.cli.terminal import INCOMPLETE, MISSED, print_json
+
+
+def calibrate(
+    suite: SuiteFile,
+    /,
+    *,
+    judge: JudgeId,
+    labels: Path | None = None,
+    part: Literal["tune", "certify"] | None = None,
+    group: str | None = None,
+    verdicts: str | None = None,
+    spending: Spending = SPENDING,
+    as_json: AsJson = False,
+) -> int:
+    """Measure a judge against labelled outputs. Later runs trust it as far as this shows.
+
+    Parameters
+    ----------
+    labels
+        Rows that are cases with `output` and `label`: pass or fail, or one of them for each criterion.
+        By default, the decisions made in `redraft review` and the UI.
+    part
+        Grade only this part of the labels. Use `tune` while you work on the rubric.
+    group
+        A field that rows of one source share, so that they stay in one part.
+    verdicts
+        Score the verdicts in this field of the rows, and call no model.
+    """
+    from redraft import judging
+    from redraft.cli.views.calibration import print_calibration
+
+    with measuring() as watcher:
+        result = judging.calibrate(
+            suite, judge, labels, part=part, group=group, verdicts=verdicts, watcher=watcher, **vars(spending)
+        )
+    (print_json if as_json else print_calibration)(result)
+    if result.effort and not result.effort.is_complete:
+        return INCOMPLETE
+    earned = all(each.certified for each in result.certification.values())
+    return MISSED if result.authority == "certified" and not earned else 0

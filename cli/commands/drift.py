@@ -1,0 +1,43 @@
+import math
+from pathlib import Path
+
+from redraft.cli.options import AsJson
+from redraft.cli.terminal import INCOMPLETE, MISSED, print_json
+from redraft.contracts.errors import BadInput
+
+
+def _suite_name(given: str) -> str:
+    if not (Path(given).is_file() or given.endswith((".yaml", ".yml"))):
+        return given
+    from redraft.readers.suite import read_suite
+
+    return read_suite(Path(given)).suite.name
+
+
+def drift(suite: str, /, *, factor: float | None = None, runs: int = 10, as_json: AsJson = False) -> int:
+    """Look for a failure class that is up in a suite's newest run. Exits 1 if there is one.
+
+    Parameters
+    ----------
+    suite
+        The suite file, or its name.
+    factor
+        Flag only a class that is up to this many times its earlier share. By default, 3 times or by 10 points.
+    runs
+        How many earlier runs make the baseline.
+    """
+    from redraft.analysis.drift import drift as find_drift
+    from redraft.cli.views.comparison import print_drift
+    from redraft.ledger.client import HomeClient
+
+    if factor is not None and not (math.isfinite(factor) and factor >= 1):
+        raise BadInput(f"--factor is a number of 1 or more, such as 3, and not {factor:g}.")
+    if runs < 1:
+        raise BadInput(f"--runs is a count of 1 or more, and not {runs}.")
+    name = _suite_name(suite)
+    with HomeClient() as client:
+        found = find_drift(client, name, factor, runs)
+    (print_json if as_json else print_drift)(found)
+    if not (found.complete and found.has_results):
+        return INCOMPLETE
+    return MISSED if found.drifted else 0

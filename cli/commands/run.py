@@ -1,0 +1,83 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from redraft.cli.ending import NO_FLAGS, Ending, conclude, nothing_to_do
+from redraft.cli.runs import watched
+
+
+def run(
+    suite: Path,
+    /,
+    *,
+    cases: Path | None = None,
+    limit: int | None = None,
+    trials: int = 1,
+    concurrency: int = 16,
+    cohort: int | None = None,
+    budget: float | None = None,
+    no_repair: bool = False,
+    seed: int = 0,
+    cache: bool = False,
+    from_run: Annotated[str | None, Parameter(name="--from")] = None,
+    pool: str | None = None,
+    workers: int | None = None,
+    ending: Ending = NO_FLAGS,
+) -> int:
+    """Run a suite: evaluate each case, and repair what fails.
+
+    Parameters
+    ----------
+    suite
+        The suite file.
+    cases
+        Use these cases in place of the suite's.
+    limit
+        Use only this many cases, from the top.
+    trials
+        Trials of each case.
+    concurrency
+        Calls in flight.
+    cohort
+        Trials in each Prefect graph. By default it follows the size of the run.
+    budget
+        The run's cap in USD, in place of the suite's.
+    no_repair
+        Evaluate once and repair nothing.
+    seed
+        Fixes the order in which trials begin.
+    cache
+        Reuse the replies of earlier runs, at no cost.
+    from_run
+        Grade this run's stored candidates again, and generate nothing that it has.
+    pool
+        Spread the cohorts over the workers of this Prefect work pool.
+    workers
+        How many flow runs share the work on the pool, each with its own calls in flight. By default 2.
+    """
+    from redraft import front
+    from redraft.planning.cases import NothingNew
+
+    ending.check(suite)
+    try:
+        with watched() as watcher:
+            summary = front.run(
+                suite,
+                watcher=watcher,
+                cases=cases,
+                limit=limit,
+                trials=trials,
+                concurrency=concurrency,
+                cohort=cohort,
+                budget=budget,
+                repair=not no_repair,
+                seed=seed,
+                cache=cache,
+                from_run=from_run,
+                pool=pool,
+                workers=workers,
+            )
+    except NothingNew as nothing:
+        return nothing_to_do(str(nothing), ending)
+    return conclude(summary, ending)

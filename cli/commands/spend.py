@@ -1,0 +1,60 @@
+from redraft.cli.options import AsJson
+from redraft.cli.terminal import console, plain, print_json, say, table
+from redraft.contracts.errors import BadInput
+
+_CALLS_SHOWN = 50
+
+
+def spend(
+    run: str | None = None, /, *, reconcile: str | None = None, usd: float | None = None, as_json: AsJson = False
+) -> None:
+    """Show what was spent, and settle what is uncertain.
+
+    Parameters
+    ----------
+    run
+        Only this run. By default, the whole home.
+    reconcile
+        The id of an uncertain call, whose real cost is given by --usd.
+    usd
+        What the provider billed for that call.
+    """
+    from redraft.analysis.spend import SpendReport, spend_report
+    from redraft.cli.views.summary import spend_text
+    from redraft.contracts.money import dollars
+    from redraft.ledger.client import HomeClient
+    from redraft.ledger.recall import find_run
+    from redraft.ledger.reconciling import reconcile_call
+
+    if (reconcile is None) != (usd is None):
+        raise BadInput("--reconcile CALL and --usd AMOUNT go together.")
+    with HomeClient() as client:
+        run = run and find_run(client, run)
+        if reconcile is not None and usd is not None:
+            reconcile_call(client, reconcile, usd)
+            say(f"Call {reconcile} now counts as {dollars(usd)}.", stderr=True)
+        report = spend_report(client, run) if client.exists else SpendReport()
+    if as_json:
+        print_json(report)
+        return
+    say(plain(spend_text(report), "bold"))
+    figures = ("calls", "tokens", "spend")
+    for headers, rows in (
+        (("day (UTC)", "suite"), [((row.day, row.suite), row) for row in report.by_day]),
+        (("role", "model"), [((row.role, row.model), row) for row in report.by_model]),
+    ):
+        if rows:
+            say()
+            cells = [(*keys, f"{row.calls:,}", f"{row.tokens:,}", row.text) for keys, row in rows]
+            console().print(table((*headers, *figures), cells, right=figures))
+    for title, calls in (
+        ("Billed above the hold", report.over_hold),
+        ("Uncertain, so charged at the hold", report.uncertain),
+    ):
+        if calls:
+            more = f" (the first {_CALLS_SHOWN} of {len(calls):,}; --json has all)" * (len(calls) > _CALLS_SHOWN)
+            say(plain(f"\n{title}{more}", "yellow"))
+            lines = [(c.call, c.run, c.case, c.purpose, dollars(c.usd), c.error or "") for c in calls[:_CALLS_SHOWN]]
+            console().print(table(("call", "run", "case", "purpose", "charged", "why"), lines, right=["charged"]))
+    if report.uncertain:
+        say(f"\nWith the provider's figure: redraft spend --reconcile {report.uncertain[0].call} --usd AMOUNT")

@@ -1,0 +1,12 @@
+from redraft.cli.options import RunName
+from redraft.cli.runs import opened_run
+from redraft.cli.terminal import say
+
+
+def stop(run: RunName, /) -> None:
+    """Ask a run to stop, wherever it runs. Calls in flight may end, and it can be resumed."""
+    from redraft.ledger.operations import StopRun
+
+    with opened_run(run) as (client, run):
+        client.perform(StopRun(run=run))
+    say(f"Run {run} is stopping. To go on: redraft resume {run}")

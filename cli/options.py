@@ -1,0 +1,40 @@
+"""Arguments and flags that several commands take."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+if TYPE_CHECKING:
+    from redraft.analysis.wording import Stage
+
+AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON document, and everything else on stderr.")]
+RunName = Annotated[str, Parameter(help="A run's id, the start of one, or `last`.")]
+GatedRate = Literal["first-pass", "final", "both"]
+
+JudgeId = Annotated[str, Parameter(help="The id of one of the suite's judges.")]
+SuiteFile = Annotated[Path, Parameter(help="The suite file.")]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Spending:
+    budget: Annotated[float | None, Parameter(help="The cap in USD, in place of the suite's cap on a run.")] = None
+    concurrency: Annotated[int, Parameter(help="Calls in flight.")] = 16
+    cache: Annotated[bool, Parameter(help="Reuse earlier verdicts, as to finish a measurement cut short.")] = False
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Outputs:
+    from_run: Annotated[str | None, Parameter(name="--from", help="Grade the first attempts of this run.")] = None
+    labels: Annotated[Path | None, Parameter(help="Grade the outputs in this file of rows.")] = None
+    limit: Annotated[int | None, Parameter(help="Use a seeded sample of this many cases.")] = None
+
+
+SPENDING, OUTPUTS = Spending(), Outputs()
+
+
+def stages_of(gate: GatedRate) -> tuple["Stage", ...]:
+    return ("first-pass", "final") if gate == "both" else (gate,)
