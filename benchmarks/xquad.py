@@ -42,10 +42,13 @@ def main() -> None:
     parser.add_argument("--provider", default="openai")
     parser.add_argument("--api", choices=["chat", "responses"])
     parser.add_argument("--cases", type=int, default=40)
+    parser.add_argument("--skip", type=int, default=0, help="questions to pass over first")
     parser.add_argument("--max-tokens", type=int, default=64)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    write_rows(arguments.out / "cases.jsonl", sample(arguments.data / "questions.jsonl", arguments.cases, 0))
+    write_rows(
+        arguments.out / "cases.jsonl", sample(arguments.data / "questions.jsonl", arguments.cases, arguments.skip)
+    )
     corpus = str((arguments.data / "corpus.jsonl").resolve())
     prompt = "{{ passages | map(attribute='text') | join('\n\n') }}\n\nQuestion: {{ case.question }}"
     on_topic = {"id": "on_topic", "ask": "Does it answer the question?", "failure": "incomplete_answer", "soft": True}

@@ -97,7 +97,7 @@ def test_a_criterion_with_a_ready_made_id_changes_that_one(project):
         (ready("relevance"), {"steps": [REPLY | {"prompt": "{{ case.a }}{{ case.b }}"}]}, "read several fields"),
         (ready("relevance", question="case.nothing"), {}, "`question: case.FIELD`"),
         (ready("faithfullness"), {}, "Did you mean 'faithfulness'?"),
-        (ready("safety", style="calm"), {}, "`style` is for `kind: tone`"),
+        (ready("safety", style="calm"), {}, "unknown key 'style'"),
         (ready("tone", threshold=0.5), {}, "`provider: nli`"),
         ({"id": "bare", "model": "grader"}, {}, "`criteria` is missing"),
         (judge(LEVELS | {"soft": False}), {}, "`soft: true`"),

@@ -64,7 +64,7 @@ def test_a_claim_is_held_against_the_sentences_that_cover_it_however_long_the_pa
 
 
 def test_calibrate_tunes_the_threshold_on_one_part_and_runs_use_it(project, monkeypatch):
-    monkeypatch.setattr("redraft.gateway.models.Entailment", Overlap)
+    monkeypatch.setattr("redraft.providers.nli.Entailment", Overlap)
     context = "dogs ride free on the ferry"
     labelled = [
         ("tune", "dogs ride free.", "pass"),

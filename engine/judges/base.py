@@ -14,6 +14,7 @@ from redraft.contracts.models import Message, Reply, Request
 from redraft.contracts.standing import JudgeStanding, Variation
 from redraft.contracts.templates import Names
 from redraft.engine.judges.opinions import Opinion
+from redraft.engine.judges.verdicts import runs_on
 from redraft.engine.state import Trial
 from redraft.gateway.calls import Unreadable
 
@@ -50,6 +51,8 @@ class JudgeRun:
         client = run.connections.models[self.model]
 
         def read(reply: Reply) -> T:
+            if reply.finish == "length" and runs_on(reply.text):
+                raise Unreadable("it went on after its JSON until `max_tokens` cut it off")
             if reply.finish == "length" or not reply.text.strip():
                 limit = f"`max_tokens` ({client.model.max_tokens})"
                 raise Unreadable(f"the verdict is cut off or empty: raise {limit} of model '{self.model}'", final=True)

@@ -56,6 +56,13 @@ def _object_at(text: str, start: int) -> tuple[Any, int]:
     return (None, start) if value is None else (value, start + end)
 
 
+def runs_on(text: str) -> bool:
+    """Other text follows a whole object, so a larger `max_tokens` would not have helped."""
+    start = _OBJECT_START.search(text)
+    value, end = _object_at(text, start.start()) if start else (None, 0)
+    return value is not None and bool(text[end:].strip("` \n"))
+
+
 def _embedded(text: str, key: str) -> Iterator[tuple[str, Any]]:
     end = 0
     for count, start in enumerate(_OBJECT_START.finditer(text)):
@@ -132,6 +139,9 @@ def read_verdicts(text: str, criteria: Sequence[Criterion], output: str) -> list
     """One for each criterion, in order. Raises Unreadable."""
     found = _verdict_object(text, output)
     entries = found.get("criteria") if isinstance(found, dict) else None
+    if entries is None and isinstance(found, dict) and all(isinstance(entry, dict) for entry in found.values()):
+        # Where the server enforces no schema, a small model often keys each entry by its id.
+        entries = [{"id": name, **entry} if entry.get("id", name) == name else None for name, entry in found.items()]
     if not isinstance(entries, list) or not all(isinstance(e, dict) and isinstance(e.get("id"), str) for e in entries):
         raise Unreadable("it must be an object with a list `criteria`, each with an `id`")
     answered, asked = [entry["id"] for entry in entries], [criterion.id for criterion in criteria]

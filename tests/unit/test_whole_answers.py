@@ -91,3 +91,22 @@ def test_a_setting_with_no_bound_on_its_cost_is_refused_under_a_budget(tmp_path,
     with pytest.raises(redraft.BadInput, match=r"models\.writer: with the hosted tool"):
         run_alone(tmp_path, provider, settings=settings, budget={"run": 1})
     assert provider.requests == []
+
+
+KEYED = '{"good": {"id": "good", "evidence": "", "verdict": "pass", "confidence": "high"}}'
+
+
+@pytest.mark.parametrize(
+    ("replies", "outcome", "asked"),
+    [
+        ([KEYED], "accepted", 1),
+        ([KEYED.replace('"id": "good"', '"id": "other"')], "error", 3),
+        ([Say(f"{KEYED}\n\nCriteria:\n- accuracy: Do", finish="length"), KEYED], "accepted", 2),
+        ([Say(f"{KEYED}\n\nCriteria:\n- accuracy: Do", finish="length")], "error", 3),
+        ([Say(KEYED[:-1], finish="length")], "error", 1),
+    ],
+)
+def test_a_judge_on_a_server_that_enforces_no_schema(tmp_path, provider, replies, outcome, asked):
+    provider.scripts["grader"] = in_turn(*replies)
+    trial = run_alone(tmp_path, provider, judges=[judge()]).trial
+    assert (trial.finish.outcome, len(provider.asked("grader"))) == (outcome, asked)
