@@ -26,8 +26,9 @@ RunKind = Literal[
     "stability",
     "probe",
     "pairwise",
+    "live",
 ]
-WORKING_KINDS: tuple[RunKind, ...] = ("run", "recheck", "repair")
+WORKING_KINDS: tuple[RunKind, ...] = ("run", "recheck", "repair", "live")
 """Runs of any other kind were made to measure something, and are no part of a suite's history."""
 MEASURING: tuple[RunKind, ...] = ("calibration", "stability", "probe", "pairwise")
 """These measure a judge. They open no reviews, and their judges have full authority."""
@@ -98,7 +99,7 @@ class RunSpec(Contract):
     budget: Budget
     oracle_assisted: bool = False
     kind: RunKind = "run"
-    """`run`; `recheck`, `repair` or `review` of the run `parent`; or one made to measure, such as `holdout`."""
+    """`run`; `live`; `recheck`, `repair` or `review` of the run `parent`; or one made to measure."""
     parent: str | None = None
     options: RunOptions = Field(default_factory=RunOptions)
     standings: dict[str, JudgeStanding] = Field(default_factory=dict)

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +12,7 @@ from pydantic_core import to_json
 from redraft.contracts.records import TrialUpdate
 from redraft.ledger.client import ANSWERS, HomeClient
 from redraft.ledger.operations import Answer, Lease, Post, Reserve, SaveTrials, Settle
-from redraft.ledger.watchdog import CHECK_SECONDS
+from redraft.ledger.watchdog import CHECK_SECONDS, in_background
 
 # More entries go in halves, so that the calls of one are sent while the other is committed. In a single request, every
 # slot would wait for the same commit.
@@ -41,8 +40,6 @@ class LedgerBatcher:
         self._saving: asyncio.Task[None] | None = None
         self._saved_at = 0.0
         self._session: aiohttp.ClientSession | None = None
-        # Its own thread, so that nothing else in the process can hold up the ledger.
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
 
     def post(self, entry: Reserve | Settle) -> "asyncio.Future[Answer]":
         """The entry is sent whether or not anyone waits for the answer."""
@@ -76,9 +73,8 @@ class LedgerBatcher:
         await asyncio.gather(*filter(None, (self._sending, self._saving)))
         if self._session:
             await self._session.close()
-        self._thread.shutdown()
 
-    async def _deliver(self, entries: list[Reserve | Settle]) -> list[Answer]:
+    async def deliver(self, entries: list[Reserve | Settle]) -> list[Answer]:
         """From the loop, since a thread waits for the interpreter's lock at every step, and every slot with it.
 
         Whatever goes wrong, the client sends the entries again, finding or starting a server if it must.
@@ -92,7 +88,8 @@ class LedgerBatcher:
                 request.cancel()
             if (answers := request.result()) is not None:
                 return answers
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._client.post, entries)
+        # In a thread of its own, so that nothing else in the process can hold up the ledger.
+        return await asyncio.wrap_future(in_background(lambda: self._client.post(entries)))
 
     async def _request(self, url: str, headers: dict[str, str], entries: list[Reserve | Settle]) -> list[Answer] | None:
         self._session = self._session or aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
@@ -107,4 +104,4 @@ class LedgerBatcher:
         while self._gathered:
             size = max(_SMALL_BATCH, len(self._gathered) // 2)
             batch, self._gathered = self._gathered[:size], self._gathered[size:]
-            await _resolve([future for _, future in batch], self._deliver([entry for entry, _ in batch]))
+            await _resolve([future for _, future in batch], self.deliver([entry for entry, _ in batch]))

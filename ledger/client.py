@@ -26,6 +26,7 @@ STATUS_OF: dict[type[RedraftError], int] = {BadInput: 400, LeaseLost: 409, HomeU
 
 _TRIES = 6
 _PATIENT_TRIES = 20
+_QUICK_TRIES = 3
 # What a proxy answers for a server that is down.
 _GATEWAY_ERRORS = (502, 503, 504)
 ANSWERS = TypeAdapter(list[Answer])
@@ -65,6 +66,10 @@ class HomeClient:
     def be_patient(self) -> None:
         """From now on it waits half a minute for a server that someone else has to start again."""
         self._tries = _PATIENT_TRIES
+
+    def be_quick(self) -> None:
+        """From now on it gives up within half a second on a server that refuses connections."""
+        self._tries = _QUICK_TRIES
 
     def _require_home(self) -> None:
         if not self.exists:

@@ -114,9 +114,20 @@ class TakeCohort(Contract):
     """How many trials the budget has room for. Those that other workers have in hand count against it."""
 
 
+class NewTrial(Contract):
+    """A request that a live run has taken, with the case that it brings."""
+
+    seq: int
+    case: str
+    fields: str
+    """JSON."""
+
+
 class SaveTrials(Contract):
     lease: Lease
     updates: list[TrialUpdate]
+    added: list[NewTrial] = Field(default_factory=list, exclude_if=lambda added: not added)
+    """In the order of `seq`. They are stored before the updates."""
 
 
 class Renew(Contract):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from redraft.contracts.errors import RedraftError
+from redraft.contracts.errors import BadInput, LeaseLost, RedraftError
 from redraft.contracts.records import RunStatus
 from redraft.ledger.books import Books, Clock, timestamp
 from redraft.ledger.database import Database, is_file_error, unusable
@@ -184,6 +184,8 @@ class Ledger:
 
     def _begin(self, ask: BeginRun) -> Lease:
         spec, run = ask.spec, ask.run
+        if self._books.knows(run):  # a second delivery, so late that the lease has ended
+            raise LeaseLost(f"This process no longer holds run {run}.")
         if ask.decisions:
             follow_decisions(self.database, ask.decisions, run)
         described = {
@@ -220,6 +222,8 @@ class Ledger:
 
     def _claim(self, ask: ClaimRun) -> Lease:
         spec = stored_spec(self.database, ask.run)
+        if spec.kind == "live":
+            raise BadInput(f"Run {ask.run} holds a service's requests, whose callers have gone. It cannot be resumed.")
         lease = self.leases.claim(ask.run, ask.holder)
         self.database.execute(
             "UPDATE runs SET status = 'running', reason = NULL, ended_at = NULL, spec = $spec WHERE id = $run",

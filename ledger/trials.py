@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from redraft.contracts.findings import Finding
 from redraft.contracts.records import MEASURING, Round, TrialUpdate
 from redraft.ledger.database import Database
-from redraft.ledger.operations import Backlog, Lease, SaveTrials, TakeCohort
+from redraft.ledger.operations import Backlog, Lease, NewTrial, SaveTrials, TakeCohort
 from redraft.ledger.reader import Row
 
 
@@ -115,8 +115,23 @@ def _review_row(run: str, update: TrialUpdate, now: str) -> Row:
     }
 
 
+def _add_trials(database: Database, lease: Lease, added: Sequence[NewTrial]) -> None:
+    run = lease.run
+    (stored,) = database.execute("SELECT trials FROM runs WHERE id = $run", {"run": run})
+    if not (new := [each for each in added if each.seq >= stored["trials"]]):  # a second delivery
+        return
+    database.insert("cases", [{"run": run, "id": t.case, "position": t.seq, "fields": t.fields} for t in new])
+    begun = {"trial": 1, "epoch": lease.epoch, "rounds": 0, "repairs": "[]"}
+    database.insert("trials", [{"run": run, "seq": t.seq, "case_id": t.case, **begun} for t in new])
+    database.execute("UPDATE runs SET trials = $n WHERE id = $run", {"run": run, "n": new[-1].seq + 1})
+
+
 def save_trials(database: Database, ask: SaveTrials, now: str) -> None:
     run = ask.lease.run
+    if ask.added:
+        _add_trials(database, ask.lease, ask.added)
+    if not ask.updates:
+        return
     database.update_trials(run, [_trial_row(update, now) for update in ask.updates])
     rounds = [_round_row(run, update.seq, round_, now) for update in ask.updates for round_ in update.rounds]
     _replace(database, "rounds", rounds)

@@ -44,9 +44,10 @@ def note_interrupt() -> None:
     _interrupted_at = time.monotonic()
 
 
-def _in_background(work: Callable[[], T]) -> "Future[T]":
+def in_background(work: Callable[[], T]) -> "Future[T]":
     """On a daemon thread, which can be left behind."""
     result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
@@ -61,7 +62,7 @@ def _in_background(work: Callable[[], T]) -> "Future[T]":
 def _probe(url: str, is_local: bool) -> "Future[httpx.Response]":
     # Both servers refuse this origin before anything else, so a probe does not keep an idle one up.
     asked, headers = f"{url.rstrip('/')}/api/", {"origin": "null"}
-    return _in_background(
+    return in_background(
         lambda: httpx.get(
             asked, headers=headers, timeout=2 * _BUSY_SECONDS, trust_env=not is_local, verify=not is_local
         )
@@ -96,7 +97,7 @@ class Watchdog:
 
     def wait_for(self, request: Callable[[], T], url: str, process: ProcessId | None) -> T:
         """`process` is None for a server on another machine."""
-        answer = _in_background(request)
+        answer = in_background(request)
         while not wait([answer], CHECK_SECONDS).done:
             self.check(url, process)
         with self._lock:
