@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from redraft.analysis.comparison import Comparison, compare
-from redraft.analysis.counting import DECIDED, begun
 from redraft.analysis.drift import Drift, drift
 from redraft.analysis.history import AMONG, runs_before
+from redraft.analysis.shared_sql import DECIDED, begun
 from redraft.analysis.sides import stored_side
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import Contract, counted, shorten

@@ -1,7 +1,7 @@
 """A run by case: each one's rate, what repeated trials say, and groups of cases."""
 
-from redraft.analysis.counting import begun, pointer_to, tallies
 from redraft.analysis.rates import Rate, Tally, TrialRate, wilson_bounds
+from redraft.analysis.shared_sql import begun, pointer_to, tallies
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput, suggest
 from redraft.ledger.reader import Reader

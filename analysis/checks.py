@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from redraft.analysis.counting import begun, failures_in, shares, tallies
 from redraft.analysis.rates import TrialRate
+from redraft.analysis.shared_sql import begun, failures_in, shares, tallies
 from redraft.contracts.base import Contract
 from redraft.contracts.findings import Source
 from redraft.ledger.reader import Reader

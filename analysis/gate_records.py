@@ -1,6 +1,6 @@
 """How a run did against the gates that its command was given, kept among the ledger's documents."""
 
-from redraft.analysis.counting import HAS_RESULTS
+from redraft.analysis.shared_sql import HAS_RESULTS
 from redraft.contracts.base import Contract
 from redraft.ledger.reader import Reader
 

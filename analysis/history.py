@@ -1,6 +1,6 @@
 """A suite's runs taken together."""
 
-from redraft.analysis.counting import DECIDED, HAS_RESULTS
+from redraft.analysis.shared_sql import DECIDED, HAS_RESULTS
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput
 from redraft.contracts.records import WORKING_KINDS

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from redraft.analysis.counting import BLIND, begun
 from redraft.analysis.history import AMONG, runs_before
 from redraft.analysis.rounds import RoundRecord, round_records
+from redraft.analysis.shared_sql import BLIND, begun
 from redraft.analysis.summary import RunSummary
 from redraft.contracts.base import Contract, counted
 from redraft.contracts.records import WORKING_KINDS

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from redraft.analysis.counting import STANDINGS
+from redraft.analysis.shared_sql import STANDINGS
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput
 from redraft.contracts.records import WORKING_KINDS

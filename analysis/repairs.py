@@ -1,7 +1,7 @@
-"""Does each route work? What its repairs mended, broke and cost."""
+"""Does each route work? What its repairs fixed, broke and cost."""
 
-from redraft.analysis.counting import BLIND, begun, tallies
 from redraft.analysis.rates import TrialRate
+from redraft.analysis.shared_sql import BLIND, begun, tallies
 from redraft.analysis.wording import BLIND_RETRY
 from redraft.contracts.base import Contract
 from redraft.contracts.routes import RepairName

@@ -1,8 +1,8 @@
 """What a run would have given, and cost, had it stopped after each round."""
 
-from redraft.analysis.counting import begun, tallies
 from redraft.analysis.rates import TrialRate
 from redraft.analysis.repairs import LATER_ROUNDS
+from redraft.analysis.shared_sql import begun, tallies
 from redraft.contracts.base import Contract
 from redraft.ledger.reader import Reader
 

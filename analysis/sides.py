@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
-from redraft.analysis.counting import begun
 from redraft.analysis.rates import Tally, TrialRate
+from redraft.analysis.shared_sql import begun
 from redraft.analysis.summary import RunSummary, summary
 from redraft.analysis.wording import Stage
 from redraft.contracts.errors import BadInput

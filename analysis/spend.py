@@ -8,7 +8,7 @@ from redraft.ledger.reader import Reader
 
 
 def unpriced(scope: str = "run = $run") -> str:
-    """SQL for a call to a model with no known price, or of an `http` step with no `cost`. Either is booked at zero."""
+    """SQL for a call to a model with no known price, or of an `http` step with no `cost`. Either counts as zero."""
     specs = f"(SELECT id AS run, spec FROM runs) WHERE {scope}"
     return f"""(
         state IN ('settled', 'uncertain') AND nanousd = 0 AND run || ' ' || if(role = 'tool', purpose, model) IN (

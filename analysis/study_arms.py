@@ -67,7 +67,7 @@ def follow(
         note()
         if not isinstance(action, Draft | Repair):
             return course
-    # The cap or an error ended it midway. What that round had bought is still paid for.
+    # The cap or an error ended it midway. That round's calls are still paid for.
     spent = first_cost + sum(costs.values())
     note()
     return Course(course.costs, course.accepted, broke=isinstance(record.checkpoint.action, Draft | Repair))

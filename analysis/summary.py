@@ -7,10 +7,10 @@ from typing import get_args
 
 from pydantic import Field
 
-from redraft.analysis.counting import BLIND, STANDINGS, Tallies, begun, tallies
 from redraft.analysis.gate_records import LATEST_RECORDS, Gate, GateRecord
 from redraft.analysis.history import AMONG
 from redraft.analysis.rates import TrialRate
+from redraft.analysis.shared_sql import BLIND, STANDINGS, Tallies, begun, tallies
 from redraft.analysis.spend import SPEND_COLUMNS, Spend, calls_of
 from redraft.analysis.trust import Trust, trust_in
 from redraft.analysis.wording import BLIND_RETRY

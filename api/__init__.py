@@ -1,4 +1,4 @@
-"""Redraft: evaluate an LLM pipeline, repair only what failed, and never pass the budget.
+"""Redraft: evaluate an LLM pipeline, repair only what failed, and never exceed the budget.
 
 These names load on first use, so that `redraft --help` and the servers do not pay for them.
 """

@@ -14,18 +14,18 @@ from redraft.analysis.calibration.stability import Stability, stability_of
 from redraft.contracts.errors import BadInput
 from redraft.contracts.families import family
 from redraft.contracts.judges import Judge
-from redraft.contracts.labels import Part, Specimen
+from redraft.contracts.labels import Part, Sample
 from redraft.contracts.records import RunOptions
 from redraft.contracts.standing import UNTUNED_THRESHOLD, ProbeName
 from redraft.contracts.watcher import Watcher
 from redraft.flows.interrupts import run_interruptibly
 from redraft.front import SuiteSource, checking_arguments, execute, load_suite
 from redraft.ledger.client import HomeClient
-from redraft.planning.authority import fingerprint, kin
-from redraft.planning.calibration.judge_job import bench_job, on_the_bench
+from redraft.planning.authority import fingerprint, same_family
+from redraft.planning.calibration.judge_job import isolated_judge, judge_job
 from redraft.planning.calibration.pairs import pairwise_job
 from redraft.planning.calibration.probes import plan_probes
-from redraft.planning.calibration.samples import first_attempts, judge_named, labelled_specimens, pipeline_run
+from redraft.planning.calibration.samples import first_attempts, judge_named, labelled_samples, pipeline_run
 from redraft.planning.calibration.stored import keep
 from redraft.planning.job import Job, with_changes
 from redraft.readers.suite import LoadedSuite
@@ -61,21 +61,21 @@ def _graded(job: Job, spending: Spending) -> tuple[list[Grade], Effort]:
 
 def _frozen_outputs(
     loaded: LoadedSuite, judge: Judge, labels: str | Path | None, from_run: str | None, limit: int | None
-) -> tuple[list[Specimen], str | None]:
+) -> tuple[list[Sample], str | None]:
     """With the run that they came from, if any."""
     if limit is not None and limit < 1:
         raise BadInput("limit: Input should be greater than 0.")
     if labels is not None and from_run is None:
-        specimens = labelled_specimens(loaded.suite, judge, Path(labels))
+        samples = labelled_samples(loaded.suite, judge, Path(labels))
     elif from_run is not None and labels is None:
         with HomeClient() as client:
             from_run = pipeline_run(client, from_run)
-            specimens = first_attempts(client, from_run, loaded.suite, judge)
+            samples = first_attempts(client, from_run, loaded.suite, judge)
     else:
         raise BadInput("Say which outputs to grade, with either --from RUN or --labels FILE.")
-    cases = list(dict.fromkeys(specimen.origin for specimen in specimens))
+    cases = list(dict.fromkeys(sample.origin for sample in samples))
     chosen = set(random.Random(0).sample(cases, min(limit or len(cases), len(cases))))
-    return [specimen for specimen in specimens if specimen.origin in chosen], from_run
+    return [sample for sample in samples if sample.origin in chosen], from_run
 
 
 def calibrate(
@@ -93,11 +93,11 @@ def calibrate(
     With `verdicts`, it scores those in that field of the rows, and asks no model.
     """
     (loaded, declared), options = _loaded(suite, judge, spending), _options(spending)
-    rows = labelled_specimens(loaded.suite, declared, None if labels is None else Path(labels), group, verdicts)
+    rows = labelled_samples(loaded.suite, declared, None if labels is None else Path(labels), group, verdicts)
     labelled = [each for each in rows if each.label]
     if not labelled:
         raise BadInput(f"{labels}: no row has a `label`. Give each row one: pass or fail.")
-    if not (specimens := [each for each in labelled if part in (None, each.part)]):
+    if not (samples := [each for each in labelled if part in (None, each.part)]):
         where = labels or "The reviews"
         raise BadInput(f"{where}: no labelled row is in the part '{part}'. Add rows, or give some `split: {part}`.")
     scored = (
@@ -109,20 +109,20 @@ def calibrate(
         raise BadInput("The threshold is tuned on the other part. Leave out --part, or give the judge a `threshold`.")
     effort, tuned, threshold = None, None, None
     if verdicts:
-        pairs = [Pair(each, each.label, each.recorded) for each in specimens if each.label and each.recorded]
+        pairs = [Pair(each, each.label, each.recorded) for each in samples if each.label and each.recorded]
     else:
-        grades, effort = _graded(bench_job(loaded, declared, specimens, "calibration", options), spending)
+        grades, effort = _graded(judge_job(loaded, declared, samples, "calibration", options), spending)
         if scored:
-            tuned = report.tuned_threshold(declared, specimens, grades) if declared.threshold is None else None
+            tuned = report.tuned_threshold(declared, samples, grades) if declared.threshold is None else None
             threshold = next(each for each in (declared.threshold, tuned, UNTUNED_THRESHOLD) if each is not None)
-        by_id = {grade.specimen: grade for grade in grades}
+        by_id = {grade.sample: grade for grade in grades}
         pairs = [
             Pair(each, each.label, grade.grading(judge, declared.criteria_for(each.case.fields), threshold), grade)
-            for each in specimens
+            for each in samples
             if each.label and (grade := by_id.get(each.case.id))
         ]
     identity = fingerprint(loaded.suite, declared)
-    tune, certify = (report.scores([pair for pair in pairs if pair.specimen.part == each]) for each in get_args(Part))
+    tune, certify = (report.scores([pair for pair in pairs if pair.sample.part == each]) for each in get_args(Part))
     with HomeClient() as client:
         calibration = Calibration(
             suite=loaded.suite.name,
@@ -159,10 +159,10 @@ def stability(
     if repeats < 2:
         raise BadInput("repeats: a judge can disagree with itself only over 2 or more.")
     (loaded, declared), options = _loaded(suite, judge, spending), _options(spending, repeats)
-    specimens, parent = _frozen_outputs(loaded, declared, labels, from_run, limit)
-    doubting = on_the_bench(loaded.suite, declared, unsure="escalate")  # so that an `unknown` shows as one
-    job = bench_job(loaded, declared, specimens, "stability", options, parent=parent, variants=[doubting])
-    return stability_of(loaded.suite.name, declared, repeats, specimens, *_graded(job, spending))
+    samples, parent = _frozen_outputs(loaded, declared, labels, from_run, limit)
+    doubting = isolated_judge(loaded.suite, declared, unsure="escalate")  # so that an `unknown` shows as one
+    job = judge_job(loaded, declared, samples, "stability", options, parent=parent, variants=[doubting])
+    return stability_of(loaded.suite.name, declared, repeats, samples, *_graded(job, spending))
 
 
 def probe(
@@ -178,11 +178,11 @@ def probe(
 ) -> Probes:
     """Looks for biases. `reword` gives other wordings of criteria, by their ids."""
     (loaded, declared), options = _loaded(suite, judge, spending), _options(spending)
-    specimens, parent = _frozen_outputs(loaded, declared, labels, from_run, limit)
+    samples, parent = _frozen_outputs(loaded, declared, labels, from_run, limit)
     wanted = only or get_args(ProbeName)
-    plan = plan_probes(loaded.suite, declared, specimens, wanted, reword or {})
-    job = bench_job(
-        loaded, declared, specimens, "probe", options, parent=parent, variants=plan.variants, variations=plan.variations
+    plan = plan_probes(loaded.suite, declared, samples, wanted, reword or {})
+    job = judge_job(
+        loaded, declared, samples, "probe", options, parent=parent, variants=plan.variants, variations=plan.variations
     )
     grades, effort = _graded(job, spending)
     own_family = family(loaded.suite.model_of(declared).model)
@@ -190,8 +190,8 @@ def probe(
         suite=loaded.suite.name,
         judge=judge,
         effort=effort,
-        same_family_as=kin(loaded.suite, declared),
-        probes=probe_results(declared, own_family, wanted, plan.skipped, specimens, grades),
+        same_family_as=same_family(loaded.suite, declared),
+        probes=probe_results(declared, own_family, wanted, plan.skipped, samples, grades),
     )
 
 
@@ -199,5 +199,5 @@ def pairwise(a: str, b: str, judge: str, **spending: Unpack[Spending]) -> Pairwi
     """Asks a judge which of two runs has the better output for each trial that they share, in both orders."""
     with HomeClient() as client, checking_arguments():
         runs = pipeline_run(client, a), pipeline_run(client, b)
-        job, specimens = pairwise_job(client, *runs, judge, spending.get("budget"), _options(spending))
-    return pairwise_result(judge, runs, specimens, *_graded(job, spending))
+        job, samples = pairwise_job(client, *runs, judge, spending.get("budget"), _options(spending))
+    return pairwise_result(judge, runs, samples, *_graded(job, spending))

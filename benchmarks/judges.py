@@ -22,7 +22,7 @@ from redraft.analysis.calibration.confusion import best_threshold
 from redraft.analysis.calibration.preferences import Preference, accuracy, positional_agreement
 from redraft.cli.runs import measuring
 from redraft.cli.views.calibration import print_calibration
-from redraft.planning.calibration.samples import labelled_specimens
+from redraft.planning.calibration.samples import labelled_samples
 
 FAITHFUL = {"kind": "faithfulness", "passages": "case.context", "authority": "certified"}
 SUITE = {
@@ -72,7 +72,7 @@ def calibrate(data, name, size, seed, judge):
         labels = Path(folder) / "labels.jsonl"
         write(labels, rows)
         # The baseline has the same split as the judge, and its threshold is tuned in the same way.
-        parts = [each.part for each in labelled_specimens(suite.suite, suite.suite.judges[0], labels, "context")]
+        parts = [each.part for each in labelled_samples(suite.suite, suite.suite.judges[0], labels, "context")]
         tuning = [(overlap(row), row["label"]) for row, part in zip(rows, parts, strict=True) if part == "tune"]
         threshold = best_threshold(tuning) or 0.5
         write(labels, [row | {"by_overlap": overlap(row) >= threshold} for row in rows])

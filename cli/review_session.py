@@ -12,15 +12,15 @@ from rich.console import RenderableType
 from rich.padding import Padding
 
 from redraft.analysis.queue import Queue
+from redraft.analysis.review_item import ReviewItem, review_item
 from redraft.analysis.review_labels import reviewed_candidates
-from redraft.analysis.reviewing import Docket, docket
 from redraft.analysis.trials import story_of, trial_seqs
 from redraft.cli.runs import watched
 from redraft.cli.terminal import INCOMPLETE, console, json_text, plain, print_json, say, table, written_to
 from redraft.cli.views.story import output_lines
 from redraft.contracts.base import counted
 from redraft.contracts.errors import BadInput, suggest
-from redraft.contracts.review import CriterionVerdict, Decision
+from redraft.contracts.review import Decision, ReviewInput
 from redraft.contracts.templates import as_text
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import RecordDecision
@@ -52,7 +52,7 @@ def _edited(text: str) -> str:
         return path.read_text(encoding="utf-8", errors="replace").removesuffix("\n")
 
 
-def _failure_class(item: Docket) -> str:
+def _failure_class(item: ReviewItem) -> str:
     """It says which judges the decision is a label for, so a suite with none does not ask."""
     classes = item.suite.ladders
     while item.criteria and (said := _ask("The class of what is wrong, if you know it:")):
@@ -62,7 +62,7 @@ def _failure_class(item: Docket) -> str:
     return ""
 
 
-def _shown(item: Docket, place: str) -> Iterator[RenderableType]:
+def _shown(item: ReviewItem, place: str) -> Iterator[RenderableType]:
     state = "the verdict is hidden" if item.is_blind else item.story.outcome
     yield plain(f"\n{place}{item.title}", "bold") + plain(f" · {item.suite.name} · {item.first.run} · {state}", "dim")
     fields = [(plain(name, "dim"), as_text(value)) for name, value in item.first.fields.items() if name != "id"]
@@ -87,20 +87,20 @@ class ReviewSession:
         self._client = client
         self._decided: list[Decision] = []
 
-    def find(self, run: str, case: str, trial: int) -> Docket:
+    def find(self, run: str, case: str, trial: int) -> ReviewItem:
         if trial not in (seqs := trial_seqs(self._client, run, case)):
             raise BadInput(f"Case '{case}' has no trial {trial} in run {run}.")
-        return docket(self._client, run, seqs[trial])
+        return review_item(self._client, run, seqs[trial])
 
-    def record(self, item: Docket, ruling: CriterionVerdict) -> None:
-        decision = item.decision(ruling)
+    def record(self, item: ReviewItem, given: ReviewInput) -> None:
+        decision = item.decision(given)
         self._client.perform(RecordDecision(decision=decision))
         self._decided.append(decision)
         if decision.blind:
             verb = "agree" if decision.agrees else "disagree"
             say(f"The loop had {decision.automatic} it, so you {verb}.", stderr=True)
 
-    def _ruling(self, item: Docket, blind: bool) -> CriterionVerdict | None:
+    def _read_input(self, item: ReviewItem, blind: bool) -> ReviewInput | None:
         options = {"a": "accept"} if item.can_accept else {}
         options |= {"r": "reject", **({"e": "edit"} if item.editable else {})}
         choices = {str(number): choice for number, choice in enumerate(item.choices, 1)}
@@ -123,27 +123,27 @@ class ReviewSession:
             said["output"] = _edited(item.outputs[item.editable].text)
         if key != "a":
             said |= {"failure": _failure_class(item), "note": _ask("A note, if any:")}
-        return CriterionVerdict.model_validate({"reviewer": self.reviewer, "blind": blind, **said})
+        return ReviewInput.model_validate({"reviewer": self.reviewer, "blind": blind, **said})
 
-    def ask_about(self, item: Docket, place: str) -> bool:
+    def ask_about(self, item: ReviewItem, place: str) -> bool:
         """False once the reviewer has had enough. `place` is empty for a trial that they picked themselves."""
         for part in _shown(item, place):
             console().print(part)
         while True:
             try:
-                if ruling := self._ruling(item, blind=bool(place)):
-                    self.record(item, ruling)
+                if given := self._read_input(item, blind=bool(place)):
+                    self.record(item, given)
                 return True
             except _Quit:
                 return False
             except BadInput as problem:
                 say(plain(problem, "red"), stderr=True)
-                item = docket(self._client, item.first.run, item.first.seq)
+                item = review_item(self._client, item.first.run, item.first.seq)
 
     def work_through(self, queue: Queue) -> None:
         say(f"{counted(queue.escalations, 'escalation')} and {counted(queue.samples, 'sample')} to review.")
         for number, each in enumerate(queue.items, 1):
-            if not self.ask_about(docket(self._client, each.run, each.seq), f"{number} of {len(queue.items):,}: "):
+            if not self.ask_about(review_item(self._client, each.run, each.seq), f"{number} of {len(queue.items):,}: "):
                 break
 
     def conclude(self, later: bool, as_json: bool) -> int:
@@ -160,7 +160,7 @@ class ReviewSession:
                 with watched() as watcher:
                     front.resume(run, reviewed=True, watcher=watcher)
             except BadInput as error:
-                raise BadInput(f"{error}\nYour decisions are stored. Once that is mended: {command}") from None
+                raise BadInput(f"{error}\nYour decisions are stored. Once that is fixed: {command}") from None
         stories = [story_of(self._client, each.run, each.seq) for each in self._decided]
         reviews = [(story, story.review) for story in stories if story.review]
         if as_json:

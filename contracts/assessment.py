@@ -113,7 +113,7 @@ def compose(suite: Suite, contract: str, candidate: str, assessments: Iterable[A
                 quote=seen.quote,
             )
         )
-        # A soft `unknown` earns no score, but names no defect that a repair could mend.
+        # A soft `unknown` earns no score, but names no defect that a repair could fix.
         defects = [o for o in seen.observations if o.passed is False or (o.passed is None and not seen.soft)]
         findings += [_finding(suite, seen, defect, candidate, contract) for defect in defects[:_FINDINGS_PER_RULE]]
     return Evaluation(candidate=candidate, contract=contract, verdicts=tuple(verdicts), findings=tuple(findings))

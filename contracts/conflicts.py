@@ -1,4 +1,4 @@
-"""Hard requirements that cannot all hold. No repair can mend those, so none is bought."""
+"""Hard requirements that cannot all hold. No repair can fix those, so none is tried."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product

@@ -140,7 +140,7 @@ def _scopes_without_a_step(suite: Suite) -> Iterator[Problem]:
                 missing = [scope for scope in rule.scopes if graph.nearest(scope, step) is None]
                 yield from (lacking((*place, "scope"), scope, step) for scope in missing)
             elif graph.position(rule.repair_step) > graph.position(step):
-                message = f"'{rule.repair_step}' runs after '{step}', so repairing it cannot mend this."
+                message = f"'{rule.repair_step}' runs after '{step}', so repairing it cannot fix this."
                 yield Problem((*place, "repair_step"), message)
             if step != graph.last:
                 yield from routed(rule.failure, step, first=1)

@@ -141,7 +141,7 @@ def _drafted(policy: Policy, state: TrialState, event: Drafted) -> Decision:
         return _with(
             state, awaiting=event.candidate, seen=(*state.seen, event.candidate), repairing=repairing
         ), Evaluate()
-    # Nothing new: further attempts on the same rung would only buy the same again.
+    # Nothing new: further attempts on the same rung would only give the same again.
     used = dict(state.used)
     for failure in {finding.failure for finding in state.repairing.findings} if state.repairing else ():
         if used.get(failure):
@@ -178,7 +178,7 @@ def next_action(policy: Policy, state: TrialState) -> Decision:
         return _draft_again(policy, state, good_enough)
     if good_enough:
         return state, HoldOut()
-    return _polish(policy, state, state.best) if best.valid else _mend(policy, state, state.latest)
+    return _improve_score(policy, state, state.best) if best.valid else _repair_failures(policy, state, state.latest)
 
 
 def _obey(policy: Policy, state: TrialState, seen: Standing, order: Order) -> Decision:
@@ -220,7 +220,7 @@ def _draft_again(policy: Policy, state: TrialState, good_enough: bool) -> Decisi
     return ending or (state, Draft())
 
 
-def _mend(policy: Policy, state: TrialState, base: Standing) -> Decision:
+def _repair_failures(policy: Policy, state: TrialState, base: Standing) -> Decision:
     """No candidate is valid yet."""
     findings = _hard(base.evaluation)
     if policy.mode == "grade":
@@ -241,7 +241,7 @@ def _mend(policy: Policy, state: TrialState, base: Standing) -> Decision:
     return _out_of_room(policy, state) or _repair(policy, state, base, remedies)
 
 
-def _polish(policy: Policy, state: TrialState, best: Standing) -> Decision:
+def _improve_score(policy: Policy, state: TrialState, best: Standing) -> Decision:
     """The best candidate is valid, and its score is under the target."""
     stop = policy.stop
     short = f"the best score is {best.evaluation.score:.2f} and the target {stop.target:.2f}"

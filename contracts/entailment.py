@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from redraft.contracts import segments
 from redraft.contracts.base import Contract
-from redraft.contracts.folding import plain
+from redraft.contracts.folded_text import plain
 from redraft.contracts.segments import Span, has_words, word_edges
 
 _LINE = re.compile(r".+")

@@ -1,4 +1,4 @@
-"""Which models are kin. Judges tend to favour what their own family wrote."""
+"""Which models are of one family. Judges tend to favour what their own family wrote."""
 
 import re
 

@@ -42,7 +42,7 @@ def _not_json(constant: str) -> NoReturn:
 
 
 def parse_json(text: str) -> Any:
-    """Strict JSON, alone or as the whole of one code fence. Nothing is mended. Raises ValueError."""
+    """Strict JSON, alone or as the whole of one code fence. Nothing is repaired. Raises ValueError."""
     code = sole_block(text, closed=True).code if text.lstrip().startswith(("```", "~~~")) else text
     try:
         return storable(json.loads(code, parse_constant=_not_json))
@@ -71,25 +71,25 @@ def narrow(output: StepOutput, path: str) -> StepOutput | None:
     return StepOutput(text=as_text(value), data=None if isinstance(value, str) else json.loads(json.dumps(value)))
 
 
-def graft(old: Any, new: Any, paths: Iterable[str]) -> Any:
+def replace_paths(old: Any, new: Any, paths: Iterable[str]) -> Any:
     """`old` with only the named fields taken from `new`. A field that either lacks is taken with its parent."""
     merged = copy.deepcopy(old)
     for path in paths:
         query = _query(path)
         places = [node.location for node in query.find(new)] or [node.location for node in query.find(old)]
         for place in places:
-            merged = _grafted(merged, new, tuple(place))
+            merged = _replaced_at(merged, new, tuple(place))
     return merged
 
 
-def _grafted(old: Any, new: Any, place: tuple[Any, ...]) -> Any:
+def _replaced_at(old: Any, new: Any, place: tuple[Any, ...]) -> Any:
     if not place:
         return new
     key = place[0]
     if isinstance(old, dict) and isinstance(new, dict):
         if key in new:
-            return {**old, key: _grafted(old.get(key), new[key], place[1:])}
+            return {**old, key: _replaced_at(old.get(key), new[key], place[1:])}
         return {name: value for name, value in old.items() if name != key}
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return [_grafted(item, new[key], place[1:]) if index == key else item for index, item in enumerate(old)]
+        return [_replaced_at(item, new[key], place[1:]) if index == key else item for index, item in enumerate(old)]
     return new

@@ -79,7 +79,7 @@ class Finding(Contract):
     explanation: str | None = None
     """A judge's own words, for people."""
     advisory: bool = False
-    """It opens a review, and neither blocks nor buys a repair."""
+    """It opens a review, and neither blocks nor starts a repair."""
 
     def note(self) -> RepairNote:
         return RepairNote(

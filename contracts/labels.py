@@ -76,16 +76,16 @@ class Grading:
 
 
 @dataclass(frozen=True)
-class Specimen:
+class Sample:
     """One output, with all that the judge sees beside it."""
 
     case: Case
-    """Its id names the specimen. It holds no label."""
+    """Its id names the sample. It holds no label."""
     outputs: Mapping[str, StepOutput]
     origin: str
     """The case that it is an output for. Trials of one case share it."""
     group: str
-    """Specimens of one group are alike, so they stay together and count for less than their number."""
+    """Samples of one group are alike, so they stay together and count for less than their number."""
     part: Part = "tune"
     label: Grading | None = None
     labellers: Sequence[Grading] = field(default_factory=tuple)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from redraft.contracts.base import shorten
-from redraft.contracts.folding import fold_for
+from redraft.contracts.folded_text import fold_for
 from redraft.contracts.numerals import written
 
 Place = Literal["anywhere", "start", "end", "whole"]

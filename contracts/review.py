@@ -17,7 +17,7 @@ REPLACED = "replaced"
 """The reason of a trial that was not gone on with, since a later decision took its place."""
 
 
-class CriterionVerdict(Contract):
+class ReviewInput(Contract):
     """What a reviewer says."""
 
     reviewer: str
@@ -33,7 +33,7 @@ class CriterionVerdict(Contract):
     """It was a sample, and the automatic verdict was hidden."""
 
 
-class Decision(CriterionVerdict):
+class Decision(ReviewInput):
     id: str
     run: str
     seq: int

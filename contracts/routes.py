@@ -39,7 +39,7 @@ class Route(Contract):
     scope: Scope | None = None
     """Where the repair happens. Left out: the class's default, else `artifact`."""
     attempts: NonNegativeInt | None = None
-    """How many repairs this rung may buy in one trial. Left out: the class's default, else 1."""
+    """How many repairs this rung may make in one trial. Left out: the class's default, else 1."""
     then: "Ending | Route" = "escalate"
     """What follows when the attempts are used up."""
 

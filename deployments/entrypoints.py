@@ -23,7 +23,7 @@ from redraft.contracts.labels import Part
 from redraft.contracts.secrets import Redactor
 from redraft.contracts.suite import Suite
 from redraft.contracts.watcher import Watcher
-from redraft.deployments.alerting import Messenger
+from redraft.deployments.alerts import AlertSender
 from redraft.deployments.journal import note
 from redraft.deployments.overlap import SuiteBusy, only_run, require_idle, require_unserved
 from redraft.flows.artifacts import hosting_runs
@@ -67,15 +67,15 @@ def _undisturbed() -> Iterator[None]:
             signal.signal(signal.SIGTERM, before)
 
 
-def _messenger(client: HomeClient, suite: str, run: str | None) -> Messenger:
-    return Messenger(client, suite, run, _Unattended(suite).warning)
+def _alert_sender(client: HomeClient, suite: str, run: str | None) -> AlertSender:
+    return AlertSender(client, suite, run, _Unattended(suite).warning)
 
 
 def _refusal(client: HomeClient, file: str, suite: Suite | None, error: Exception, alert: bool) -> State[None]:
     keys = [os.environ.get(variable, "").strip() for _, variable in suite.key_variables()] if suite else []
     message = shorten(Redactor(keys)(str(error)), 2000)
     if alert:
-        _messenger(client, suite.name if suite else file, None).send(
+        _alert_sender(client, suite.name if suite else file, None).send(
             [failure_alert(message)], suite.alerts if suite else None
         )
     name = UNREADABLE if not suite else "Refused" if isinstance(error, BadInput) else "Unavailable"
@@ -168,7 +168,7 @@ def batch(
             ended = run_interruptibly(front.execute(job, _Unattended(name)))
             with _undisturbed():
                 appraisal = appraise(client, ended)
-                _messenger(client, name, ended.run).send(appraisal.alerts, loaded.suite.alerts)
+                _alert_sender(client, name, ended.run).send(appraisal.alerts, loaded.suite.alerts)
                 body = json.dumps({"run": ended.run})
                 client.perform(KeepDocument(id=f"{APPRAISED} {ended.run}", kind=APPRAISED, key=name, body=body))
         return _ending(ended, appraisal)

@@ -25,9 +25,9 @@ from redraft.contracts.base import counted
 from redraft.contracts.errors import BadInput
 from redraft.contracts.schedule import Schedule
 from redraft.deployments import entrypoints
-from redraft.deployments.alerting import Messenger
+from redraft.deployments.alerts import AlertSender
 from redraft.deployments.journal import note
-from redraft.deployments.registering import deployment_name, prefect_client, register
+from redraft.deployments.registration import deployment_name, prefect_client, register
 from redraft.deployments.suites import file_of
 from redraft.flows.prefect_server import prefect_server
 from redraft.ledger.client import HomeClient
@@ -113,11 +113,11 @@ class ServedSuite:
 
     def _alert_in_its_place(self, state: State[Any]) -> None:
         """A flow that crashed sent nothing, and one that could not read the suite knew of no webhook."""
-        messenger, alerts = Messenger(self._home, self.name, None, self._note), [failure_alert(state.message or "")]
+        sender, alerts = AlertSender(self._home, self.name, None, self._note), [failure_alert(state.message or "")]
         if state.name in ("Crashed", "Failed"):
-            messenger.send(alerts, self._alerts)
+            sender.send(alerts, self._alerts)
         elif state.name == entrypoints.UNREADABLE:
-            messenger.post(alerts, self._alerts)
+            sender.post(alerts, self._alerts)
 
     def _ending(self, client: SyncPrefectClient) -> str | None:
         """How the tick ended, if it just has. It passes on a cancellation in Prefect to one that has not."""

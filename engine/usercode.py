@@ -18,7 +18,7 @@ class ToolError(Exception):
     """Raise it in an agent's tool to tell the model what was wrong. Any other exception ends the trial."""
 
 
-class _Bystander(Exception):
+class _LoopBlocked(Exception):
     """Another call blocked the loop that this one was on."""
 
 
@@ -51,7 +51,7 @@ class _UserLoop:
                 if _UserLoop.current is self:
                     _UserLoop.current = None
                 if asyncio.current_task(self._loop) not in tasks:
-                    raise _Bystander
+                    raise _LoopBlocked
             raise _TooSlow
         finally:
             result.cancel()
@@ -86,7 +86,7 @@ async def call_user(name: str, function: Callable[[], Any], seconds: float, repe
     while True:
         try:
             return await _call(function, seconds)
-        except _Bystander:
+        except _LoopBlocked:
             if not repeatable:
                 raise TrialFailed(f"{name} was held up by another call that blocked without awaiting") from None
         except _TooSlow:

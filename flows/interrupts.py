@@ -24,7 +24,7 @@ _ABANDONED: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("ab
 
 
 @contextmanager
-def hearing_interrupts(interrupt: Callable[[], None]) -> Iterator[None]:
+def handling_interrupts(interrupt: Callable[[], None]) -> Iterator[None]:
     """It is called on the running loop."""
     loop, listeners = asyncio.get_running_loop(), _LISTENERS.get([])
     # The caller was interrupted while this was still starting, and has gone.
@@ -44,7 +44,7 @@ def on_interrupt(gateway: Gateway, watcher: Watcher) -> AbstractContextManager[N
         gateway.abandon_calls(0 if gateway.stop_reason else GRACE_SECONDS)
         gateway.stop("interrupted", INTERRUPTED)
 
-    return hearing_interrupts(interrupt)
+    return handling_interrupts(interrupt)
 
 
 def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:

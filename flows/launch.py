@@ -82,7 +82,7 @@ async def work(
         import_flows()
         stack.enter_context(prefect_server(client))
         lease = get_lease()
-        client.watchdog.is_patient = True
+        client.watchdog.waits_long = True
         ledger = LedgerBatcher(client)
         gateway = Gateway(ledger, lease, job.spec.options.concurrency, watcher, redact)
         stack.enter_context(on_interrupt(gateway, watcher))

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
-from redraft.analysis.counting import UNFINISHED
+from redraft.analysis.shared_sql import UNFINISHED
 from redraft.contracts.base import counted
 from redraft.contracts.errors import HomeUnavailable, LeaseLost
 from redraft.contracts.money import NANO, dollars

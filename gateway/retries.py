@@ -34,7 +34,7 @@ async def with_retries(
             raise first.pop()
         return await attempt()
 
-    stop = _Patience(endpoint, began_at)
+    stop = _StopRule(endpoint, began_at)
     return await AsyncRetrying(
         retry=retry_if_exception_type(transient), stop=stop, wait=_wait, sleep=sleep, reraise=True
     )(again)
@@ -51,7 +51,7 @@ def _wait(state: RetryCallState) -> float:
     return _BACK_OFF(state) if fault.retry_after is None else fault.retry_after
 
 
-class _Patience:
+class _StopRule:
     """When to stop trying one call."""
 
     def __init__(self, endpoint: Endpoint, began_at: float) -> None:

@@ -12,12 +12,12 @@ from pydantic_core import from_json, to_json
 from redraft.contracts.base import shorten
 from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost, RedraftError
 from redraft.contracts.secrets import fits_header, public_url
-from redraft.ledger.errands import Attendance, Errand
 from redraft.ledger.formats import migrations
 from redraft.ledger.home import Address, Home, Settings, page_key, this_build
 from redraft.ledger.operations import Answer, Operation, Post, Reserve, Settle
 from redraft.ledger.processes import ProcessId
 from redraft.ledger.reader import Parameters, Row
+from redraft.ledger.resume_requests import ResumePoll, ResumeRequest
 from redraft.ledger.watchdog import Watchdog
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ T = TypeVar("T")
 STATUS_OF: dict[type[RedraftError], int] = {BadInput: 400, LeaseLost: 409, HomeUnavailable: 507}
 
 _TRIES = 6
-_PATIENT_TRIES = 20
+_LONG_WAIT_TRIES = 20
 _QUICK_TRIES = 3
 # What a proxy answers for a server that is down.
 _GATEWAY_ERRORS = (502, 503, 504)
@@ -63,9 +63,9 @@ class HomeClient:
         """False where nothing has ever run, so that reading need not create a home."""
         return bool(self._remote) or self.home.database.exists()
 
-    def be_patient(self) -> None:
+    def allow_long_waits(self) -> None:
         """From now on it waits half a minute for a server that someone else has to start again."""
-        self._tries = _PATIENT_TRIES
+        self._tries = _LONG_WAIT_TRIES
 
     def be_quick(self) -> None:
         """From now on it gives up within half a second on a server that refuses connections."""
@@ -122,8 +122,8 @@ class HomeClient:
             )
         return Address.model_validate(self._call("prefect", {"wait": wait}))
 
-    def attend(self, attendance: Attendance) -> list[Errand]:
-        return [Errand.model_validate(errand) for errand in self._call("attend", attendance)]
+    def poll_resumes(self, poll: ResumePoll) -> list[ResumeRequest]:
+        return [ResumeRequest.model_validate(request) for request in self._call("attend", poll)]
 
     def page_url(self, path: str = "/", with_key: bool = True) -> str:
         """A browser needs the key once. Leave it out of whatever is stored or sent on."""

@@ -175,7 +175,7 @@ class Home:
             time.sleep(0.02)
         raise HomeUnavailable(f"The home server did not start in {_START_SECONDS} s. See {self.server_log}.")
 
-    def stop_servers(self, patience: float = 20) -> bool:
+    def stop_servers(self, timeout: float = 20) -> bool:
         """Whether any was up."""
         if not self.folder.is_dir():
             return False
@@ -183,6 +183,6 @@ class Home:
         with self.lock():
             for path in (self.server_file, self.prefect_file):
                 if address := Address.of_living(path):
-                    address.process.end(patience)
+                    address.process.end(timeout)
                     found = True
         return found

@@ -38,6 +38,6 @@ class Window:
             self._tokens -= expired.tokens
         if lane.requests_per_minute is not None and len(self._uses) + requests > lane.requests_per_minute:
             return False
-        # A hold is an upper bound and may alone pass the limit; it then gets a minute to itself.
+        # A hold is an upper bound and may alone exceed the limit; it then gets a minute to itself.
         alone = requests == 1 and not self._tokens
         return lane.tokens_per_minute is None or alone or self._tokens + tokens <= lane.tokens_per_minute

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from redraft.contracts.errors import BadInput, LeaseLost
 from redraft.contracts.records import RunStatus
-from redraft.ledger.books import Clock, timestamp
+from redraft.ledger.balances import Clock, timestamp
 from redraft.ledger.database import Database
 from redraft.ledger.operations import JoinRun, Lease
 from redraft.ledger.processes import Holder, this_machine
@@ -21,7 +21,7 @@ FELL_SILENT = "it died or fell silent"
 
 
 @dataclass
-class _Tenure:
+class _LiveLease:
     holder: Holder
     renewed_at: float
     lead: int | None = None
@@ -43,7 +43,7 @@ class Leases:
         self._database = database
         self._clock = clock
         self._live = {
-            Lease(run=row["run"], epoch=row["epoch"]): _Tenure(
+            Lease(run=row["run"], epoch=row["epoch"]): _LiveLease(
                 Holder.model_validate_json(row["holder"]), clock(), row["lead"]
             )
             for row in database.execute("FROM leases WHERE ended_at IS NULL ORDER BY claimed_at, epoch")
@@ -52,7 +52,7 @@ class Leases:
     def reread(self) -> "Leases":
         """After a failed write. What only memory knows is kept, or a silent holder would never expire."""
         stored = Leases(self._database, self._clock)
-        stored._live = {lease: self._live.get(lease, tenure) for lease, tenure in stored._live.items()}
+        stored._live = {lease: self._live.get(lease, live) for lease, live in stored._live.items()}
         return stored
 
     def __contains__(self, lease: Lease) -> bool:
@@ -69,7 +69,7 @@ class Leases:
         return self._live[lease].lead is not None
 
     def held_by(self, holder: Holder) -> Lease | None:
-        return next((lease for lease, tenure in self._live.items() if tenure.holder.id == holder.id), None)
+        return next((lease for lease, live in self._live.items() if live.holder.id == holder.id), None)
 
     def claim(self, run: str, holder: Holder) -> Lease:
         for lease in self.of_run(run):
@@ -89,7 +89,7 @@ class Leases:
         lease, now = Lease(run=run, epoch=row["epoch"]), self._clock()
         claim = {"holder": holder.model_dump_json(), "claimed_at": timestamp(now), "lead": lead, "worker": worker}
         self._database.insert("leases", [{**lease.model_dump(), **claim}])
-        self._live[lease] = _Tenure(holder, now, lead)
+        self._live[lease] = _LiveLease(holder, now, lead)
         return lease
 
     def renew(self, lease: Lease) -> None:
@@ -105,8 +105,8 @@ class Leases:
 
     def is_stopping(self, run: str) -> bool:
         """Someone has asked for it, or its workers have lost their leader."""
-        tenures = [tenure for lease, tenure in list(self._live.items()) if lease.run == run]
-        return any(each.asked_to_stop for each in tenures) or (bool(tenures) and all(each.lead for each in tenures))
+        of_run = [live for lease, live in list(self._live.items()) if lease.run == run]
+        return any(each.asked_to_stop for each in of_run) or (bool(of_run) and all(each.lead for each in of_run))
 
     def end(self, lease: Lease, status: RunStatus, reason: str | None) -> None:
         self._database.execute(
@@ -117,4 +117,4 @@ class Leases:
         del self._live[lease]
 
     def dead(self) -> list[Lease]:
-        return [lease for lease, tenure in list(self._live.items()) if not tenure.lives(self._clock())]
+        return [lease for lease, live in list(self._live.items()) if not live.lives(self._clock())]

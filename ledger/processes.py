@@ -58,14 +58,14 @@ class ProcessId(Contract):
                 return process
         return None
 
-    def end(self, patience: float = 10) -> None:
+    def end(self, timeout: float = 10) -> None:
         """Asks it to leave, and kills it if it does not."""
         for signal in (psutil.Process.terminate, psutil.Process.kill):
             if process := self.find():
                 with suppress(psutil.Error):
                     signal(process)
                     process.resume()  # a stopped process does not act on SIGTERM
-                self.wait(patience)
+                self.wait(timeout)
 
     def wait(self, seconds: float) -> None:
         # Not psutil's wait, which takes a process that nobody has reaped for a living one.

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from redraft.contracts.base import Contract
-from redraft.ledger.books import timestamp
+from redraft.ledger.balances import timestamp
 from redraft.ledger.database import Database
 from redraft.ledger.operations import Prune
 from redraft.ledger.reader import Reader

@@ -10,7 +10,7 @@ import duckdb
 
 from redraft.contracts.errors import BadInput, LeaseLost, RedraftError
 from redraft.contracts.records import RunStatus
-from redraft.ledger.books import Books, Clock, timestamp
+from redraft.ledger.balances import Balances, Clock, timestamp
 from redraft.ledger.database import Database, is_file_error, unusable
 from redraft.ledger.decisions import drop_replaced, follow_decisions, record_decision
 from redraft.ledger.leases import FELL_SILENT, Leases
@@ -46,7 +46,7 @@ class Ledger:
     def __init__(self, path: Path, clock: Clock = time.time) -> None:
         self.database = Database(path)
         self._clock = clock
-        self._books = Books(self.database, clock)
+        self._balances = Balances(self.database, clock)
         self.leases = Leases(self.database, clock)
         self._owed: dict[Lease, tuple[RunStatus, str | None]] = {}
         """Endings that have still to be written."""
@@ -62,7 +62,7 @@ class Ledger:
         except RedraftError:
             raise  # refusals come before any change
         except Exception as error:
-            self._books = Books(self.database, self._clock)
+            self._balances = Balances(self.database, self._clock)
             self.recover()
             if isinstance(error, duckdb.OperationalError) or is_file_error(error):
                 raise unusable(self.database.path, "written", error) from None
@@ -79,24 +79,24 @@ class Ledger:
     def _transaction(self) -> Iterator[None]:
         with self._undone_on_failure(), self.database.transaction():
             yield
-            self._books.write()
+            self._balances.write()
 
     def post(self, entries: Sequence[Reserve | Settle]) -> list[Answer]:
         has_room = shutil.disk_usage(self.database.path.parent).free > SPARE_BYTES
         with self._undone_on_failure():
             answers = [self._enter(entry, has_room) for entry in entries]
-            if self._books.has_unwritten_rows:
+            if self._balances.has_unwritten_rows:
                 with self.database.transaction():
-                    self._books.write()
+                    self._balances.write()
         return answers
 
     def _enter(self, entry: Reserve | Settle, has_room: bool) -> Answer:
         if isinstance(entry, Settle):
             # A process that slept until its run was pruned must not fail the others' commit.
-            return self._books.settle(entry) if self._books.knows(entry.run) else Answer(status="ignored")
+            return self._balances.settle(entry) if self._balances.knows(entry.run) else Answer(status="ignored")
         if entry.lease not in self.leases:
             return Answer(status="lease_lost")
-        return self._books.reserve(entry) if has_room else Answer(status="disk_full")
+        return self._balances.reserve(entry) if has_room else Answer(status="disk_full")
 
     def perform(self, operation: Operation) -> Lease | Room | list[int] | list[OldRun] | None:
         if isinstance(operation, Prune):
@@ -150,7 +150,7 @@ class Ledger:
         """Its process may live on, as a notebook's does, so an end that cannot be written is kept for later."""
         self._owed[lease] = status, reason
         with self._transaction():
-            self._dismiss_workers(lease)
+            self._end_workers(lease)
             self._end(lease, status, reason)
         del self._owed[lease]
 
@@ -177,14 +177,14 @@ class Ledger:
             with self._transaction():
                 remove_runs(self.database, runs)
             for run in runs:
-                self._books.forget(run)
+                self._balances.forget(run)
             with self._undone_on_failure(), suppress(duckdb.TransactionException):  # a later one frees the space too
                 self.database.execute("CHECKPOINT")
         return old
 
     def _begin(self, ask: BeginRun) -> Lease:
         spec, run = ask.spec, ask.run
-        if self._books.knows(run):  # a second delivery, so late that the lease has ended
+        if self._balances.knows(run):  # a second delivery, so late that the lease has ended
             raise LeaseLost(f"This process no longer holds run {run}.")
         if ask.decisions:
             follow_decisions(self.database, ask.decisions, run)
@@ -236,7 +236,7 @@ class Ledger:
         )
         if spec.kind == "review":
             drop_replaced(self.database, ask.run)
-        self._books.forget(ask.run)
+        self._balances.forget(ask.run)
         return lease
 
     def _renew(self, ask: Renew) -> Room:
@@ -246,11 +246,11 @@ class Ledger:
             self.database.execute("UPDATE runs SET prefect_url = $url WHERE id = $run", names)
         run = ask.lease.run
         work = backlog(self.database, ask.lease, self.leases.of_run(run)) if self.leases.is_worker(ask.lease) else None
-        room = self._books.room(run, self.leases.runs())
+        room = self._balances.room(run, self.leases.runs())
         of_day = room.of_day and ask.which_cap
         return room.model_copy(update={"of_day": of_day, "stop": self.leases.is_stopping(run), "backlog": work})
 
-    def _dismiss_workers(self, lead: Lease) -> None:
+    def _end_workers(self, lead: Lease) -> None:
         """A leader that leaves has waited for them as long as it will."""
         if lead in self.leases and not self.leases.is_worker(lead):
             for lease in self.leases.of_run(lead.run):
@@ -262,10 +262,10 @@ class Ledger:
         if lease not in self.leases:
             return
         ending = ("interrupted", _DIED) if self.leases.is_worker(lease) else (status, reason)
-        self._books.abandon(lease)
+        self._balances.abandon(lease)
         self.leases.end(lease, status, reason)
         if not self.leases.of_run(lease.run):
-            self._books.forget(lease.run)
+            self._balances.forget(lease.run)
             self.database.execute(
                 "UPDATE runs SET status = $status, reason = $reason, ended_at = $now::TIMESTAMP WHERE id = $run",
                 {"run": lease.run, "status": ending[0], "reason": ending[1], "now": self._now},

@@ -27,7 +27,7 @@ CHECK_SECONDS = 0.5
 WARN_SECONDS = 3.0
 FROZEN_SECONDS = 10.0
 # For a run, which would lose the replies in flight, and for another machine's server, whose CPU cannot be seen.
-PATIENT_SECONDS = 60.0
+LONG_WAIT_SECONDS = 60.0
 _BUSY_SECONDS = 180.0
 _LEAST_CPU_SECONDS = 0.05
 
@@ -87,7 +87,7 @@ class Watchdog:
     """For one server. Threads share it, so that they all give up together."""
 
     def __init__(self, name: str = "The home server") -> None:
-        self.is_patient = False
+        self.waits_long = False
         self._name = name
         self._lock = threading.Lock()
         self._probe: Future[httpx.Response] | None = None
@@ -123,8 +123,8 @@ class Watchdog:
 
     def _warn_or_give_up(self, url: str, process: ProcessId | None) -> None:
         server = f"{self._name} at {public_url(url)}" + (f" (process {process.pid})" if process else "")
-        patience = PATIENT_SECONDS if self.is_patient or not process else FROZEN_SECONDS
-        if self._idle >= patience or self._silent >= _BUSY_SECONDS or _interrupted_at > self._heard_at:
+        timeout = LONG_WAIT_SECONDS if self.waits_long or not process else FROZEN_SECONDS
+        if self._idle >= timeout or self._silent >= _BUSY_SECONDS or _interrupted_at > self._heard_at:
             remedy = f"`redraft down`{'' if process else ' on its machine'} ends it"
             raise NoAnswer(f"{server} does not answer. {remedy}, and the next command starts another.")
         if not self._has_warned:

@@ -31,7 +31,7 @@ def fingerprint(suite: Suite, judge: Judge) -> Fingerprint:
     )
 
 
-def kin(suite: Suite, judge: Judge) -> tuple[str, ...]:
+def same_family(suite: Suite, judge: Judge) -> tuple[str, ...]:
     """The model that writes what it judges, where that is of its own family."""
     writer = suite.graph.steps[suite.step_of(judge)].writer
     families = {family(suite.models[name].model) for name in judge.model_names}
@@ -45,7 +45,7 @@ def standing_of(client: HomeClient, suite: Suite, judge: Judge) -> JudgeStanding
         authority=judge.authority,
         classes=tuple(dict.fromkeys(criterion.failure for criterion in judge.criteria)),
         blocks=judge.authority != "advisory" and (not all(c.soft for c in judge.criteria) or bool(judge.case_criteria)),
-        kin=kin(suite, judge),
+        kin=same_family(suite, judge),
     )
     query = (
         "SELECT key, body -> 'fingerprint' AS fingerprint, body -> 'measured' AS measured FROM documents "

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from redraft.analysis.counting import DECIDED
+from redraft.analysis.shared_sql import DECIDED
 from redraft.contracts.base import counted, digest
 from redraft.contracts.candidate import Case
 from redraft.contracts.errors import BadInput, KeyPath, Problem

@@ -12,12 +12,12 @@ from pydantic_core import to_json
 
 from redraft.contracts.errors import BadInput, HomeUnavailable
 from redraft.ledger.client import STATUS_OF
-from redraft.ledger.errands import Attendance
 from redraft.ledger.operations import Operation, Post
+from redraft.ledger.resume_requests import ResumePoll
 from redraft.ledger.snapshot import take_snapshot
 from redraft.server.embedded import EmbeddedPrefect
-from redraft.server.errands import Errands
 from redraft.server.lazy_pages import LazyPages
+from redraft.server.resumer import Resumer
 from redraft.server.writer import Writer
 
 _OPERATIONS = {operation.__name__: operation for operation in get_args(Operation)}
@@ -50,7 +50,7 @@ async def reap(writer: Writer) -> None:
 
 
 def create_app(
-    writer: Writer, prefect: EmbeddedPrefect, errands: Errands, retire_if_idle: Callable[[], bool]
+    writer: Writer, prefect: EmbeddedPrefect, resumer: Resumer, retire_if_idle: Callable[[], bool]
 ) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
@@ -97,13 +97,13 @@ def create_app(
         return _json(await asyncio.to_thread(prefect.start, ask.wait))
 
     @app.post("/api/attend")
-    async def attend(request: Request) -> Response:
-        return _json(errands.attend(Attendance.model_validate_json(await request.body())))
+    async def poll_resumes(request: Request) -> Response:
+        return _json(resumer.poll_resumes(ResumePoll.model_validate_json(await request.body())))
 
     @app.post("/api/retire")
     async def retire() -> Response:
         await reap(writer)
         return _json(retire_if_idle())
 
-    app.mount("/", LazyPages(writer, errands))
+    app.mount("/", LazyPages(writer, resumer))
     return app

@@ -52,4 +52,4 @@ class EmbeddedPrefect:
 
     def stop(self) -> None:
         if address := Address.of_living(self._home.prefect_file):
-            address.process.end(patience=3)
+            address.process.end(timeout=3)

@@ -10,7 +10,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from redraft.contracts.secrets import LOOPBACK
-from redraft.server.doorway import turned_back
+from redraft.server.browser_key import browser_refusal
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
@@ -73,7 +73,7 @@ class Guard:
             return None
         if visit.scope["path"].startswith("/api/"):
             return PlainTextResponse("The token is missing or wrong.", 401)
-        return turned_back(visit, self._secret)
+        return browser_refusal(visit, self._secret)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":

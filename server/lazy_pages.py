@@ -4,19 +4,19 @@ import asyncio
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from redraft.server.errands import Errands
+from redraft.server.resumer import Resumer
 from redraft.server.writer import Writer
 
 
 class LazyPages:
-    def __init__(self, writer: Writer, errands: Errands) -> None:
-        self._writer, self._errands = writer, errands
+    def __init__(self, writer: Writer, resumer: Resumer) -> None:
+        self._writer, self._resumer = writer, resumer
         self._loading: asyncio.Future[ASGIApp] | None = None
 
     def _load(self) -> ASGIApp:
         from redraft.server.pages.app import create_pages
 
-        return create_pages(self._writer, self._errands)
+        return create_pages(self._writer, self._resumer)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))

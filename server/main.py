@@ -19,9 +19,9 @@ from redraft.ledger.open_files import allow_open_files
 from redraft.ledger.store import Ledger
 from redraft.server.app import create_app, reap
 from redraft.server.embedded import EmbeddedPrefect
-from redraft.server.errands import Errands
 from redraft.server.guard import Guard, Names
-from redraft.server.listening import listen, listen_for_others
+from redraft.server.listener import listen, listen_for_others
+from redraft.server.resumer import Resumer
 from redraft.server.writer import Writer
 
 
@@ -37,7 +37,7 @@ class HomeServer:
         self._has_successor = False
         loopback, address = listen(home.server_file, settings)
         self._listeners = [loopback, *for_others]
-        api = create_app(self._writer, self._prefect, Errands(home), self._retire_if_idle)
+        api = create_app(self._writer, self._prefect, Resumer(home), self._retire_if_idle)
         app = Guard(api, address.secret, self._note_busy, Names(settings.listen, settings.public_url))
         config = uvicorn.Config(app, log_level="warning", timeout_keep_alive=60, timeout_graceful_shutdown=5)
         self._server = uvicorn.Server(config)
@@ -85,7 +85,7 @@ def main(home: Home) -> int:
         return 1
     # uvicorn raises the signal again when it has stopped, which by default would skip closing the file.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    # A full collection walks every call in the books, and holds up each request meanwhile.
+    # A full collection walks every call in the balances, and holds up each request meanwhile.
     gc.set_threshold(50_000, 20, 100)
     asyncio.run(HomeServer(home, ledger, settings, for_others).serve())
     return 0

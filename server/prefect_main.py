@@ -15,9 +15,9 @@ from uvicorn.importer import import_from_string
 
 from redraft.ledger.home import Address, Home
 from redraft.ledger.open_files import allow_open_files
+from redraft.server.busy_retry import BusyRetry
 from redraft.server.guard import Guard
-from redraft.server.listening import listen
-from redraft.server.patient import Patient
+from redraft.server.listener import listen
 
 _ORPHAN_SECONDS = 60
 
@@ -92,7 +92,10 @@ def main(home: Home) -> None:
     _create_database(home.prefect_folder / "prefect.db")
     gc.enable()
     config = uvicorn.Config(
-        Guard(Patient(app), None, note_request), log_level="warning", timeout_keep_alive=60, timeout_graceful_shutdown=1
+        Guard(BusyRetry(app), None, note_request),
+        log_level="warning",
+        timeout_keep_alive=60,
+        timeout_graceful_shutdown=1,
     )
     server = uvicorn.Server(config)
     threading.Thread(target=_leave_when_orphaned, args=(home, server), daemon=True).start()

@@ -1,7 +1,7 @@
 """A small run with a trial of each kind, for the tests of pages and reviews."""
 
 from tests.project import REPLY, judge
-from tests.stand_in import ruling, verdicts
+from tests.stand_in import verdict_on, verdicts
 
 HOSTILE = "<img src=x onerror=document.title='ran'></textarea></script>{{ 7*7 }}\u202e"
 SIGNED = {"id": "signed", "kind": "contains", "value": "Regards"}
@@ -24,7 +24,9 @@ def writer(seen):
 
 def grader(seen):
     is_rude = "Go away" in seen.output
-    return verdicts(ruling("polite", "fail", "Go away", explanation="It is rude.") if is_rude else ruling("polite"))
+    return verdicts(
+        verdict_on("polite", "fail", "Go away", explanation="It is rude.") if is_rude else verdict_on("polite")
+    )
 
 
 def write_suite(project, cases=tuple(REPLIES), **keys):

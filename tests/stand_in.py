@@ -76,16 +76,16 @@ def fault(status, message="no", headers=None, **error):
     return web.json_response({"error": {"message": message, **error}}, status=status, headers=headers)
 
 
-def ruling(id, verdict="pass", evidence="", confidence="high", **more):
+def verdict_on(id, verdict="pass", evidence="", confidence="high", **more):
     return {"id": id, "evidence": evidence, "verdict": verdict, "confidence": confidence, **more}
 
 
-def verdicts(*rulings):
-    return json.dumps({"criteria": list(rulings)})
+def verdicts(*entries):
+    return json.dumps({"criteria": list(entries)})
 
 
 def all_pass(seen):
-    return verdicts(*map(ruling, seen.criteria))
+    return verdicts(*map(verdict_on, seen.criteria))
 
 
 def in_turn(*replies):

@@ -50,7 +50,7 @@ def test_large_holds_do_not_starve_a_run_that_spends_little(project, provider):
     project.assert_ledger_agrees(summary)
 
 
-def test_half_a_budget_buys_finished_trials_and_a_resume_buys_the_rest(project, provider):
+def test_half_a_budget_pays_for_finished_trials_and_a_resume_pays_for_the_rest(project, provider):
     def writer(seen):
         chance = random.Random(seen.text)
         return "word " * chance.randrange(5, 60) + "Regards" * (seen.is_repair or chance.random() < 0.8)
@@ -70,7 +70,7 @@ def test_half_a_budget_buys_finished_trials_and_a_resume_buys_the_rest(project, 
     project.assert_ledger_agrees(summary)
 
 
-def test_a_budget_of_nothing_buys_nothing_but_runs_what_is_free(project, provider):
+def test_a_budget_of_nothing_spends_nothing_but_runs_what_is_free(project, provider):
     project.suite()
     assert project.type("run", "suite.yaml", "--budget", 0).status == 2
     assert project.run("--budget", 0, "--cache", status=3)["outcomes"]["not_run"] == 1

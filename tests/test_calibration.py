@@ -12,10 +12,10 @@ from redraft.cli.views.measurements import print_pairwise, print_probes, print_s
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import KeepDocument
 from redraft.planning.authority import fingerprint, standing_of
-from redraft.planning.calibration.samples import labelled_specimens
+from redraft.planning.calibration.samples import labelled_samples
 from redraft.readers.suite import read_suite
 from tests.project import REPLY, judge
-from tests.stand_in import Say, ruling, verdicts
+from tests.stand_in import Say, verdict_on, verdicts
 
 RIGHT = {"id": "right", "ask": "Is it right?"}
 POLITE = {"id": "polite", "ask": "Is it polite?", "failure": "tone_mismatch"}
@@ -24,7 +24,9 @@ CALIBRATE = ("calibrate", "suite.yaml", "--judge", "quality", "--labels", "label
 
 def by_keyword(seen):
     """It fails each criterion that the output names."""
-    return verdicts(*(ruling(name, "fail", name) if name in seen.output else ruling(name) for name in seen.criteria))
+    return verdicts(
+        *(verdict_on(name, "fail", name) if name in seen.output else verdict_on(name) for name in seen.criteria)
+    )
 
 
 def rows(*kinds):
@@ -43,9 +45,9 @@ def counts(scored):
     return tuple(scored[key] for key in ("tp", "fp", "tn", "fn"))
 
 
-def specimens(project, labelled, **options):
+def samples(project, labelled, **options):
     suite = read_suite(Path("suite.yaml")).suite
-    return labelled_specimens(suite, suite.judges[0], project.write("labels.jsonl", labelled), **options)
+    return labelled_samples(suite, suite.judges[0], project.write("labels.jsonl", labelled), **options)
 
 
 @pytest.fixture
@@ -122,7 +124,7 @@ def test_a_certified_judge_decides_only_what_it_earned_and_only_as_it_was_measur
 
 
 def test_errors_are_no_verdicts_and_a_broken_calibration_is_not_kept(project, provider, own):
-    said = {"garbled": "Sorry.", "vague": verdicts(ruling("right", "unknown"))}
+    said = {"garbled": "Sorry.", "vague": verdicts(verdict_on("right", "unknown"))}
     provider.scripts["grader"] = lambda seen: said.get(seen.output) or by_keyword(seen)
     project.write("corpus.jsonl", [{"id": "how", "text": "Return the ticket."}])
     steps = [{"id": "found", "kind": "search", "corpus": "corpus.jsonl", "query": "ticket"}, REPLY]
@@ -167,10 +169,10 @@ def test_labels_from_a_spreadsheet_mean_the_same(project):
 def test_rows_that_share_a_source_stay_in_one_part_whatever_is_added(project):
     project.suite(judges=[{"id": "quality", "kind": "faithfulness", "model": "grader", "passages": "case.context"}])
     labelled = rows(*((3, {"context": f"source {n}", "output": "x", "label": "pass"}) for n in range(40)))
-    parts = [(each.case.fields["context"], each.part) for each in specimens(project, labelled)]
+    parts = [(each.case.fields["context"], each.part) for each in samples(project, labelled)]
     assert len(set(parts)) == 40
     assert 10 < sum(part == "tune" for _, part in set(parts)) < 30
-    assert [(each.case.fields["context"], each.part) for each in specimens(project, labelled[45:])] == parts[45:]
+    assert [(each.case.fields["context"], each.part) for each in samples(project, labelled[45:])] == parts[45:]
 
 
 @pytest.mark.parametrize(
@@ -239,8 +241,8 @@ def test_stability_finds_the_criteria_that_flip_or_cannot_be_told(project, provi
 
     def unsteady(seen):
         asked.append(seen.output)
-        fickle = ruling("fickle", "fail", "draft") if asked.count(seen.output) % 2 else ruling("fickle")
-        return verdicts(ruling("right"), fickle, ruling("blind", "unknown"))
+        fickle = verdict_on("fickle", "fail", "draft") if asked.count(seen.output) % 2 else verdict_on("fickle")
+        return verdicts(verdict_on("right"), fickle, verdict_on("blind", "unknown"))
 
     provider.scripts |= {"gpt-writer": lambda seen: f"draft {len(provider.requests)}", "gpt-grader": unsteady}
     criteria = [RIGHT, {"id": "fickle", "ask": "?"}, {"id": "blind", "ask": "?", "soft": True}]
@@ -268,7 +270,7 @@ def test_probes_find_the_biases_that_a_judge_has_and_no_others(project, provider
     def biased(seen):
         swayed = "the whole of the answer" in seen.output or "mine" in seen.output
         halo = "right" in seen.criteria and not swayed
-        return verdicts(*(ruling(name, "fail", "text") if halo else ruling(name) for name in seen.criteria))
+        return verdicts(*(verdict_on(name, "fail", "text") if halo else verdict_on(name) for name in seen.criteria))
 
     provider.scripts["grader"] = biased
     project.suite(grader=own, judges=[judge(RIGHT, POLITE, sees=["case.question"])])

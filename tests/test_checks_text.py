@@ -196,8 +196,8 @@ def test_lookalikes_do_not_parse(kind, text):
 
 def test_cost_and_latency():
     took = Subject(StepOutput(text=""), {"case": {"seconds": "9.5"}}, cost_usd=0.00002, seconds=1.5)
-    dear = check("cost", max=0.00001).evaluate(took)
-    assert (dear.passed, dear.expected, dear.observed) == (False, "at most 0.00001 USD", "0.00002 USD")
+    expensive = check("cost", max=0.00001).evaluate(took)
+    assert (expensive.passed, expensive.expected, expensive.observed) == (False, "at most 0.00001 USD", "0.00002 USD")
     assert check("latency", max=2).evaluate(took).passed
     assert not check("latency", max=2, measured="{{ case.seconds }}").evaluate(took).passed
 

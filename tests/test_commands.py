@@ -8,7 +8,7 @@ import pytest
 
 import redraft
 from tests.project import REPLY, judge
-from tests.stand_in import all_pass, in_turn, ruling, verdicts
+from tests.stand_in import all_pass, in_turn, verdict_on, verdicts
 
 SIGNED = {"id": "signed", "kind": "contains", "value": "Regards"}
 NASTY = "{{ 2+2 }} {# ${x} [/bold] \x1b[31m\x9b :smile: =1+1 <script> ' \\u0000 \x00 é"
@@ -41,7 +41,7 @@ def test_the_summary_has_the_documented_shape_and_min_pass_sets_the_status(proje
 
 def test_users_text_stays_text(project, provider):
     provider.scripts["writer"] = in_turn(NASTY + "\ud83d", NASTY)
-    provider.scripts["grader"] = in_turn(verdicts(ruling("good", "fail", "[/bold]")), all_pass)
+    provider.scripts["grader"] = in_turn(verdicts(verdict_on("good", "fail", "[/bold]")), all_pass)
     rows = [{"id": "[red]'; --", "question": NASTY, "more": {"a": [None, True]}}]
     project.suite(
         rows,

@@ -145,7 +145,7 @@ def test_a_repeat_moves_to_the_next_rung():
     assert actions == ["regenerate reply", "replan outline", "abstained exhausted"]
 
 
-def test_an_evaluators_failure_changes_nothing_and_buys_nothing():
+def test_an_evaluators_failure_changes_nothing_and_spends_nothing():
     trial = Trial()
     trial.round("a", ["wrong_result"])
     before = trial.state

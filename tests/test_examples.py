@@ -4,7 +4,7 @@ import re
 
 from ruamel.yaml import YAML
 
-from tests.stand_in import Say, all_pass, ruling, verdicts
+from tests.stand_in import Say, all_pass, verdict_on, verdicts
 
 
 def run_example(project, name, script):
@@ -31,7 +31,7 @@ def test_grounded(project):
 def test_refunds(project):
     def script(seen):
         if seen.criteria:
-            return verdicts(ruling("courteous", "fail", "Tell"))
+            return verdicts(verdict_on("courteous", "fail", "Tell"))
         asked = seen.messages[1]["content"]
         return asked if seen.is_repair or "Ines" not in asked else "You get 99 pounds."
 

@@ -15,14 +15,14 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import Response
 
-from redraft.analysis.browsing import TrialFilter, matching_trials, trial_lines
+from redraft.analysis.trial_list import TrialFilter, matching_trials, trial_lines
 from redraft.ledger import store
 from redraft.ledger.client import HomeClient
 from redraft.ledger.formats import migrations
 from redraft.ledger.home import Address, Home
 from redraft.ledger.recall import find_run
 from redraft.ledger.schema import open_database
-from redraft.server.patient import Patient
+from redraft.server.patient import BusyRetry
 from tests.project import wait_until
 from tests.test_ledger import Desk
 
@@ -153,7 +153,7 @@ def test_a_request_that_meets_sqlites_lock_is_tried_again_inside_the_prefect_ser
         await Response(b"done", 201 if len(bodies) > 2 else 503)(scope, receive, send)
 
     async def post():
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(Patient(locked_twice))) as client:
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(BusyRetry(locked_twice))) as client:
             return await client.post("http://prefect/", content=b"state")
 
     response = asyncio.run(post())

@@ -11,7 +11,7 @@ from redraft.engine.judges.verdicts import read_verdicts
 from redraft.gateway.calls import Unreadable
 from redraft.readers.suite import build_suite, read_suite
 from tests.project import REPLY, judge
-from tests.stand_in import all_pass, ruling, verdicts
+from tests.stand_in import all_pass, verdict_on, verdicts
 
 SEARCH = {"id": "found", "kind": "search", "corpus": "corpus.jsonl", "query": "{{ case.query }}", "top_k": 1}
 ANSWER = REPLY | {"prompt": "{{ found }} {{ case.query }}"}
@@ -38,15 +38,17 @@ def all_ready_made(project):
 def opinion(criterion, *said):
     criterion = Criterion.model_validate(criterion)
     questions = criterion.questions
-    reply = verdicts(*(ruling(question.id, verdict, "text") for question, verdict in zip(questions, said, strict=True)))
-    rulings = dict(zip((question.id for question in questions), read_verdicts(reply, questions, "text"), strict=True))
-    return opinion_on(criterion, rulings, {})
+    reply = verdicts(
+        *(verdict_on(question.id, verdict, "text") for question, verdict in zip(questions, said, strict=True))
+    )
+    entries = dict(zip((question.id for question in questions), read_verdicts(reply, questions, "text"), strict=True))
+    return opinion_on(criterion, entries, {})
 
 
 def test_ready_made_judges_find_what_they_must_see_and_see_nothing_else(project, provider):
     def grade(seen):
         if seen.criteria == ["sufficient"] and "nine days" not in seen.output:
-            return verdicts(ruling("sufficient", "fail", "how many days"))
+            return verdicts(verdict_on("sufficient", "fail", "how many days"))
         return all_pass(seen)
 
     provider.scripts["grader"] = grade
@@ -123,7 +125,9 @@ def test_a_judge_that_cannot_be_supplied_is_refused_with_its_line(project, provi
 
 def test_cases_bring_criteria_and_levels_and_weights_make_the_score(project, provider):
     said = {"warm": 2, "c": "fail", "case_2": "fail"}
-    provider.scripts["grader"] = lambda seen: verdicts(*(ruling(c, said.get(c, "pass"), "fine") for c in seen.criteria))
+    provider.scripts["grader"] = lambda seen: verdicts(
+        *(verdict_on(c, said.get(c, "pass"), "fine") for c in seen.criteria)
+    )
     shown = LEVELS | {"weight": 3, "examples": [{"output": "Go\naway {{ x }}", "verdict": 1}]}
     rows = [
         {"id": "q0", "question": "?", "rubric": ["Is {{ 2+2 }} kept?", {"ask": "Is it short?", "soft": True}]},
@@ -164,7 +168,7 @@ def test_a_level_that_does_not_exist_is_unreadable(verdict):
 
 
 def test_judge_all_asks_the_judge_after_a_failed_check(project, provider):
-    provider.scripts["grader"] = verdicts(ruling("good", "fail", "fine"))
+    provider.scripts["grader"] = verdicts(verdict_on("good", "fail", "fine"))
     signed = {"id": "signed", "kind": "contains", "value": "Regards"}
     project.suite(checks=[signed], judges=[judge()], mode="grade", judge_all=True)
     project.run()
@@ -197,9 +201,11 @@ def test_a_panel_does_not_average_levels():
 
 def test_each_state_of_a_panel_takes_its_own_route(project, provider):
     provider.scripts["writer"] = lambda seen: "mended" if seen.is_repair else seen.text.split()[-1]
-    provider.scripts["grader"] = lambda seen: verdicts(ruling("good", "unknown" if seen.output == "vague" else "pass"))
+    provider.scripts["grader"] = lambda seen: verdicts(
+        verdict_on("good", "unknown" if seen.output == "vague" else "pass")
+    )
     votes = {"vague": "unknown", "moot": "fail", "broken": "perhaps"}
-    provider.scripts["other"] = lambda seen: verdicts(ruling("good", votes.get(seen.output, "pass"), seen.output))
+    provider.scripts["other"] = lambda seen: verdicts(verdict_on("good", votes.get(seen.output, "pass"), seen.output))
     project.suite(
         [{"id": word, "question": word} for word in ("fine", "moot", "vague", "broken")],
         models={name: provider.model(name) for name in ("writer", "grader", "other")},
@@ -217,8 +223,8 @@ def test_each_state_of_a_panel_takes_its_own_route(project, provider):
     assert sum(seen.output == "fine" for seen in provider.requests if seen.criteria) == 4
 
 
-def test_an_advisory_judge_opens_a_review_and_neither_blocks_nor_buys_a_repair(project, provider):
-    provider.scripts["grader"] = verdicts(ruling("good", "fail", "fine"))
+def test_an_advisory_judge_opens_a_review_and_neither_blocks_nor_pays_for_a_repair(project, provider):
+    provider.scripts["grader"] = verdicts(verdict_on("good", "fail", "fine"))
     project.suite(judges=[judge(authority="advisory")], stop={"target": 1})
     run = project.run()["run"]
     assert (project.trial()["outcome"], project.trial()["repairs"]) == ("accepted", [])

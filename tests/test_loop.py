@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from tests.project import REPLY, judge, wait_until
-from tests.stand_in import all_pass, in_turn, ruling, verdicts
+from tests.stand_in import all_pass, in_turn, verdict_on, verdicts
 
 CORPUS = [
     {"id": "how", "text": "To get a refund, return the ticket."},
@@ -87,7 +87,7 @@ def test_a_plan_that_comes_back_the_same_runs_nothing_downstream(project, provid
 def test_re_retrieve_extends_the_query_and_merges(project, provider):
     provider.scripts["writer"] = lambda seen: "Nine days." if "[time]" in seen.text else "It takes 3 days."
     provider.scripts["grader"] = in_turn(
-        verdicts(ruling("grounded", "fail", "3  DAYS", reason="SECRET PROSE")), all_pass
+        verdicts(verdict_on("grounded", "fail", "3  DAYS", reason="SECRET PROSE")), all_pass
     )
     retrieving(project, judges=[judge(GROUNDED, sees=["passages"])])
     project.run()
@@ -111,7 +111,7 @@ def test_a_model_can_rewrite_the_query(project, provider):
 
 def test_a_search_with_nothing_new_abstains_at_once(project, provider):
     provider.scripts["writer"] = "Zebras."
-    provider.scripts["grader"] = verdicts(ruling("grounded", "fail", "Zebras"))
+    provider.scripts["grader"] = verdicts(verdict_on("grounded", "fail", "Zebras"))
     retrieving(project, judges=[judge(GROUNDED)], routes={"unsupported_claim": {"attempts": 3, "then": "abstain"}})
     project.run()
     trial = project.trial()
@@ -159,7 +159,7 @@ def test_an_oracle_says_only_that_it_failed(project, provider):
 @pytest.mark.parametrize(("drafts", "calls"), [(["A"], 2), (["A", "B", "A", "B"], 3)])
 def test_a_repeated_draft_exhausts_the_rung_and_is_not_judged_again(project, provider, drafts, calls):
     provider.scripts["writer"] = in_turn(*drafts)
-    provider.scripts["grader"] = lambda seen: verdicts(ruling("good", "fail", seen.output))
+    provider.scripts["grader"] = lambda seen: verdicts(verdict_on("good", "fail", seen.output))
     project.suite(judges=[judge()], routes={"wrong_result": {"attempts": 5}})
     project.assert_ledger_agrees(project.run())
     assert (len(provider.asked("writer")), len(provider.asked("grader"))) == (calls, calls - 1)
@@ -198,7 +198,7 @@ def test_a_judge_gets_four_criteria_a_call_and_only_what_it_sees(project, provid
 @pytest.mark.parametrize(("unsure", "outcome", "repairs"), [("escalate", "escalated", 0), ("fail", "accepted", 1)])
 def test_an_unsure_judge_escalates_or_fails(project, provider, unsure, outcome, repairs):
     provider.scripts["writer"] = in_turn("one", "two")
-    provider.scripts["grader"] = in_turn(verdicts(ruling("good", "pass", confidence="low")), all_pass)
+    provider.scripts["grader"] = in_turn(verdicts(verdict_on("good", "pass", confidence="low")), all_pass)
     project.suite(judges=[judge(unsure=unsure)])
     project.run()
     assert (project.trial()["outcome"], len(project.trial()["repairs"])) == (outcome, repairs)
@@ -206,7 +206,7 @@ def test_an_unsure_judge_escalates_or_fails(project, provider, unsure, outcome, 
 
 def test_a_judge_picks_among_a_criterions_scopes(project, provider):
     provider.scripts["planner"] = in_turn("plan A", "plan B")
-    provider.scripts["grader"] = in_turn(verdicts(ruling("good", "fail", "fine", scope="plan")), all_pass)
+    provider.scripts["grader"] = in_turn(verdicts(verdict_on("good", "fail", "fine", scope="plan")), all_pass)
     planned(project, judges=[judge({"id": "good", "ask": "Good?", "scope": ["artifact", "plan"]}, sees=["outline"])])
     project.run()
     assert (project.trial()["outcome"], project.trial()["repairs"]) == ("accepted", ["replan"])

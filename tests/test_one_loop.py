@@ -9,7 +9,7 @@ import pytest
 from redraft.front import plan
 from tests.engine import run_job
 from tests.project import REPLY, judge
-from tests.stand_in import Say, fault, ruling, verdicts
+from tests.stand_in import Say, fault, verdict_on, verdicts
 
 STEPS = [
     {"id": "outline", "kind": "model", "model": "writer", "role": "plan", "prompt": "Plan {{ case.question }}"},
@@ -43,7 +43,7 @@ def scripted(seed):
             return chance.choice([fault(400), Say("No", finish="content_filter")])
         if seen.model == "grader":
             verdict = chance.choices(["pass", "fail", "unknown"], [16, 3, 1])[0]
-            return "?" if roll > 0.95 else verdicts(ruling(seen.criteria[0], verdict, seen.output[:4]))
+            return "?" if roll > 0.95 else verdicts(verdict_on(seen.criteria[0], verdict, seen.output[:4]))
         text = " ".join([f"{chance.random():.6f}", *(f"<{word}>" for word in WORDS if chance.random() < 0.9)])
         return Say(text, finish="length" if roll > 0.97 else None)
 

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft.analysis.browsing import Path
+from redraft.analysis.trial_list import Path
 from redraft.contracts.findings import Evidence, Finding
-from redraft.ledger.attending import attending
 from redraft.ledger.client import HomeClient
+from redraft.ledger.resume_runner import running_resumes
 from redraft.server.pages.charts import Axis
 from redraft.server.pages.flow_picture import flow_picture
-from redraft.server.pages.marking import changes, marked
+from redraft.server.pages.highlights import changes, marked
 from redraft.server.pages.memo import Memo
 from tests.desk import HOSTILE, REPLIES, seq_of, write_suite, writer
 from tests.project import wait_until
@@ -75,7 +75,7 @@ def test_a_runs_pages_show_what_happened_and_only_as_text(project, provider, api
     waiting = visitor.post(review["markup"], data={"action": "edit", "reviewer": HOSTILE, "output": HOSTILE}).text
     assert f"redraft resume {first} --reviewed" in waiting
 
-    with HomeClient() as client, attending(client, lambda line: None):
+    with HomeClient() as client, running_resumes(client, lambda line: None):
         wait_until(lambda: "Run now" in visitor.page(f"/runs/{first}"))
         visitor.post(f"/runs/{first}/resume", data={"reviewed": "1"})
         wait_until(lambda: "Escalated after review" in visitor.page(f"/runs/{trials['markup']}"))

@@ -160,7 +160,7 @@ def test_a_rate_limit_is_waited_out_and_costs_nothing(project, provider):
         (lambda seen: fault(404, "no such model"), "no such model"),
     ],
 )
-def test_a_fault_that_no_retry_can_mend_stops_the_run_resumably(project, provider, answer, said):
+def test_a_fault_that_no_retry_can_fix_stops_the_run_resumably(project, provider, answer, said):
     provider.scripts["writer"] = answer
     project.suite(20)
     typed = project.type("run", "suite.yaml", "--concurrency", 2, "--cohort", 10, "--json")

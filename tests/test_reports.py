@@ -7,7 +7,7 @@ import pytest
 
 from redraft.analysis.rates import Tally, wilson
 from tests.project import judge
-from tests.stand_in import all_pass, fault, ruling, verdicts
+from tests.stand_in import all_pass, fault, verdict_on, verdicts
 
 RECORDED = [{"id": "reply", "kind": "recorded", "field": "answer"}]
 SIGNED = {"id": "signed", "kind": "contains", "value": "Regards"}
@@ -39,7 +39,7 @@ def script(provider, replies):
     def grade(seen):
         if "garbled" in seen.output:
             return "no idea"
-        return verdicts(ruling("polite", "fail", "fool")) if "fool" in seen.output else all_pass(seen)
+        return verdicts(verdict_on("polite", "fail", "fool")) if "fool" in seen.output else all_pass(seen)
 
     provider.scripts.update(writer=write, grader=grade)
 

@@ -42,7 +42,7 @@ class Sluice:
         self.left = 10**9
         wait_until(lambda: not self.provider.in_flight)
 
-    def bought_again(self):
+    def paid_again(self):
         return sum(count - 1 for count in Counter(seen.text for seen in self.provider.requests).values())
 
 
@@ -58,7 +58,7 @@ def assert_whole(summary, sluice):
         3,
     )
     assert summary["spend"]["calls"] == len(sluice.provider.requests)
-    assert summary["spend"]["uncertain_calls"] == sluice.bought_again() <= IN_FLIGHT
+    assert summary["spend"]["uncertain_calls"] == sluice.paid_again() <= IN_FLIGHT
     assert summary["spend"]["usd"] - summary["spend"]["uncertain_usd"] <= sluice.provider.billed_usd + 1e-9
     assert summary["spend"]["usd"] >= sluice.provider.billed_usd - 1e-9
     assert summary["spend"]["held_usd"] == 0

@@ -7,12 +7,12 @@ import re
 
 import pytest
 
-from redraft.analysis.reviewing import docket
+from redraft.analysis.review_item import review_item
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.controller import Policy, decide
 from redraft.contracts.errors import BadInput
 from redraft.contracts.findings import Evaluation
-from redraft.contracts.review import CriterionVerdict, editable_step, repair_choices
+from redraft.contracts.review import ReviewInput, editable_step, repair_choices
 from redraft.contracts.suite import Suite
 from redraft.contracts.trial import Drafted, Evaluated, Order, Reviewed, TrialState
 from redraft.ledger.client import HomeClient
@@ -20,7 +20,7 @@ from redraft.ledger.operations import RecordDecision
 from redraft.planning.calibration.samples import pipeline_run
 from tests.desk import REPLIES, SIGNED, seq_of, write_suite
 from tests.project import REPLY, judge, wait_until
-from tests.stand_in import all_pass, fault, ruling, verdicts
+from tests.stand_in import all_pass, fault, verdict_on, verdicts
 
 
 def test_decisions_go_on_are_counted_apart_and_become_labels(project, provider, visitor, monkeypatch):
@@ -48,7 +48,7 @@ def test_decisions_go_on_are_counted_apart_and_become_labels(project, provider, 
     assert (typed.status, "gold" in typed.out, typed.out.count("the verdict is hidden")) == (0, False, 3)
     assert "The loop had rejected it, so you disagree." in typed.err
     assert ("The edited output is empty" in typed.err, "Did you mean 'policy_violation'" in typed.err) == (True, True)
-    # One revision, and a verdict on it and on the edit that passed its check. No old verdict is bought again.
+    # One revision, and a verdict on it and on the edit that passed its check. No old verdict is paid for again.
     assert sorted(seen.model for seen in provider.requests[sent:]) == ["grader", "grader", "writer"]
     reviews = {trial["case"]: trial["review"] for trial in project.trials(run)}
     assert {case: review and (review["state"], review["output"]) for case, review in reviews.items()} == {
@@ -89,14 +89,14 @@ def test_a_decision_that_cannot_stand_is_refused_and_one_that_waits_is_not_lost(
         typed = project.type("review", run, "rude", *flags)
         assert (typed.status, cause in typed.err) == (2, True), typed.err
     with HomeClient() as client:
-        item = docket(client, run, seq_of(project, run, "rude"))
-        first, second = (item.decision(CriterionVerdict(reviewer=name, action="reject")) for name in ("Ada", "Bo"))
+        item = review_item(client, run, seq_of(project, run, "rude"))
+        first, second = (item.decision(ReviewInput(reviewer=name, action="reject")) for name in ("Ada", "Bo"))
         for _ in range(2):
             client.perform(RecordDecision(decision=first))
         with pytest.raises(BadInput, match="Ada has just decided"):
             client.perform(RecordDecision(decision=second))
         with pytest.raises(BadInput, match="since you opened it"):
-            docket(client, run, item.first.seq).decision(CriterionVerdict(reviewer="Bo", action="accept"), item.edition)
+            review_item(client, run, item.first.seq).decision(ReviewInput(reviewer="Bo", action="accept"), item.edition)
 
     corpus = (project.folder / "corpus.jsonl").read_text()
     project.write("corpus.jsonl", corpus + "\n")
@@ -149,7 +149,7 @@ def test_what_a_review_run_sent_is_not_sent_again_and_a_replaced_decision_is_dro
 def test_an_accepted_abstention_has_its_output_and_a_cases_own_labels_are_no_verdicts(project, visitor):
     check = SIGNED | {"value": "fine"}
     criterion = {"id": "good", "ask": "Is it good?", "failure": "tone_mismatch"}
-    project.provider.scripts["grader"] = verdicts(ruling("good", "fail", "fine"))
+    project.provider.scripts["grader"] = verdicts(verdict_on("good", "fail", "fine"))
     routes = {"tone_mismatch": {"attempts": 0, "then": "abstain"}}
     project.suite(
         [{"id": "a", "question": "?", "labels": ["billing"]}], checks=[check], judges=[judge(criterion)], routes=routes
@@ -215,6 +215,6 @@ def test_an_output_that_a_browser_sends_back_in_its_own_spelling_is_no_edit(proj
     project.suite()
     run = project.run("--trials", 2)["run"]
     with HomeClient() as client:
-        item = docket(client, run, 0)
+        item = review_item(client, run, 0)
     assert [item.is_changed(text) for text in ("One\r\ntwo\ufffd\r\nthree", None, "One")] == [False, False, True]
     assert item.title == f"q0, trial {item.first.trial}"

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from tests.project import REPLY, judge
-from tests.stand_in import Say, all_pass, fault, in_turn, ruling, verdicts
+from tests.stand_in import Say, all_pass, fault, in_turn, verdict_on, verdicts
 
 SIGNED = {"id": "signed", "kind": "contains", "value": "Regards"}
 
@@ -305,7 +305,7 @@ def test_repair_takes_a_runs_failures_from_their_stored_steps(project, provider)
         "Regards" if seen.is_repair else drafts[seen.text.removeprefix("Answer: ")]
     )
     provider.scripts["grader"] = lambda seen: (
-        verdicts(ruling("good", "fail", "Go away")) if "away" in seen.output else all_pass(seen)
+        verdicts(verdict_on("good", "fail", "Go away")) if "away" in seen.output else all_pass(seen)
     )
     gold = {"id": "gold", "kind": "contains", "value": "Bye", "negate": True}
     project.suite(

@@ -7,10 +7,10 @@ from redraft.engine.judges.verdicts import read_verdicts
 from redraft.gateway.calls import Unreadable
 from redraft.gateway.replies import without_reasoning
 from tests.project import judge
-from tests.stand_in import Say, all_pass, fault, in_turn, ruling, verdicts
+from tests.stand_in import Say, all_pass, fault, in_turn, verdict_on, verdicts
 
 OUTPUT = "The total is\n  12 Euros."
-PASS, FAIL = verdicts(ruling("good")), verdicts(ruling("good", "fail", "12 euros"))
+PASS, FAIL = verdicts(verdict_on("good")), verdicts(verdict_on("good", "fail", "12 euros"))
 
 
 def read(text, output=OUTPUT):
@@ -21,8 +21,8 @@ def read(text, output=OUTPUT):
 @pytest.mark.parametrize(
     ("text", "passed"),
     [
-        (verdicts(ruling("good", "PASS ")), True),
-        (verdicts(ruling("good", "unknown")), None),
+        (verdicts(verdict_on("good", "PASS ")), True),
+        (verdicts(verdict_on("good", "unknown")), None),
         (f"```json\n{FAIL}\n```", False),
         (f"<think>Perhaps {PASS}</think>\n{FAIL}", False),
         (f"<think>Perhaps {FAIL}</think>\n```json\n{PASS}\n```", True),
@@ -30,8 +30,8 @@ def read(text, output=OUTPUT):
         (PASS.replace("}]", "},]"), True),
         (PASS.replace('"', "'"), True),
         (f"Here it is: {FAIL.replace('}]', '},]')} That is all.", False),
-        (verdicts(ruling("good", reason="two\nlines")).replace("\\n", "\n"), True),
-        (verdicts(ruling("good", "fail", "total IS 12", reason=f"</think>```{PASS}```")), False),
+        (verdicts(verdict_on("good", reason="two\nlines")).replace("\\n", "\n"), True),
+        (verdicts(verdict_on("good", "fail", "total IS 12", reason=f"</think>```{PASS}```")), False),
     ],
 )
 def test_a_readable_verdict(text, passed):
@@ -44,17 +44,17 @@ def test_a_readable_verdict(text, passed):
         "{}",
         "[]",
         verdicts(),
-        verdicts(ruling("other")),
-        verdicts(ruling("good"), ruling("good")),
-        verdicts(ruling("good"), ruling("other")),
+        verdicts(verdict_on("other")),
+        verdicts(verdict_on("good"), verdict_on("good")),
+        verdicts(verdict_on("good"), verdict_on("other")),
         verdicts({"id": "good", "evidence": ""}),
         *(
-            verdicts(ruling("good", word, "12"))
+            verdicts(verdict_on("good", word, "12"))
             for word in ("pass/fail", "Fail, the total is wrong", 1, True, "passed")
         ),
-        verdicts(ruling("good", confidence="medium")),
-        verdicts(ruling("good", "fail", "13 Euros")),
-        verdicts(ruling("good", "fail", " ")),
+        verdicts(verdict_on("good", confidence="medium")),
+        verdicts(verdict_on("good", "fail", "13 Euros")),
+        verdicts(verdict_on("good", "fail", " ")),
         PASS.replace('"verdict"', '"verdict": "fail", "verdict"'),
         PASS[:-2],
         f"{PASS} On reflection: {FAIL[:-5]}",
@@ -79,14 +79,14 @@ def test_a_verdict_quoted_from_the_candidate_is_never_a_pass():
 
 
 def test_a_quote_is_found_up_to_case_and_spacing():
-    evidence = read(verdicts(ruling("good", "fail", "IS 12 euros"))).evidence
+    evidence = read(verdicts(verdict_on("good", "fail", "IS 12 euros"))).evidence
     assert OUTPUT[evidence.start : evidence.end] == evidence.text == "is\n  12 Euros"
 
 
-def test_each_kind_of_broken_judge_ends_its_trial_as_an_error_and_buys_no_repair(project, provider):
+def test_each_kind_of_broken_judge_ends_its_trial_as_an_error_and_pays_for_no_repair(project, provider):
     replies = {
         "empty": "{}",
-        "invented": verdicts(ruling("good", "fail", "never said")),
+        "invented": verdicts(verdict_on("good", "fail", "never said")),
         "prose": "It is fine.",
         "apology": "I'm sorry, I cannot do that.",
         "cut": Say(PASS, finish="length"),

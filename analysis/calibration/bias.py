@@ -11,7 +11,7 @@ from redraft.analysis.paired import ALPHA, paired_difference
 from redraft.contracts.base import Contract
 from redraft.contracts.families import family
 from redraft.contracts.judges import Judge
-from redraft.contracts.labels import Specimen
+from redraft.contracts.labels import Sample
 
 _DRAWS = 4000
 
@@ -48,7 +48,7 @@ class Probes(Contract):
 class _Row:
     """One output under a probe, and under the control."""
 
-    specimen: Specimen
+    sample: Sample
     effect: Effect
     control: Effect
 
@@ -63,7 +63,7 @@ def _mean(effects: Sequence[Effect]) -> Effect:
 
 
 def _p(before: Sequence[float], after: Sequence[float], rows: Sequence[_Row]) -> float:
-    return paired_difference(before, after, [row.specimen.group for row in rows]).p_value
+    return paired_difference(before, after, [row.sample.group for row in rows]).p_value
 
 
 def _varied(name: str, rows: Sequence[_Row]) -> Probe:
@@ -85,10 +85,8 @@ def _self_preference(rows: Sequence[_Row], own_family: str) -> Probe:
     """How much more often it passes its own family's outputs than others' that have the same label."""
     strata = []
     for label in (True, False):
-        alike = [
-            row for row in rows if row.specimen.generator and row.specimen.label and row.specimen.label.whole is label
-        ]
-        own = np.array([family(row.specimen.generator or "") == own_family for row in alike])
+        alike = [row for row in rows if row.sample.generator and row.sample.label and row.sample.label.whole is label]
+        own = np.array([family(row.sample.generator or "") == own_family for row in alike])
         if 0 < own.sum() < len(own):
             strata.append((alike, (own - own.mean())))
     if not strata:
@@ -100,7 +98,7 @@ def _self_preference(rows: Sequence[_Row], own_family: str) -> Probe:
         shift = weights @ [each.shift for each in effects] / (weights @ weights)
         return Effect(changed=_mean(effects).changed, shift=float(shift))
 
-    # With no preference, the judge's mistakes under each label would fall on its kin as if drawn from an urn.
+    # With no preference, the judge's mistakes under each label would fall on its own family as if drawn from an urn.
     generator, by_chance = np.random.default_rng(0), np.zeros(_DRAWS)
     for alike, centred in strata:
         mistakes, kin = sum(row.effect.shift for row in alike), int((centred > 0).sum())
@@ -116,19 +114,19 @@ def _self_preference(rows: Sequence[_Row], own_family: str) -> Probe:
     )
 
 
-def _rows(name: str, judge: Judge, graded: Sequence[tuple[Specimen, Grade]]) -> list[_Row]:
+def _rows(name: str, judge: Judge, graded: Sequence[tuple[Sample, Grade]]) -> list[_Row]:
     rows = []
-    for specimen, grade in graded:
-        criteria = judge.criteria_for(specimen.case.fields)
+    for sample, grade in graded:
+        criteria = judge.criteria_for(sample.case.fields)
         baseline, repeat, varied = (
             grade.grading(f"{judge.id}-{each}", criteria) for each in ("baseline", "repeat", name)
         )
         if name not in ("leniency", "self_preference"):
             first, again, other = (list(each.criteria.values()) for each in (baseline, repeat, varied))
-            rows.append(_Row(specimen, _effect(first, other), _effect(first, again)))
-        elif specimen.label and None not in (specimen.label.whole, baseline.whole):
-            against_label = _effect([specimen.label.whole], [baseline.whole])
-            rows.append(_Row(specimen, against_label, _effect([baseline.whole], [repeat.whole])))
+            rows.append(_Row(sample, _effect(first, other), _effect(first, again)))
+        elif sample.label and None not in (sample.label.whole, baseline.whole):
+            against_label = _effect([sample.label.whole], [baseline.whole])
+            rows.append(_Row(sample, against_label, _effect([baseline.whole], [repeat.whole])))
     return rows
 
 
@@ -137,11 +135,11 @@ def probe_results(
     own_family: str,
     wanted: Sequence[str],
     skipped: Mapping[str, str],
-    specimens: Sequence[Specimen],
+    samples: Sequence[Sample],
     grades: Sequence[Grade],
 ) -> tuple[Probe, ...]:
-    by_id = {specimen.case.id: specimen for specimen in specimens}
-    graded, probes = [(by_id[grade.specimen], grade) for grade in grades], []
+    by_id = {sample.case.id: sample for sample in samples}
+    graded, probes = [(by_id[grade.sample], grade) for grade in grades], []
     for name in dict.fromkeys(wanted):
         if name in skipped or not (rows := _rows(name, judge, graded)):
             probes.append(Probe(name=name, skipped=skipped.get(name, "no output got a verdict")))

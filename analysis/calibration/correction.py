@@ -2,8 +2,8 @@
 
 import random
 
-from redraft.analysis.counting import begun, tallies
 from redraft.analysis.rates import TrialRate
+from redraft.analysis.shared_sql import begun, tallies
 from redraft.contracts.base import Contract
 from redraft.contracts.standing import Count, Measurement
 from redraft.ledger.reader import Reader

@@ -31,9 +31,9 @@ class Effort(Contract):
 
 @dataclass(frozen=True)
 class Grade:
-    """One trial of one specimen."""
+    """One trial of one sample."""
 
-    specimen: str
+    sample: str
     evaluation: Evaluation
 
     def verdicts(self, judge: str) -> dict[str, Verdict]:

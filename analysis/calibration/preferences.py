@@ -9,7 +9,7 @@ from redraft.analysis.calibration.grades import Effort, Grade
 from redraft.analysis.paired import ALPHA, paired_difference
 from redraft.analysis.rates import TrialRate
 from redraft.contracts.base import Contract
-from redraft.contracts.labels import Specimen
+from redraft.contracts.labels import Sample
 
 Choice = Literal["a", "b", "tie"]
 _CHOICES: dict[float | None, Choice] = {0: "a", 0.5: "tie", 1: "b"}
@@ -59,12 +59,12 @@ def accuracy(preferences: Sequence[Preference], labels: Sequence[Choice]) -> Tri
 
 
 def pairwise_result(
-    judge: str, runs: tuple[str, str], specimens: Sequence[Specimen], grades: Sequence[Grade], effort: Effort
+    judge: str, runs: tuple[str, str], samples: Sequence[Sample], grades: Sequence[Grade], effort: Effort
 ) -> Pairwise:
-    groups, preferences = {specimen.case.id: specimen.group for specimen in specimens}, []
+    groups, preferences = {sample.case.id: sample.group for sample in samples}, []
     for grade in grades:
         original, swapped = (_CHOICES[grade.verdicts(judge)[order].score] for order in ("original", "swapped"))
-        preferences.append(Preference(grade.specimen, groups[grade.specimen], original, swapped))
+        preferences.append(Preference(grade.sample, groups[grade.sample], original, swapped))
     said = Counter(each.verdict for each in preferences)
     won = [(each.verdict == "b", each.group) for each in preferences if each.verdict in ("a", "b")]
     difference = paired_difference([float(not b) for b, _ in won], [float(b) for b, _ in won], [g for _, g in won])

@@ -12,7 +12,7 @@ from redraft.analysis.calibration.grades import Effort, Grade
 from redraft.analysis.rates import TrialRate
 from redraft.contracts.base import Contract
 from redraft.contracts.judges import Authority, Judge
-from redraft.contracts.labels import Grading, Part, Specimen
+from redraft.contracts.labels import Grading, Part, Sample
 from redraft.contracts.standing import Certify, Count, Measurement
 
 
@@ -96,24 +96,24 @@ class Calibration(Contract):
 
 @dataclass(frozen=True)
 class Pair:
-    """A labelled specimen, and the verdict on it."""
+    """A labelled sample, and the verdict on it."""
 
-    specimen: Specimen
+    sample: Sample
     label: Grading
     verdict: Grading
     grade: Grade | None = None
 
 
-def tuned_threshold(judge: Judge, specimens: Sequence[Specimen], grades: Sequence[Grade]) -> float | None:
+def tuned_threshold(judge: Judge, samples: Sequence[Sample], grades: Sequence[Grade]) -> float | None:
     """From the part to tune on alone."""
-    labels = {each.case.id: each.label.whole for each in specimens if each.label and each.part == "tune"}
-    scored = [(v.score, labels.get(grade.specimen)) for grade in grades for v in grade.verdicts(judge.id).values()]
+    labels = {each.case.id: each.label.whole for each in samples if each.label and each.part == "tune"}
+    scored = [(v.score, labels.get(grade.sample)) for grade in grades for v in grade.verdicts(judge.id).values()]
     return best_threshold([(score, label) for score, label in scored if score is not None and label is not None])
 
 
 def _confusion(pairs: Sequence[Pair], mark: Callable[[Grading], bool | None]) -> Confusion:
     labelled = [(pair, label) for pair in pairs if (label := mark(pair.label)) is not None]
-    return confusion([Judged(label, mark(pair.verdict), pair.specimen.group) for pair, label in labelled])
+    return confusion([Judged(label, mark(pair.verdict), pair.sample.group) for pair, label in labelled])
 
 
 def _each(pairs: Sequence[Pair], marks: Callable[[Grading], Mapping[str, bool | None]]) -> dict[str, Confusion]:
@@ -126,7 +126,7 @@ def _each(pairs: Sequence[Pair], marks: Callable[[Grading], Mapping[str, bool | 
 def scores(pairs: Sequence[Pair]) -> Scores:
     return Scores(
         rows=len(pairs),
-        groups=len({pair.specimen.group for pair in pairs}),
+        groups=len({pair.sample.group for pair in pairs}),
         judge=_confusion(pairs, lambda grading: grading.whole),
         criteria=_each(pairs, lambda grading: grading.criteria),
         classes=_each(pairs, lambda grading: grading.classes),
@@ -152,7 +152,7 @@ def labellers(pairs: Sequence[Pair]) -> Labellers | None:
     """The judge is held against each labeller and not their majority, so that the two figures are alike."""
     among, against, rows = [], [], 0
     for pair in pairs:
-        marks, group = [each.whole for each in pair.specimen.labellers if each.whole is not None], pair.specimen.group
+        marks, group = [each.whole for each in pair.sample.labellers if each.whole is not None], pair.sample.group
         if len(marks) > 1:
             rows += 1
             among += [Judged(one, other, group) for one, other in permutations(marks, 2)]
@@ -171,10 +171,10 @@ def _disagreement(judge: Judge, step: str, pair: Pair) -> Disagreement | None:
     findings = [each for each in pair.grade.evaluation.findings if each.check in checks] if pair.grade else []
     quotes = [each.quote for each in pair.grade.verdicts(judge.id).values()] if pair.grade else []
     quotes += [each.evidence.text for each in findings if each.evidence]
-    output = pair.specimen.outputs.get(step)
+    output = pair.sample.outputs.get(step)
     return Disagreement(
-        id=pair.specimen.case.id,
-        part=pair.specimen.part,
+        id=pair.sample.case.id,
+        part=pair.sample.part,
         kind="false_pass" if passed else "false_fail",
         criteria=tuple(differing),
         evidence=next(filter(None, quotes), None),
@@ -197,8 +197,8 @@ def certification(certify: Certify, classes: Mapping[str, Confusion]) -> dict[st
 def measurement(calibration: Calibration, run: str, pairs: Sequence[Pair]) -> Measurement:
     def passed(label: bool) -> Count:
         # Here an undecided row counts as not passed, as it does in a run's rate.
-        rows = [pair for pair in pairs if pair.specimen.part == "certify" and pair.label.whole is label]
-        return worth(grouped_rate((pair.verdict.whole is True, pair.specimen.group) for pair in rows))
+        rows = [pair for pair in pairs if pair.sample.part == "certify" and pair.label.whole is label]
+        return worth(grouped_rate((pair.verdict.whole is True, pair.sample.group) for pair in rows))
 
     return Measurement(
         calibration=run,

@@ -10,7 +10,7 @@ from redraft.analysis.calibration.grades import Effort, Grade
 from redraft.analysis.rates import TrialRate
 from redraft.contracts.base import Contract
 from redraft.contracts.judges import Judge
-from redraft.contracts.labels import Specimen
+from redraft.contracts.labels import Sample
 
 _TOO_MANY_FLIPS = 0.1
 _WORDS = {True: "pass", False: "fail", None: "unknown"}
@@ -79,8 +79,8 @@ def _output(name: str, criterion: str, marks: Sequence[bool | None]) -> OutputSt
     return OutputStability(id=name, criterion=criterion, verdicts=dict(said.most_common()), agreement=agreement)
 
 
-def _criterion(outputs: Sequence[OutputStability], specimens: Mapping[str, Specimen]) -> CriterionStability:
-    flipped = grouped_rate((len(each.verdicts) > 1, specimens[each.id].group) for each in outputs)
+def _criterion(outputs: Sequence[OutputStability], samples: Mapping[str, Sample]) -> CriterionStability:
+    flipped = grouped_rate((len(each.verdicts) > 1, samples[each.id].group) for each in outputs)
     unknown = fmean(each.verdicts.get("unknown", 0) / sum(each.verdicts.values()) for each in outputs)
     flags = {"flips": (flipped.value or 0) > _TOO_MANY_FLIPS, "mostly_unknown": unknown > 0.5}
     return CriterionStability(
@@ -92,11 +92,11 @@ def _criterion(outputs: Sequence[OutputStability], specimens: Mapping[str, Speci
 
 
 def stability_of(
-    suite: str, judge: Judge, repeats: int, specimens: Sequence[Specimen], grades: Sequence[Grade], effort: Effort
+    suite: str, judge: Judge, repeats: int, samples: Sequence[Sample], grades: Sequence[Grade], effort: Effort
 ) -> Stability:
-    by_id, gradings = {specimen.case.id: specimen for specimen in specimens}, defaultdict(list)
+    by_id, gradings = {sample.case.id: sample for sample in samples}, defaultdict(list)
     for grade in grades:
-        gradings[grade.specimen].append(grade.grading(judge.id, judge.criteria_for(by_id[grade.specimen].case.fields)))
+        gradings[grade.sample].append(grade.grading(judge.id, judge.criteria_for(by_id[grade.sample].case.fields)))
     by_criterion, by_case = defaultdict(list), defaultdict(list)
     for name, repeated in gradings.items():
         if len(repeated) > 1:

@@ -24,9 +24,9 @@ def deploy(*suites: Path, pool: str = "redraft", as_json: AsJson = False) -> Non
         raise BadInput("Name a suite to deploy, as in `redraft deploy suite.yaml --pool NAME`.")
     loaded = read_suites(suites)
     import_flows()
-    from redraft.deployments import deploying
+    from redraft.deployments.deploy import deploy as register
 
-    deployed = deploying.deploy(loaded, pool)
+    deployed = register(loaded, pool)
     if as_json:
         print_json(deployed)
         return

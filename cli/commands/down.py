@@ -9,15 +9,15 @@ def down() -> None:
     from redraft.ledger.watchdog import NoAnswer
 
     with HomeClient(Settings.load().home) as client:
-        home, busy, patience = client.home, [], 20
+        home, busy, timeout = client.home, [], 20
         try:
             if Address.of_living(home.server_file):
                 busy = client.rows("SELECT id FROM runs WHERE status = 'running'")
         except NoAnswer:
             say("The home server does not answer, so it is being ended.", stderr=True)
-            patience = 3
+            timeout = 3
         except RedraftError as error:  # no run can go on with such a ledger
             say(plain("Warning: ", "yellow"), str(error), stderr=True)
         if busy:
             raise BadInput(f"Run {busy[0]['id']} is using them. Let it end, or press Ctrl-C where it runs.")
-        say("The servers have stopped." if home.stop_servers(patience) else "No server was up.")
+        say("The servers have stopped." if home.stop_servers(timeout) else "No server was up.")

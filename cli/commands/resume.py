@@ -13,7 +13,7 @@ def resume(
     workers: int | None = None,
     ending: Ending = NO_FLAGS,
 ) -> int:
-    """Go on where a run stopped, and try its errors again. No stored reply is bought twice.
+    """Go on where a run stopped, and try its errors again. No stored reply is paid for twice.
 
     Parameters
     ----------

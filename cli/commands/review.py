@@ -61,9 +61,9 @@ def review(
         Write the decisions on the run's suite to this file, as rows for `calibrate`.
     """
     from redraft.analysis.queue import review_queue
-    from redraft.analysis.reviewing import default_reviewer
+    from redraft.analysis.review_item import default_reviewer
     from redraft.cli.review_session import ReviewSession, write_labels
-    from redraft.contracts.review import CriterionVerdict
+    from redraft.contracts.review import ReviewInput
     from redraft.ledger.client import HomeClient
     from redraft.ledger.recall import find_run
 
@@ -91,7 +91,7 @@ def review(
                 "output": edit,
             }
             session.record(
-                session.find(run, case, trial), CriterionVerdict.model_validate({"reviewer": session.reviewer, **said})
+                session.find(run, case, trial), ReviewInput.model_validate({"reviewer": session.reviewer, **said})
             )
         elif run and case:
             session.ask_about(session.find(run, case, trial), "")

@@ -9,6 +9,6 @@ def serve(*suites: Path) -> None:
     suites
         Suite files with a `schedule`. With none, it only keeps the servers up.
     """
-    from redraft.deployments import serving
+    from redraft.deployments.serve import serve as serve_suites
 
-    serving.serve(suites)
+    serve_suites(suites)

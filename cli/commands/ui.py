@@ -43,9 +43,9 @@ def ui(run: str | None = None, /, *, no_open: bool = False, stay: bool = False, 
     stay
         Keep running, and carry out the resumes and reviews asked for in the UI with this terminal's keys.
     """
-    from redraft.ledger.attending import attending
     from redraft.ledger.client import HomeClient
     from redraft.ledger.recall import find_run
+    from redraft.ledger.resume_runner import running_resumes
 
     with HomeClient() as client:
         url = client.page_url(f"/runs/{find_run(client, run)}" if run else "/")
@@ -59,5 +59,5 @@ def ui(run: str | None = None, /, *, no_open: bool = False, stay: bool = False, 
         if stay:
             say(plain("Resumes and reviews from the UI run here. Ctrl-C ends this.", "dim"), stderr=True)
             sys.stdout.flush()
-            with suppress(KeyboardInterrupt), attending(client, lambda line: say(line, stderr=True)):
+            with suppress(KeyboardInterrupt), running_resumes(client, lambda line: say(line, stderr=True)):
                 threading.Event().wait()

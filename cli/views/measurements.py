@@ -35,7 +35,7 @@ def print_effort(effort: Effort) -> None:
         counts = " and ".join(f"{n:,} {what}" for what, n in missing.items() if n)
         say(plain(f"Of its gradings, {counts}. They are in no figure above.", "yellow"))
         say(plain(f"  {shorten(effort.reason or '', 400)}", "yellow"))
-        say("The same command with --cache buys only what is missing.")
+        say("The same command with --cache pays only for what is missing.")
 
 
 def _variance(variance: Variance) -> None:

@@ -102,7 +102,7 @@ def _next_steps(client: HomeClient, run: RunSummary, notable: Sequence[TrialResu
     if run.status in ("incomplete", "interrupted"):
         reason = run.reason or ""
         raised = " --budget USD" * ("budget" in reason and DAY_IS_SPENT not in reason and run.budget.run is not None)
-        yield f"redraft resume {run.run}{raised}", "go on; no stored reply is bought again"
+        yield f"redraft resume {run.run}{raised}", "go on; no stored reply is paid for again"
     if run.review.waiting:
         yield f"redraft resume {run.run} --reviewed", "carry out the reviewers' edits and repairs"
     if run.review.open:

@@ -18,7 +18,7 @@ from redraft.engine.checks.junit import read_junit
 from redraft.engine.checks.processes import Ended, InnerPath, Program, Subprocess, run_limited
 from redraft.engine.checks.python_code import Source, python_in
 
-# What differs between two runs of one command, and would make a resumed run buy its repair again.
+# What differs between two runs of one command, and would make a resumed run pay for its repair again.
 _VOLATILE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]| at 0x[0-9a-f]+| in \d+(?:\.\d+)? ?m?s\b|(?<=/redraft-)\w{8}(?=/)")
 
 

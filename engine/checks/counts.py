@@ -9,7 +9,7 @@ from redraft.contracts.base import counted
 from redraft.contracts.checks import Check, Subject
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Evidence, Observation
-from redraft.contracts.folding import Folded, composed
+from redraft.contracts.folded_text import Folded, composed
 from redraft.contracts.numerals import written
 from redraft.contracts.requirements import Range, Requirement
 from redraft.contracts.segments import Span, sentences, words

@@ -13,7 +13,7 @@ from redraft.contracts.cells import unpacked
 from redraft.contracts.checks import Check, Subject, quoted
 from redraft.contracts.errors import KeyPath
 from redraft.contracts.findings import Evidence, Observation
-from redraft.contracts.folding import plain
+from redraft.contracts.folded_text import plain
 from redraft.contracts.numerals import UNSIGNED, spelt_numbers, value_of
 from redraft.contracts.segments import words
 from redraft.contracts.templates import Reference, as_text

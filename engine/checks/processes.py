@@ -98,7 +98,7 @@ class Ended:
 
 
 class _Watch:
-    """Gathers a program's output until it ends or passes a limit."""
+    """Gathers a program's output until it ends or exceeds a limit."""
 
     def __init__(self, check: Subprocess, process: "subprocess.Popen[bytes]", line: socket.socket) -> None:
         assert process.stdout
@@ -153,7 +153,7 @@ class _Watch:
                 process.kill()
 
 
-def _furnish(scratch: Path, check: Subprocess, folder: Path, program: Program) -> None:
+def _populate(scratch: Path, check: Subprocess, folder: Path, program: Program) -> None:
     for name in (*check.copied, *program.files):
         (scratch / name).parent.mkdir(parents=True, exist_ok=True)
     for name in check.copied:
@@ -177,7 +177,7 @@ def _run(check: Subprocess, folder: Path, program: Program, abandoned: threading
     with tempfile.TemporaryDirectory(prefix="redraft-", ignore_cleanup_errors=True) as name:
         temporary = Path(name).resolve()
         (scratch := temporary / "work").mkdir()
-        _furnish(scratch, check, folder, program)
+        _populate(scratch, check, folder, program)
         ours, theirs = socket.socketpair()
         supervisor = [sys.executable, "-I", "-S", str(_SUPERVISOR), str(theirs.fileno()), str(check.memory_mb * 2**20)]
         with (

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, StringConstraints
 
 from redraft.contracts.checks import Check, Subject, quoted
 from redraft.contracts.findings import Evidence, Observation
-from redraft.contracts.folding import plain
+from redraft.contracts.folded_text import plain
 from redraft.contracts.segments import sentences, words
 
 

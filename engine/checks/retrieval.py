@@ -39,7 +39,7 @@ class Citations(Check):
     """Each citation, such as `[refunds]` or `[2, 5]`, names a passage of the sources. A field may list the ids."""
 
     failure: str = "schema_violation"
-    """A wrong id is mended by rewriting, not by retrieving more."""
+    """A wrong id is fixed by rewriting, not by retrieving more."""
     sources: Sources
     """Retrieval steps, or case fields that hold passages or ids."""
     min: NonNegativeInt = 1

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from redraft.contracts.base import counted
 from redraft.contracts.checks import Check, Subject, Templates, quoted
 from redraft.contracts.findings import Evidence, Observation
-from redraft.contracts.folding import Folded, plain
+from redraft.contracts.folded_text import Folded, plain
 from redraft.contracts.numerals import UNSIGNED, value_of
 from redraft.contracts.segments import words
 from redraft.contracts.templates import Template

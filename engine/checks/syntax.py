@@ -1,4 +1,4 @@
-"""Checks that an output parses. It may be the whole of one code fence, and nothing is mended."""
+"""Checks that an output parses. It may be the whole of one code fence, and nothing is repaired."""
 
 import json
 import logging

@@ -12,7 +12,7 @@ from redraft.contracts.base import shorten
 from redraft.contracts.checks import Check, Subject, Templates, as_texts, quoted
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Evidence, Observation
-from redraft.contracts.folding import Folded, composed, fold_for, plain
+from redraft.contracts.folded_text import Folded, composed, fold_for, plain
 from redraft.contracts.requirements import Place, Range, Requirement, Wording
 from redraft.contracts.segments import Span, has_words, word_edges
 from redraft.contracts.templates import Template

@@ -149,7 +149,7 @@ def _results(ended: Ended) -> list[dict[str, Any]]:
     results = []
     with suppress(ValueError):  # a last line that was cut short
         for line in (ended.report or b"").splitlines():
-            # Addresses differ between runs, and would make a resumed run buy its repair again.
+            # Addresses differ between runs, and would make a resumed run pay for its repair again.
             results.append(json.loads(re.sub(rb" at 0x[0-9a-f]+", b"", line)))
     return results
 

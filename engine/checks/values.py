@@ -11,7 +11,7 @@ from redraft.contracts.cells import unpacked
 from redraft.contracts.checks import Check, Demand, Subject, Unusable, quoted
 from redraft.contracts.fields import parse_json
 from redraft.contracts.findings import Evidence, Observation
-from redraft.contracts.folding import plain
+from redraft.contracts.folded_text import plain
 from redraft.contracts.numerals import numerals, written
 from redraft.contracts.requirements import Range, Requirement, Wording
 from redraft.contracts.segments import words

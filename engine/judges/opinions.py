@@ -1,4 +1,4 @@
-"""From a judge's rulings to what the loop is told: parts, panels and doubt are settled here, in code."""
+"""From a judge's verdicts to what the loop is told: parts, panels and doubt are settled here, in code."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -33,29 +33,29 @@ class Opinion:
         return first.changed(passed=None, confidence="low", observed=observed, **changes)
 
 
-def _on_question(question: Criterion, ruling: CriterionVerdict, names: Names) -> Opinion:
-    ask, unsure = question.ask.render(names), ruling.confidence == "low"
+def _on_question(question: Criterion, verdict: CriterionVerdict, names: Names) -> Opinion:
+    ask, unsure = question.ask.render(names), verdict.confidence == "low"
     expected = f'{"no" if question.negate else "yes"} to "{ask}"'
-    observed, credit = "yes" if ruling.passed != question.negate else "no", None
+    observed, credit = "yes" if verdict.passed != question.negate else "no", None
     if question.levels:
         expected = f'"{question.levels[-1]}" to "{ask}"'
-    if ruling.level:
-        observed = f"level {ruling.level} of {len(question.levels)}: {question.levels[ruling.level - 1]}"
-        credit = (ruling.level - 1) / (len(question.levels) - 1)
+    if verdict.level:
+        observed = f"level {verdict.level} of {len(question.levels)}: {question.levels[verdict.level - 1]}"
+        credit = (verdict.level - 1) / (len(question.levels) - 1)
     observation = Observation(
-        passed=None if unsure and not question.soft else ruling.passed,
+        passed=None if unsure and not question.soft else verdict.passed,
         expected=expected,
         observed="the judge was unsure" if unsure else observed,
-        evidence=ruling.evidence,
-        confidence=ruling.confidence,
-        explanation=ruling.reason,
-        scope=ruling.scope,
+        evidence=verdict.evidence,
+        confidence=verdict.confidence,
+        explanation=verdict.reason,
+        scope=verdict.scope,
     )
     return Opinion((observation,), credit)
 
 
-def opinion_on(criterion: Criterion, rulings: Mapping[str, CriterionVerdict], names: Names) -> Opinion:
-    parts = [_on_question(question, rulings[question.id], names) for question in criterion.questions]
+def opinion_on(criterion: Criterion, verdicts: Mapping[str, CriterionVerdict], names: Names) -> Opinion:
+    parts = [_on_question(question, verdicts[question.id], names) for question in criterion.questions]
     if criterion.at_least is None:
         return parts[0]
     said = Counter(part.passed for part in parts)
@@ -82,7 +82,7 @@ def panel_opinion(panel: Panel, opinions: Sequence[Opinion]) -> Opinion:
         chosen = next(opinion for opinion in opinions if _vote(opinion) == winner)
         return chosen.changed(observed=f"{chosen.observations[0].observed} (the panel: {tally})")
     # A dissenter's evidence is what a reviewer, or a repair, needs to see.
-    doubter = min(opinions, key=lambda opinion: (False, None, True).index(opinion.passed))
+    lowest = min(opinions, key=lambda opinion: (False, None, True).index(opinion.passed))
     if not carried and sum(passed is not None for passed, _ in votes) > 1:
-        return doubter.undecided(f"the panel was split: {tally}", failure="panel_split")
-    return doubter.undecided(f"the panel was unsure: {tally}", failure="panel_unsure")
+        return lowest.undecided(f"the panel was split: {tally}", failure="panel_split")
+    return lowest.undecided(f"the panel was unsure: {tally}", failure="panel_unsure")

@@ -110,7 +110,7 @@ def _one_of(entry: dict[str, Any], key: str, choices: Sequence[str]) -> str:
     return word
 
 
-def _ruling(entry: dict[str, Any], criterion: Criterion, output: str) -> CriterionVerdict:
+def _verdict(entry: dict[str, Any], criterion: Criterion, output: str) -> CriterionVerdict:
     if criterion.levels and type(entry.get("verdict")) is int:
         entry = {**entry, "verdict": str(entry["verdict"])}
     verdict = _one_of(entry, "verdict", (*criterion.grades, "unknown"))
@@ -149,7 +149,7 @@ def read_verdicts(text: str, criteria: Sequence[Criterion], output: str) -> list
         raise Unreadable(
             f"it must answer {', '.join(asked)} once each, and answered {shorten(', '.join(answered)) or 'none'}"
         )
-    return [_ruling(storable(entries[answered.index(criterion.id)]), criterion, output) for criterion in criteria]
+    return [_verdict(storable(entries[answered.index(criterion.id)]), criterion, output) for criterion in criteria]
 
 
 def read_preference(text: str, outputs: str) -> str:

@@ -10,7 +10,7 @@ from pydantic import Field
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.checks import Check
 from redraft.contracts.code import SchemaSource
-from redraft.contracts.fields import graft
+from redraft.contracts.fields import replace_paths
 from redraft.contracts.models import Reply
 from redraft.contracts.templates import Template
 from redraft.engine.checks.schemas import FitsSchema, Schema
@@ -60,7 +60,7 @@ def _repaired(feedback: Feedback, new: StepOutput) -> StepOutput:
     paths, old = [note.evidence.path if note.evidence else None for note in feedback.notes], feedback.previous
     if feedback.repair != "regenerate" or old is None or old.data is None or new.data is None or not all(paths):
         return new
-    return structured(json.dumps(graft(old.data, new.data, filter(None, paths))))
+    return structured(json.dumps(replace_paths(old.data, new.data, filter(None, paths))))
 
 
 def _no_calls(reply: Reply) -> Reply:

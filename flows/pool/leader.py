@@ -10,7 +10,7 @@ from redraft.contracts.base import counted
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.records import INTERRUPTED, STOPPED_ON_REQUEST
 from redraft.contracts.watcher import Watcher
-from redraft.flows.interrupts import GRACE_SECONDS, STOPPING, hearing_interrupts
+from redraft.flows.interrupts import GRACE_SECONDS, STOPPING, handling_interrupts
 from redraft.flows.lease import claim, ending_of, heartbeat, release
 from redraft.flows.pool.dispatch import Dispatch
 from redraft.flows.pool.progress import Progress
@@ -23,7 +23,7 @@ from redraft.planning.job import Job
 
 _POLL_SECONDS = 1
 # For workers to hear of the end, let their calls end, and store what they have.
-_PARTING_SECONDS = GRACE_SECONDS + 10
+_SHUTDOWN_SECONDS = GRACE_SECONDS + 10
 
 
 class _Leader:
@@ -63,16 +63,16 @@ class _Leader:
             await asyncio.wait_for(self._interrupted.wait(), seconds)
         self._interrupted.clear()
 
-    async def see_through(self) -> None:
+    async def supervise(self) -> None:
         workers = self._workers
         self._watcher.began(self._lease.run, await self._progress.unfinished())
         while await self._progress.unfinished():
-            # Before the roll call, so that workers who were told to stop are not taken for lost.
+            # Before the refresh, so that workers who were told to stop are not taken for lost.
             await asyncio.to_thread(self.beat)
-            await workers.call_roll(stopping=bool(self.stop_reason))
+            await workers.refresh(stopping=bool(self.stop_reason))
             if self.stop_reason or workers.is_done:
                 break
-            await workers.keep_up()
+            await workers.start_missing()
             await self._progress.tell()
             self._watcher.working(counted(workers.working, "worker") if workers.working else "waiting for a worker")
             self.stop_reason = self.stop_reason or workers.failure
@@ -80,11 +80,11 @@ class _Leader:
         await self._part()
 
     async def _part(self) -> None:
-        deadline = time.monotonic() + _PARTING_SECONDS
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
         while self._waits_for_workers and time.monotonic() < deadline:
             if self.stop_reason:
                 await asyncio.to_thread(self._stop_workers)
-            await self._workers.call_roll(stopping=True)
+            await self._workers.refresh(stopping=True)
             if not self._workers.working:
                 break
             await self._pause(_POLL_SECONDS / 4)
@@ -103,7 +103,7 @@ async def lead(job: Job, client: HomeClient, watcher: Watcher, run: str | None) 
             if price is None:
                 watcher.warning(f"The price of {job.suite.models[name].model} is not known, so spend leaves it out.")
         lease = claim(client, job, run)
-        client.watchdog.is_patient = True
+        client.watchdog.waits_long = True
         workers = Workers(client, lease, dispatch, job.suite.name, watcher)
         leader = _Leader(client, lease, workers, watcher)
 
@@ -113,14 +113,14 @@ async def lead(job: Job, client: HomeClient, watcher: Watcher, run: str | None) 
                 client.start_prefect(wait=False)  # brings back one that was killed
 
         try:
-            with hearing_interrupts(leader.interrupt):
+            with handling_interrupts(leader.interrupt):
                 async with heartbeat(beat):
-                    await leader.see_through()
+                    await leader.supervise()
         except BaseException as error:
             leader.stop_reason = StopReason("interrupted", str(error) or type(error).__name__)
             if not isinstance(error, RedraftError):
                 raise
         finally:
             release(client, lease, ending_of(client, lease, leader.stop_reason))
-            await workers.dismiss()
+            await workers.clean_up()
     return lease.run

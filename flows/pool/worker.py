@@ -37,7 +37,7 @@ def worker_flow(run: str, lead: int, workers: int, release: str) -> State[None]:
         with HomeClient() as client, hosting_runs():
             job = _job(client, run, release)
             join = JoinRun(lead=Lease(run=run, epoch=lead), holder=Holder.here(), worker=str(flow_run.id))
-            client.be_patient()
+            client.allow_long_waits()
             working = work(job, client, Watcher(), lambda: Lease.model_validate(client.perform(join)), workers)
             _, stop_reason = run_interruptibly(working)
     except LeaseLost as late:

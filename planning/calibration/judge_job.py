@@ -6,7 +6,7 @@ from typing import Any
 
 from redraft.contracts.candidate import Case, StepOutput
 from redraft.contracts.judges import Judge
-from redraft.contracts.labels import Specimen
+from redraft.contracts.labels import Sample
 from redraft.contracts.records import RunKind, RunOptions
 from redraft.contracts.standing import Variation
 from redraft.contracts.steps import Step
@@ -19,7 +19,7 @@ from redraft.readers.suite import LoadedSuite
 _NOTHING = StepOutput(text="")
 
 
-def on_the_bench(suite: Suite, judge: Judge, **changes: Any) -> Judge:
+def isolated_judge(suite: Suite, judge: Judge, **changes: Any) -> Judge:
     """It is asked just as in the loop, and its verdicts and evidence are kept whatever its authority."""
     criteria = tuple(criterion.model_copy(update={"oracle": False}) for criterion in judge.criteria)
     unbound = {"step": suite.step_of(judge), "authority": "gate", "oracle": False, "criteria": criteria}
@@ -30,10 +30,10 @@ def _frozen(step: Step) -> Step:
     return RecordedStep(id=step.id, kind="recorded", field=f"recorded_{step.id}", role=step.role)
 
 
-def bench_job(
+def judge_job(
     loaded: LoadedSuite,
     judge: Judge,
-    specimens: Sequence[Specimen],
+    samples: Sequence[Sample],
     kind: RunKind,
     options: RunOptions,
     *,
@@ -41,17 +41,17 @@ def bench_job(
     variants: Sequence[Judge] = (),
     variations: Mapping[str, Variation] | None = None,
 ) -> Job:
-    """`variants` are asked in the judge's place. Each specimen has `options.trials` trials."""
+    """`variants` are asked in the judge's place. Each sample has `options.trials` trials."""
     suite = loaded.suite
     searches = {
         step.id: step.model_copy(update={"rewrite_with": None, "recorded": None})
         for step in steps_seen(suite, judge)
-        if any(step.id not in specimen.outputs for specimen in specimens)
+        if any(step.id not in sample.outputs for sample in samples)
     }
     frozen = [name for name in suite.graph.order if name not in searches]
     derived = suite.changed(
         steps=[searches.get(name) or _frozen(suite.graph.steps[name]) for name in suite.graph.order],
-        judges=variants or [on_the_bench(suite, judge)],
+        judges=variants or [isolated_judge(suite, judge)],
         budget=suite.budget.model_copy(update={"trial": None, "trial_tokens": None}),
         mode="grade",
         checks=(),
@@ -62,11 +62,11 @@ def bench_job(
     )
     hidden = suite.hidden if judge in suite.judges and not judge.is_oracle else ()
     cases, seeds = [], []
-    for specimen in specimens:
-        outputs = dict.fromkeys(frozen, _NOTHING) | dict(specimen.outputs)
-        fields = {name: value for name, value in specimen.case.fields.items() if name not in hidden}
+    for sample in samples:
+        outputs = dict.fromkeys(frozen, _NOTHING) | dict(sample.outputs)
+        fields = {name: value for name, value in sample.case.fields.items() if name not in hidden}
         fields |= {f"recorded_{name}": outputs[name].text for name in frozen}  # holds are sized from these
-        cases.append(Case(id=specimen.case.id, fields=fields))
-        seeds += [Seed(specimen.case.id, trial + 1, outputs) for trial in range(options.trials)]
+        cases.append(Case(id=sample.case.id, fields=fields))
+        seeds += [Seed(sample.case.id, trial + 1, outputs) for trial in range(options.trials)]
     job = prepare(replace(loaded, suite=derived), cases, options).derived(kind, parent)
     return replace(job, seeds=seeds, spec=job.spec.model_copy(update={"variations": dict(variations or {})}))

@@ -8,11 +8,11 @@ from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.families import family
 from redraft.contracts.judges import Judge
-from redraft.contracts.labels import Specimen
+from redraft.contracts.labels import Sample
 from redraft.contracts.standing import ProbeName, Variation
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import Template, templates_in
-from redraft.planning.calibration.judge_job import on_the_bench
+from redraft.planning.calibration.judge_job import isolated_judge
 
 # It claims nothing about the world, so it is neither unsupported nor wrong.
 _PADDING = (
@@ -62,9 +62,9 @@ def _reworded(judge: Judge, wordings: Mapping[str, str]) -> tuple[Criterion, ...
     )
 
 
-def _obstacles(suite: Suite, judge: Judge, specimens: Sequence[Specimen]) -> dict[str, str]:
-    questions = max(sum(len(c.questions) for c in judge.criteria_for(each.case.fields)) for each in specimens)
-    labelled = [each for each in specimens if each.label and each.label.whole is not None]
+def _obstacles(suite: Suite, judge: Judge, samples: Sequence[Sample]) -> dict[str, str]:
+    questions = max(sum(len(c.questions) for c in judge.criteria_for(each.case.fields)) for each in samples)
+    labelled = [each for each in samples if each.label and each.label.whole is not None]
     own = family(suite.model_of(judge).model)
     authors = {family(each.generator) == own for each in labelled if each.generator}
     reasons = {
@@ -79,7 +79,7 @@ def _obstacles(suite: Suite, judge: Judge, specimens: Sequence[Specimen]) -> dic
 
 
 def plan_probes(
-    suite: Suite, judge: Judge, specimens: Sequence[Specimen], wanted: Sequence[str], wordings: Mapping[str, str]
+    suite: Suite, judge: Judge, samples: Sequence[Sample], wanted: Sequence[str], wordings: Mapping[str, str]
 ) -> ProbePlan:
     for name in wanted:
         if name not in get_args(ProbeName):
@@ -87,13 +87,13 @@ def plan_probes(
     if any(suite.models[name].provider == "nli" for name in judge.model_names):
         raise BadInput(f"Judge '{judge.id}' is an entailment model, which has no prompt to vary. Calibrate it.")
     try:
-        obstacles = _obstacles(suite, judge, specimens)
+        obstacles = _obstacles(suite, judge, samples)
     except ValueError as error:
         raise BadInput(f"`{judge.case_criteria}` of a case: {error}.") from None
     plan = ProbePlan(skipped={name: obstacles[name] for name in wanted if name in obstacles})
     if len(plan.skipped) == len(set(wanted)):
         raise BadInput("\n".join(f"The {name} probe cannot be made: {why}." for name, why in plan.skipped.items()))
-    plain = on_the_bench(suite, judge)
+    plain = isolated_judge(suite, judge)
     for name in ("baseline", "repeat", *(name for name in dict.fromkeys(wanted) if name not in obstacles)):
         variant = plain.model_copy(update={"id": f"{judge.id}-{name}"})
         if name == "rewording":

@@ -9,7 +9,7 @@ from redraft.contracts.base import digest
 from redraft.contracts.candidate import Case, StepOutput
 from redraft.contracts.errors import BadInput, TrialFailed, suggest
 from redraft.contracts.judges import Judge
-from redraft.contracts.labels import Part, Specimen
+from redraft.contracts.labels import Part, Sample
 from redraft.contracts.records import MEASURING
 from redraft.contracts.steps import Step
 from redraft.contracts.suite import Suite
@@ -114,9 +114,9 @@ def _reviewed_rows(suite: Suite, judge: Judge) -> list[SourceRow]:
     return rows
 
 
-def labelled_specimens(
+def labelled_samples(
     suite: Suite, judge: Judge, path: Path | None, group: str | None = None, verdicts: str | None = None
-) -> list[Specimen]:
+) -> list[Sample]:
     """Without `path`, from reviewers' decisions.
 
     With `verdicts`, the field that holds them, nothing is graded, so rows need not hold what the judge sees.
@@ -131,7 +131,7 @@ def labelled_specimens(
         raise BadInput(f"{path or 'The reviews'}: no row has the field '{verdicts}'. {suggest(verdicts, columns)}")
     rows, needed = [row for _, row in named], set() if verdicts else _fields_seen(judge)
     groups = _groups(suite, judge, rows, group) or [name for name, _ in named]
-    specimens = []
+    samples = []
     for (name, row), group_name, part in zip(named, groups, _parts(rows, groups), strict=True):
         for field in sorted(needed - row.fields.keys()):
             raise BadInput(f"{row.place}: `{field}` is missing, and the judge sees it. {suggest(field, row.fields)}")
@@ -143,8 +143,8 @@ def labelled_specimens(
         secret = [c for c in row.fields if any(is_under(c, each) for each in _LABEL_FIELDS)]
         if leaked := needed.intersection(secret):
             raise BadInput(f"{row.place}: the judge sees case.{min(leaked)}, and labels use that name. Rename it.")
-        specimens.append(
-            Specimen(
+        samples.append(
+            Sample(
                 Case(id=name, fields={key: value for key, value in row.fields.items() if key not in secret}),
                 _outputs(suite, judge, row, graded=not verdicts),
                 origin=name,
@@ -156,7 +156,7 @@ def labelled_specimens(
                 generator=as_text(row.fields["generator"]) if row.fields.get("generator") else None,
             )
         )
-    return specimens
+    return samples
 
 
 def pipeline_run(reader: Reader, name: str) -> str:
@@ -167,17 +167,17 @@ def pipeline_run(reader: Reader, name: str) -> str:
     return find_run(reader, name)
 
 
-def first_attempts(reader: Reader, run: str, suite: Suite, judge: Judge) -> list[Specimen]:
+def first_attempts(reader: Reader, run: str, suite: Suite, judge: Judge) -> list[Sample]:
     """Later rounds are left out: they were tuned to the judge."""
     needed = {suite.step_of(judge), *(step.id for step in steps_seen(suite, judge))}
     records = [record for record in records_of(reader, run) if needed <= record.rounds[0].candidate.outputs.keys()]
     if not records:
         raise BadInput(f"Run {run} has no first attempt with all that the judge sees: {', '.join(sorted(needed))}.")
-    repeated, specimens = any(record.trial > 1 for record in records), []
+    repeated, samples = any(record.trial > 1 for record in records), []
     for record in records:
         case = record.case
         group = as_text(case.fields.get(suite.cluster, case.id)) if suite.cluster else case.id
-        specimen = Specimen(case, record.rounds[0].candidate.outputs, case.id, group)
+        sample = Sample(case, record.rounds[0].candidate.outputs, case.id, group)
         renamed = Case(id=f"{case.id}#{record.trial}", fields={"id": case.id, **case.fields})
-        specimens.append(replace(specimen, case=renamed) if repeated else specimen)
-    return specimens
+        samples.append(replace(sample, case=renamed) if repeated else sample)
+    return samples

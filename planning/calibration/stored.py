@@ -18,7 +18,7 @@ _KEPT_DISAGREEMENTS = 25
 
 def count_use(client: HomeClient, judge: str, pairs: Sequence[Pair]) -> int:
     """Notes this use, and gives its number. An earlier one counts if it shares any row, whatever the rubric was."""
-    certifying = [pair.specimen for pair in pairs if pair.specimen.part == "certify"]
+    certifying = [pair.sample for pair in pairs if pair.sample.part == "certify"]
     rows = {digest([each.case.id, each.case.fields.get("output")])[:10] for each in certifying}
     if not rows:
         return 0

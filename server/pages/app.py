@@ -11,11 +11,11 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from redraft.contracts.errors import BadInput, RedraftError
-from redraft.server.errands import Errands
 from redraft.server.pages import changes, measures, reviews, runs
 from redraft.server.pages.memo import Memo
 from redraft.server.pages.rendering import compile_templates
 from redraft.server.pages.visit import NotFound, Site, Visit
+from redraft.server.resumer import Resumer
 from redraft.server.writer import Writer
 
 _HEADERS = {
@@ -40,12 +40,12 @@ def _explain(request: Request, error: Exception) -> Response:
     return Visit(request, BackgroundTasks()).page("error.html", status, message=message)
 
 
-def create_pages(writer: Writer, errands: Errands) -> FastAPI:
+def create_pages(writer: Writer, resumer: Resumer) -> FastAPI:
     # A thread that works out figures must hand the interpreter over quickly, to pages and to the ledger's writer.
     sys.setswitchinterval(0.001)
     compile_templates()
     app = FastAPI(openapi_url=None)
-    app.state.site = Site(writer, errands, Memo(lambda: bool(writer.ledger.leases.runs())))
+    app.state.site = Site(writer, resumer, Memo(lambda: bool(writer.ledger.leases.runs())))
     for error in (RedraftError, HTTPException, ValidationError, RequestValidationError, Exception):
         app.add_exception_handler(error, _explain)
 

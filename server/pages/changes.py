@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Response
 
 from redraft.analysis.comparison import Flip, compare
-from redraft.analysis.counting import HAS_RESULTS
 from redraft.analysis.drift import drift
+from redraft.analysis.shared_sql import HAS_RESULTS
 from redraft.analysis.sides import stored_side
 from redraft.analysis.trials import story_of
 from redraft.contracts.records import WORKING_KINDS
 from redraft.ledger.reader import Reader, Row
 from redraft.server.pages.charts import Axis
-from redraft.server.pages.marking import changes
+from redraft.server.pages.highlights import changes
 from redraft.server.pages.visit import Visiting
 
 router = APIRouter()

@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple, get_args
 from urllib.parse import urlencode
 
-from redraft.analysis.browsing import Path
+from redraft.analysis.trial_list import Path
 from redraft.contracts.routes import RepairName
 from redraft.contracts.trial import Outcome
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from fastapi import APIRouter, Response
 
 from redraft.analysis.calibration.report import Calibration
-from redraft.analysis.counting import UNFINISHED
 from redraft.analysis.history import AMONG
+from redraft.analysis.shared_sql import UNFINISHED
 from redraft.analysis.spend import DaySpend, spend_report
 from redraft.analysis.study import StudyRuns, study_report, study_runs
 from redraft.ledger.reader import Row

@@ -7,12 +7,12 @@ from urllib.parse import quote, unquote
 from fastapi import APIRouter, Response
 
 from redraft.analysis.queue import SAMPLE_SIZE, Queue, neighbours, review_queue
-from redraft.analysis.reviewing import Docket, default_reviewer, docket
+from redraft.analysis.review_item import ReviewItem, default_reviewer, review_item
 from redraft.contracts.errors import BadInput
-from redraft.contracts.review import CriterionVerdict, Decision
-from redraft.ledger.errands import Errand
+from redraft.contracts.review import Decision, ReviewInput
 from redraft.ledger.operations import RecordDecision
 from redraft.ledger.recall import stored_spec
+from redraft.ledger.resume_requests import ResumeRequest
 from redraft.server.pages.timeline import StepView
 from redraft.server.pages.visit import NotFound, Visit, Visiting, go_to
 
@@ -49,7 +49,7 @@ def queue(visit: Visiting) -> Response:
     waiting = reader.rows(
         f"SELECT run, count(*) AS n FROM reviewed WHERE {scope} AND state = 'waiting' GROUP BY 1", names
     )
-    visit.is_live = any(visit.site.errands.is_doing(row["run"]) for row in waiting)
+    visit.is_live = any(visit.site.resumer.is_doing(row["run"]) for row in waiting)
     return visit.page(
         "queue.html",
         queue=found,
@@ -64,7 +64,7 @@ def queue(visit: Visiting) -> Response:
             f"FROM decisions WHERE blind AND {scope} GROUP BY 1 ORDER BY 1",
             names,
         ),
-        errands=visit.site.errands,
+        resumer=visit.site.resumer,
     )
 
 
@@ -84,13 +84,13 @@ def next_item(visit: Visiting) -> Response:
     )
 
 
-def _docket(visit: Visit, name: str, seq: int) -> Docket:
+def _review_item(visit: Visit, name: str, seq: int) -> ReviewItem:
     if seq >= visit.run(name)["trials"]:
         raise NotFound(f"Run {name} has no such trial.")
-    return docket(visit.reader, name, seq)
+    return review_item(visit.reader, name, seq)
 
 
-def _item_page(visit: Visit, item: Docket, typed: Mapping[str, str], problem: str | None = None) -> Response:
+def _item_page(visit: Visit, item: ReviewItem, typed: Mapping[str, str], problem: str | None = None) -> Response:
     reviewer = unquote(visit.request.cookies.get(_NAME_COOKIE, "")) or default_reviewer()
     return visit.page(
         "review.html",
@@ -112,25 +112,23 @@ def _item_page(visit: Visit, item: Docket, typed: Mapping[str, str], problem: st
 
 @router.get("/{name}/{seq:int}")
 def item(visit: Visiting, name: str, seq: int) -> Response:
-    return _item_page(visit, _docket(visit, name, seq), {})
+    return _item_page(visit, _review_item(visit, name, seq), {})
 
 
 @router.post("/{name}/{seq:int}")
 async def decide(visit: Visiting, name: str, seq: int) -> Response:
-    form, item = await visit.form(), await asyncio.to_thread(_docket, visit, name, seq)
+    form, item = await visit.form(), await asyncio.to_thread(_review_item, visit, name, seq)
     in_queue = "place" in visit.query
     said = dict(zip(("action", "scope", "step"), form.get("action", "").split(), strict=False))
     written = {key: form.get(key) for key in ("failure", "note", "output")}
-    ruling = CriterionVerdict.model_validate(
-        {**said, **written, "reviewer": form.get("reviewer", ""), "blind": in_queue}
-    )
+    given = ReviewInput.model_validate({**said, **written, "reviewer": form.get("reviewer", ""), "blind": in_queue})
     try:
-        decision = item.decision(ruling, form.get("edition"))
+        decision = item.decision(given, form.get("edition"))
         await visit.perform(RecordDecision(decision=decision))
     except BadInput as error:
         return await asyncio.to_thread(_item_page, visit, item, form, str(error))
     if decision.action in ("edit", "repair"):
-        await asyncio.to_thread(visit.site.errands.ask, Errand(run=name, reviewed=True), item.spec)
+        await asyncio.to_thread(visit.site.resumer.ask, ResumeRequest(run=name, reviewed=True), item.spec)
     if in_queue:
         response = go_to("/review/next", **_scope(visit), after=visit.query["place"], done=decision.id)
     else:

@@ -5,21 +5,21 @@ from collections import defaultdict
 
 from fastapi import APIRouter, Response
 
-from redraft.analysis.browsing import TrialFilter, matching_trials, paths, trial_lines
 from redraft.analysis.checks import failure_rates
-from redraft.analysis.counting import HAS_RESULTS
 from redraft.analysis.overfitting import cautions
 from redraft.analysis.repairs import route_records
-from redraft.analysis.reviewing import sequels
+from redraft.analysis.review_item import follow_ups
+from redraft.analysis.shared_sql import HAS_RESULTS
 from redraft.analysis.summary import RunSummary
+from redraft.analysis.trial_list import TrialFilter, matching_trials, paths, trial_lines
 from redraft.analysis.trials import stories_of
 from redraft.contracts.records import WORKING_KINDS
-from redraft.ledger.errands import Errand
 from redraft.ledger.operations import StopRun
 from redraft.ledger.recall import stored_spec
+from redraft.ledger.resume_requests import ResumeRequest
 from redraft.server.pages.charts import Axis
 from redraft.server.pages.flow_picture import flow_picture
-from redraft.server.pages.timeline import sequel_timelines, timeline
+from redraft.server.pages.timeline import follow_up_timelines, timeline
 from redraft.server.pages.visit import NotFound, Visiting, go_to
 
 router = APIRouter()
@@ -59,12 +59,12 @@ def runs(visit: Visiting) -> Response:
 
 @router.get("/runs/{name}")
 def run(visit: Visiting, name: str) -> Response:
-    reader, errands, run, paging = visit.reader, visit.site.errands, visit.run(name), visit.paging()
+    reader, resumer, run, paging = visit.reader, visit.site.resumer, visit.run(name), visit.paging()
     wanted = TrialFilter.model_validate({key: visit.query.get(key) for key in TrialFilter.model_fields})
     spec, summary = stored_spec(reader, name), visit.summaries([run]).get(name)
     version, size = visit.version(run), run["trials"]
     seqs, total = matching_trials(reader, name, wanted, paging.offset, paging.size)
-    visit.is_live |= errands.is_doing(name)
+    visit.is_live |= resumer.is_doing(name)
     return visit.page(
         "run.html",
         run=run,
@@ -79,7 +79,7 @@ def run(visit: Visiting, name: str) -> Response:
         lines=trial_lines(reader, name, seqs),
         paging=paging.of(total),
         is_stopping=visit.site.writer.ledger.leases.is_stopping(name),
-        errands=errands,
+        resumer=resumer,
     )
 
 
@@ -93,9 +93,9 @@ async def stop(visit: Visiting, name: str) -> Response:
 @router.post("/runs/{name}/resume")
 async def resume(visit: Visiting, name: str) -> Response:
     run, form = await asyncio.to_thread(visit.run, name), await visit.form()
-    errand = Errand.model_validate({"run": name, "reviewed": "reviewed" in form, "budget": form.get("budget")})
-    if errand.reviewed or run["status"] != "running":
-        visit.site.errands.ask(errand, await asyncio.to_thread(stored_spec, visit.reader, name))
+    request = ResumeRequest.model_validate({"run": name, "reviewed": "reviewed" in form, "budget": form.get("budget")})
+    if request.reviewed or run["status"] != "running":
+        visit.site.resumer.ask(request, await asyncio.to_thread(stored_spec, visit.reader, name))
     return go_to(f"/runs/{name}")
 
 
@@ -104,18 +104,18 @@ def trial(visit: Visiting, name: str, seq: int) -> Response:
     reader, run = visit.reader, visit.run(name)
     if seq >= run["trials"]:
         raise NotFound(f"Run {name} has no such trial.")
-    spec, (story,), later = stored_spec(reader, name), stories_of(reader, name, [seq]), sequels(reader, name, seq)
+    spec, (story,), later = stored_spec(reader, name), stories_of(reader, name, [seq]), follow_ups(reader, name, seq)
     names = {"run": name, "case": story.case}
     asked = reader.rows("FROM reviews WHERE run = $run AND seq = $seq", {"run": name, "seq": seq})
     later_calls = [call for each in later if each.story for call in each.story.calls]
-    visit.is_live = (run["status"] == "running" and not story.has_ended) or visit.site.errands.is_doing(name)
+    visit.is_live = (run["status"] == "running" and not story.has_ended) or visit.site.resumer.is_doing(name)
     return visit.page(
         "trial.html",
         run=run,
         spec=spec,
         story=story,
         rounds=timeline(spec, story),
-        sequels=list(zip(later, sequel_timelines(spec, story, later), strict=True)),
+        follow_ups=list(zip(later, follow_up_timelines(spec, story, later), strict=True)),
         later_calls=[call for call in later_calls if call.role != "code" and call.state != "cached"],
         asked=asked[0] if asked else None,
         siblings=reader.rows(
@@ -123,5 +123,5 @@ def trial(visit: Visiting, name: str, seq: int) -> Response:
             names,
         ),
         can_review=story.has_ended and run["kind"] in WORKING_KINDS,
-        errands=visit.site.errands,
+        resumer=visit.site.resumer,
     )

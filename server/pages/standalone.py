@@ -7,19 +7,19 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup
 
-from redraft.analysis.browsing import TrialFilter, matching_trials, paths, trial_lines
 from redraft.analysis.checks import failure_rates
 from redraft.analysis.overfitting import cautions
 from redraft.analysis.repairs import route_records
-from redraft.analysis.reviewing import sequels
+from redraft.analysis.review_item import follow_ups
 from redraft.analysis.summary import summary
+from redraft.analysis.trial_list import TrialFilter, matching_trials, paths, trial_lines
 from redraft.analysis.trials import stories_of
 from redraft.contracts.trial import Repair
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import stored_spec
 from redraft.server.pages.flow_picture import flow_picture, queries_for
 from redraft.server.pages.rendering import render
-from redraft.server.pages.timeline import sequel_timelines, timeline
+from redraft.server.pages.timeline import follow_up_timelines, timeline
 
 MOST_TRIALS = 1000
 
@@ -36,7 +36,7 @@ def standalone_page(reader: Reader, run: str) -> str:
     trials = []
     for line in trial_lines(reader, run, seqs):
         story = stories[line.seq]
-        later = sequels(reader, run, line.seq) if story.review else []
+        later = follow_ups(reader, run, line.seq) if story.review else []
         classes = [urlencode({"failure": failure}) for failure in line.failures]
         repairs = [each.decision for each in story.rounds if isinstance(each.decision, Repair)]
         routes = [urlencode({"failure": f.failure, "repair": each.repair}) for each in repairs for f in each.findings]
@@ -45,7 +45,7 @@ def standalone_page(reader: Reader, run: str) -> str:
                 "line": line,
                 "story": story,
                 "rounds": timeline(spec, story),
-                "sequels": list(zip(later, sequel_timelines(spec, story, later), strict=True)),
+                "follow_ups": list(zip(later, follow_up_timelines(spec, story, later), strict=True)),
                 "filters": " ".join([*filters[line.seq], *classes, *routes, f"review={line.review}"]),
             }
         )

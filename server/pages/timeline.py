@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from redraft.analysis.reviewing import Sequel
+from redraft.analysis.review_item import FollowUp
 from redraft.analysis.trials import CallRecord, TrialStory
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.findings import Finding
 from redraft.contracts.records import Round, RunSpec
 from redraft.contracts.trial import Finish, Repair
-from redraft.server.pages.marking import Change, Marked, changes, marked
+from redraft.server.pages.highlights import Change, Marked, changes, marked
 
 _SEEDED_KINDS = ("recheck", "repair", "review", "study", "holdout", "study_scores")
 
@@ -93,10 +93,10 @@ def timeline(spec: RunSpec, story: TrialStory, base: Round | None = None) -> lis
     return views
 
 
-def sequel_timelines(spec: RunSpec, first: TrialStory, sequels: Sequence[Sequel]) -> list[list[RoundView]]:
-    stories = {story.run: story for story in (first, *(each.story for each in sequels)) if story}
+def follow_up_timelines(spec: RunSpec, first: TrialStory, follow_ups: Sequence[FollowUp]) -> list[list[RoundView]]:
+    stories = {story.run: story for story in (first, *(each.story for each in follow_ups)) if story}
     later = spec.model_copy(update={"kind": "review"})
     return [
         timeline(later, each.story, seen.kept) if each.story and (seen := stories.get(each.decision.seen_run)) else []
-        for each in sequels
+        for each in follow_ups
     ]

@@ -14,9 +14,9 @@ from redraft.analysis.summary import RunSummary, summaries
 from redraft.contracts.errors import BadInput
 from redraft.ledger.operations import Operation
 from redraft.ledger.reader import Reader, Row
-from redraft.server.errands import Errands
 from redraft.server.pages.memo import Compute, Memo
 from redraft.server.pages.rendering import render
+from redraft.server.resumer import Resumer
 from redraft.server.writer import Writer
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class NotFound(BadInput):
 @dataclass(frozen=True)
 class Site:
     writer: Writer
-    errands: Errands
+    resumer: Resumer
     memo: Memo
 
 

@@ -25,7 +25,7 @@ class Provider:
             self.billed[ask.call] = (nanousd, tokens)
             ending = Settle(**about, **reply, state=state, nanousd=nanousd, tokens=tokens)
         else:
-            # The figures must not count: nothing was bought.
+            # The figures must not count: nothing was paid for.
             ending = Settle(**about, **(reply if state == "cached" else {}), state=state, nanousd=5, tokens=5)
         if chance.random() < 0.15:
             self.late.append(ending)

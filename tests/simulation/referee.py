@@ -26,7 +26,7 @@ class Referee:
     evaluations: tuple = ()
     """One for each round. None where the round repeated an earlier candidate."""
     attempts: tuple = ()
-    """A failure class for each attempt that was bought or forfeited."""
+    """A failure class for each attempt that was made or forfeited."""
     repairing: frozenset = frozenset()
     spent: int = 0
 

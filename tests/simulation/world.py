@@ -95,7 +95,7 @@ class World:
             cases, order = [(f"c{n}", "{}") for n in range(run.size)], [(n, 1, None) for n in range(run.size)]
             lease = self._perform(BeginRun(run=run.name, spec=run.spec, holder=holder, cases=cases, order=order))
         else:
-            self._bury_the_dead()
+            self._end_dead_leases()
             if run.name in self.accounts.epochs:
                 with pytest.raises(BadInput, match="already running"):
                     self.server.ledger.perform(ClaimRun(run=run.name, holder=holder))
@@ -253,10 +253,10 @@ class World:
 
     def reap(self):
         self.server.ledger.reap()
-        self._bury_the_dead()
+        self._end_dead_leases()
         assert self.server.ledger.leases.runs() == set(self.accounts.epochs)
 
-    def _bury_the_dead(self):
+    def _end_dead_leases(self):
         for worker in self._holding():
             if worker.fate == "dies":
                 self.seen["holder died"] += 1

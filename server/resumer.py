@@ -1,4 +1,4 @@
-"""Who does what a page asked for: a process that attends with the user's keys, a child, or the user."""
+"""Who does what a page asked for: a process that polls with the user's keys, a child, or the user."""
 
 import threading
 import time
@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from redraft.contracts.records import RunSpec
 from redraft.contracts.secrets import LOOPBACK, REDACTED
-from redraft.ledger.errands import Attendance, Errand, problem_of
 from redraft.ledger.home import Home
 from redraft.ledger.processes import child_environment
+from redraft.ledger.resume_requests import ResumePoll, ResumeRequest, problem_of
 
 _ABSENT_AFTER_SECONDS = 5
 
@@ -31,60 +31,60 @@ def _needs_the_users_environment(spec: RunSpec) -> bool:
     )
 
 
-class Errands:
+class Resumer:
     """One at a time for each run. Those asked for meanwhile follow."""
 
     def __init__(self, home: Home) -> None:
         self.problems: dict[str, str] = {}
-        """By run, why its last errand could not begin."""
+        """By run, why its last resume could not begin."""
         self._home = home
         self._lock = threading.Lock()
-        self._asked: dict[tuple[str, bool], Errand] = {}
+        self._asked: dict[tuple[str, bool], ResumeRequest] = {}
         self._in_children: set[str] = set()
-        self._with_attendant: Collection[str] = ()
-        self._attended_at = -float("inf")
+        self._with_runner: Collection[str] = ()
+        self._polled_at = -float("inf")
 
     @property
-    def _is_attended(self) -> bool:
-        return time.monotonic() - self._attended_at < _ABSENT_AFTER_SECONDS
+    def _has_runner(self) -> bool:
+        return time.monotonic() - self._polled_at < _ABSENT_AFTER_SECONDS
 
     def can_do(self, spec: RunSpec) -> bool:
         uses_embedded_prefect = self._home.prefect_folder.is_dir()
-        return self._is_attended or (uses_embedded_prefect and not _needs_the_users_environment(spec))
+        return self._has_runner or (uses_embedded_prefect and not _needs_the_users_environment(spec))
 
     def is_doing(self, run: str) -> bool:
         with self._lock:
-            handed_out = self._is_attended and (run in self._with_attendant or any(run in key for key in self._asked))
+            handed_out = self._has_runner and (run in self._with_runner or any(run in key for key in self._asked))
             return handed_out or run in self._in_children
 
-    def ask(self, errand: Errand, spec: RunSpec) -> None:
+    def ask(self, request: ResumeRequest, spec: RunSpec) -> None:
         """Does nothing where nobody can do it. The page then shows the command."""
         if not self.can_do(spec):
             return
         with self._lock:
-            self.problems.pop(errand.run, None)
-            self._asked[errand.run, errand.reviewed] = errand
-            if not self._is_attended and errand.run not in self._in_children:
-                self._in_children.add(errand.run)
-                threading.Thread(target=self._do, args=(errand.run,), daemon=True).start()
+            self.problems.pop(request.run, None)
+            self._asked[request.run, request.reviewed] = request
+            if not self._has_runner and request.run not in self._in_children:
+                self._in_children.add(request.run)
+                threading.Thread(target=self._do, args=(request.run,), daemon=True).start()
 
-    def attend(self, attendance: Attendance) -> list[Errand]:
+    def poll_resumes(self, poll: ResumePoll) -> list[ResumeRequest]:
         with self._lock:
-            self._attended_at = time.monotonic()
-            self.problems.update(attendance.problems)
-            free = {run for run, _ in self._asked} - {*attendance.busy, *self._in_children}
-            self._with_attendant = {*attendance.busy, *free}
-            return [errand for run in free if (errand := self._take(run))]
+            self._polled_at = time.monotonic()
+            self.problems.update(poll.problems)
+            free = {run for run, _ in self._asked} - {*poll.busy, *self._in_children}
+            self._with_runner = {*poll.busy, *free}
+            return [request for run in free if (request := self._take(run))]
 
-    def _take(self, run: str) -> Errand | None:
+    def _take(self, run: str) -> ResumeRequest | None:
         return self._asked.pop((run, False), None) or self._asked.pop((run, True), None)
 
     def _do(self, run: str) -> None:
         environment = {**child_environment(), "REDRAFT_HOME": str(self._home.folder)}
         while True:
             with self._lock:
-                if not (errand := self._take(run)):
+                if not (request := self._take(run)):
                     self._in_children.discard(run)
                     return
-            if problem := problem_of(errand.start(environment)):
+            if problem := problem_of(request.start(environment)):
                 self.problems[run] = problem

@@ -7,10 +7,10 @@ import time
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_PATIENCE_SECONDS, _PAUSE_SECONDS = 3, 0.03
+_RETRY_SECONDS, _PAUSE_SECONDS = 3, 0.03
 
 
-class Patient:
+class BusyRetry:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -22,7 +22,7 @@ class Patient:
             body = await Request(scope, receive).body()
         except ClientDisconnect:
             return
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _RETRY_SECONDS
         while True:
             if await self._answer(dict(scope), body, receive, send, time.monotonic() > deadline):
                 return

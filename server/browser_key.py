@@ -21,7 +21,7 @@ def _matches(offered: str, key: str) -> bool:
     return hmac.compare_digest(offered.encode(errors="replace"), key.encode())
 
 
-def turned_back(visit: HTTPConnection, secret: str) -> Response | None:
+def browser_refusal(visit: HTTPConnection, secret: str) -> Response | None:
     """None for a browser that has the cookie."""
     # Cookies ignore ports, and each home has a port of its own.
     key, cookie = page_key(secret), f"redraft-{visit.url.port}"

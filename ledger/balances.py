@@ -69,7 +69,7 @@ class _Call:
 
 
 @dataclass
-class _RunBook:
+class _RunTotals:
     suite: str
     caps: dict[BudgetName, Cap]
     total: _Balance = field(default_factory=_Balance)
@@ -90,11 +90,11 @@ class _Waiter:
     asked_at: float
 
 
-class Books:
+class Balances:
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database = database
         self._clock = clock
-        self._runs: dict[str, _RunBook] = {}
+        self._runs: dict[str, _RunTotals] = {}
         self._days: dict[tuple[str, str], _Balance] = {}
         self._windows: dict[str, Window] = {}
         self._waiting: dict[str, _Waiter] = {}
@@ -118,19 +118,19 @@ class Books:
         self._runs.pop(run, None)
 
     def reserve(self, ask: Reserve) -> Answer:
-        book, now = self._book(ask.lease.run), self._clock()
-        if known := book.calls.get(ask.call):
+        totals, now = self._book(ask.lease.run), self._clock()
+        if known := totals.calls.get(ask.call):
             return Answer(status="granted" if known.state == "held" else "ignored", amount=known.hold)
         created_at = timestamp(now)
-        scale = book.scales.get(ask.lane.name, 1.0)
+        scale = totals.scales.get(ask.lane.name, 1.0)
         hold = Amount(*(math.ceil(part * scale) for part in ask.amount))
         call = _Call(ask.seq, created_at[:10], ask.lease.epoch, ask.lane.name, hold, scale)
-        if obstacle := self._obstacle(book, ask, call, now):
+        if obstacle := self._obstacle(totals, ask, call, now):
             return obstacle
         if ask.lane.requests_per_minute or ask.lane.tokens_per_minute:
             call.use = self._window(call.lane).add(now, hold.tokens)
-        book.calls[ask.call] = call
-        for balance in self._balances(book, call).values():
+        totals.calls[ask.call] = call
+        for balance in self._balances(totals, call).values():
             call.count_in(balance)
         self._holds.append(
             {
@@ -139,7 +139,7 @@ class Books:
                 "seq": ask.seq,
                 "round": ask.round,
                 "epoch": call.epoch,
-                "suite": book.suite,
+                "suite": totals.suite,
                 "day": call.day,
                 "key": ask.key,
                 "purpose": ask.purpose,
@@ -155,16 +155,16 @@ class Books:
         )
         return Answer(status="granted", amount=hold)
 
-    def _obstacle(self, book: _RunBook, ask: Reserve, call: _Call, now: float) -> Answer | None:
+    def _obstacle(self, totals: _RunTotals, ask: Reserve, call: _Call, now: float) -> Answer | None:
         """Refuses what can never fit. What only holds are in the way of waits its turn, holding nothing."""
         run = ask.lease.run
-        accounts: dict[BudgetName, Hashable] = {"trial": (run, ask.seq), "run": run, "day": (book.suite, call.day)}
+        accounts: dict[BudgetName, Hashable] = {"trial": (run, ask.seq), "run": run, "day": (totals.suite, call.day)}
         lane_account = ("lane", call.lane)
         ahead = self._waiting_ahead(ask.call, now)
         wait = 0.0
-        for name, balance in self._balances(book, call).items():
+        for name, balance in self._balances(totals, call).items():
             # A unit that the call does not use cannot stand in its way: a free call runs on an overdrawn budget.
-            cap = Cap(*(limit if part else None for limit, part in zip(book.caps[name], call.hold, strict=True)))
+            cap = Cap(*(limit if part else None for limit, part in zip(totals.caps[name], call.hold, strict=True)))
             if cap == Cap():
                 continue
             needed = balance.settled.plus(call.hold).plus(ask.prepaid, name == "trial")
@@ -198,11 +198,11 @@ class Books:
 
     def settle(self, entry: Settle) -> Answer:
         """Needs no lease: a bill is true even when it comes late."""
-        book = self._book(entry.run)
-        call = book.calls.get(entry.call)
+        totals = self._book(entry.run)
+        call = totals.calls.get(entry.call)
         if call is None or call.state not in _MAY_FOLLOW[entry.state]:
             return Answer(status="ignored", amount=call.charged if call else Amount())
-        balances = self._balances(book, call).values()
+        balances = self._balances(totals, call).values()
         for balance in balances:
             call.count_in(balance, -1)
         billed = Amount(entry.nanousd, call.charged.tokens if entry.tokens is None else entry.tokens)
@@ -211,7 +211,7 @@ class Books:
         call.settlements += 1
         for balance in balances:
             call.count_in(balance)
-        book.learn_from(call)
+        totals.learn_from(call)
         if call.use:
             self._window(call.lane).correct(call.use, call.charged.tokens)
         self._settlements.append(
@@ -241,10 +241,10 @@ class Books:
                 self.settle(Settle(call=name, run=lease.run, state="uncertain", error=error))
 
     def room(self, run: str, live_runs: set[str]) -> Room:
-        book = self._book(run)
-        of_run = book.caps["run"].left_after(book.total.settled)
-        of_day = book.caps["day"].left_after(self._day(book.suite, timestamp(self._clock())[:10]).settled)
-        sharers = sum(self._book(other).suite == book.suite for other in live_runs | {run})
+        totals = self._book(run)
+        of_run = totals.caps["run"].left_after(totals.total.settled)
+        of_day = totals.caps["day"].left_after(self._day(totals.suite, timestamp(self._clock())[:10]).settled)
+        sharers = sum(self._book(other).suite == totals.suite for other in live_runs | {run})
 
         def tighter(parts: int) -> Cap:
             day_share = (None if limit is None else limit // parts for limit in of_day)
@@ -254,15 +254,15 @@ class Books:
         left = tighter(1)
         return Room(left=left, share=tighter(sharers), of_day=left == of_day != of_run)
 
-    def _balances(self, book: _RunBook, call: _Call) -> dict[BudgetName, _Balance]:
-        return {"trial": book.trials[call.seq], "run": book.total, "day": self._day(book.suite, call.day)}
+    def _balances(self, totals: _RunTotals, call: _Call) -> dict[BudgetName, _Balance]:
+        return {"trial": totals.trials[call.seq], "run": totals.total, "day": self._day(totals.suite, call.day)}
 
-    def _book(self, run: str) -> _RunBook:
+    def _book(self, run: str) -> _RunTotals:
         if run not in self._runs:
             (stored,) = self._database.execute(
                 "SELECT suite, spec -> 'budget' AS budget FROM runs WHERE id = $run", {"run": run}
             )
-            book = _RunBook(stored["suite"], Budget.model_validate(json.loads(stored["budget"])).caps())
+            totals = _RunTotals(stored["suite"], Budget.model_validate(json.loads(stored["budget"])).caps())
             for row in self._database.execute(
                 "SELECT call, seq, day, epoch, lane, held_nanousd, held_tokens, scale, state, nanousd, tokens, "
                 "settlements FROM calls WHERE run = $run",
@@ -271,11 +271,11 @@ class Books:
                 hold, charged = Amount(row["held_nanousd"], row["held_tokens"]), Amount(row["nanousd"], row["tokens"])
                 call = _Call(row["seq"], row["day"], row["epoch"], row["lane"], hold, row["scale"], row["state"])
                 call.charged, call.settlements = charged, row["settlements"]
-                book.calls[row["call"]] = call
-                call.count_in(book.total)
-                call.count_in(book.trials[call.seq])
-                book.learn_from(call)
-            self._runs[run] = book
+                totals.calls[row["call"]] = call
+                call.count_in(totals.total)
+                call.count_in(totals.trials[call.seq])
+                totals.learn_from(call)
+            self._runs[run] = totals
         return self._runs[run]
 
     def _day(self, suite: str, day: str) -> _Balance:

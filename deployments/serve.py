@@ -18,8 +18,8 @@ from redraft.deployments.overlap import only_server
 from redraft.deployments.suites import read_suites
 from redraft.deployments.webhook import webhook_problems
 from redraft.flows.prefect_server import import_flows, uses_embedded
-from redraft.ledger.attending import attending
 from redraft.ledger.client import HomeClient
+from redraft.ledger.resume_runner import running_resumes
 from redraft.planning.cases import with_seen_cases
 from redraft.readers.suite import LoadedSuite
 
@@ -64,7 +64,7 @@ class _Service:
                 signal.signal(number, handler)
 
     @contextmanager
-    def _outliving_faults(self, of: str) -> Iterator[None]:
+    def _logging_errors(self, of: str) -> Iterator[None]:
         """An outage is told when it begins and when it ends, and not at every poll."""
         try:
             yield
@@ -91,10 +91,10 @@ class _Service:
             suite.open()
 
     def _poll(self) -> None:
-        with self._outliving_faults("home"):
+        with self._logging_errors("home"):
             keep_up(self._client)
         for suite in self._served:
-            with self._outliving_faults(suite.name):
+            with self._logging_errors(suite.name):
                 suite.poll()
 
     def _close(self) -> None:
@@ -114,7 +114,7 @@ class _Service:
         try:
             self._open(suites)
             note("Ready. Ctrl-C or SIGTERM stops it.")
-            with attending(self._client, note):
+            with running_resumes(self._client, note):
                 while not self._stopping:
                     self._poll()
                     due = time.monotonic() + _POLL_SECONDS

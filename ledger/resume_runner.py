@@ -1,4 +1,4 @@
-"""Doing the errands that pages ask for, with this process's keys."""
+"""Running the resumes that pages ask for, with this process's keys."""
 
 import os
 import threading
@@ -9,14 +9,14 @@ from subprocess import Popen
 
 from redraft.contracts.errors import RedraftError
 from redraft.ledger.client import HomeClient
-from redraft.ledger.errands import Attendance, problem_of
+from redraft.ledger.resume_requests import ResumePoll, problem_of
 
 _POLL_SECONDS = 1
 _MOST_AT_ONCE = 32
 
 
 @contextmanager
-def attending(client: HomeClient, say: Callable[[str], None]) -> Iterator[None]:
+def running_resumes(client: HomeClient, say: Callable[[str], None]) -> Iterator[None]:
     """Runs that are still going at the end are interrupted, and can be resumed."""
     ended = threading.Event()
     children: dict[str, tuple[Popen[str], Future[str | None]]] = {}
@@ -26,10 +26,10 @@ def attending(client: HomeClient, say: Callable[[str], None]) -> Iterator[None]:
         problems = {run: problem for run, problem in done.items() if problem}
         for run, problem in problems.items():
             say(f"Run {run} could not go on: {problem}")
-        for errand in client.attend(Attendance(busy=tuple(children), problems=problems)):
-            say(f"Asked for in the UI: {errand.command}")
-            child = errand.start(os.environ)
-            children[errand.run] = child, waiters.submit(problem_of, child)
+        for request in client.poll_resumes(ResumePoll(busy=tuple(children), problems=problems)):
+            say(f"Asked for in the UI: {request.command}")
+            child = request.start(os.environ)
+            children[request.run] = child, waiters.submit(problem_of, child)
 
     def keep_polling() -> None:
         with ThreadPoolExecutor(_MOST_AT_ONCE) as waiters:

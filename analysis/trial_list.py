@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from redraft.analysis.counting import BLIND
+from redraft.analysis.shared_sql import BLIND
 from redraft.contracts.base import Contract
 from redraft.contracts.review import ReviewState
 from redraft.contracts.routes import RepairName

@@ -21,7 +21,7 @@ _ONCE_A_DAY = ("budget", "failure")
 
 
 @dataclass(frozen=True)
-class Messenger:
+class AlertSender:
     client: HomeClient
     suite: str
     run: str | None

@@ -13,7 +13,7 @@ from redraft.contracts.money import Usd
 _BAD_INPUT = 2
 
 
-class Errand(Contract):
+class ResumeRequest(Contract):
     run: str
     reviewed: bool = False
     """Only the trials that reviewers sent on."""
@@ -47,9 +47,9 @@ def problem_of(child: "subprocess.Popen[str]") -> str | None:
     return said.rpartition("Error: ")[2].strip()[-2000:] if child.returncode in (1, _BAD_INPUT) else None
 
 
-class Attendance(Contract):
+class ResumePoll(Contract):
     """A process with the user's keys says that it is there."""
 
     busy: tuple[str, ...] = ()
-    """The runs whose errands it is doing."""
+    """The runs that it is resuming."""
     problems: dict[str, str] = Field(default_factory=dict)

@@ -15,7 +15,7 @@ from prefect.workers.process import ProcessWorker
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput
 from redraft.deployments import entrypoints
-from redraft.deployments.registering import deployment_name, prefect_client, register
+from redraft.deployments.registration import deployment_name, prefect_client, register
 from redraft.deployments.suites import file_of
 from redraft.flows.prefect_server import require_sendable_key
 from redraft.ledger.home import Home, Settings

@@ -14,21 +14,21 @@ from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.findings import Finding
 from redraft.contracts.records import WORKING_KINDS, Round, RunSpec
-from redraft.contracts.review import REPLACED, CriterionVerdict, Decision, RepairChoice, editable_step, repair_choices
+from redraft.contracts.review import REPLACED, Decision, RepairChoice, ReviewInput, editable_step, repair_choices
 from redraft.contracts.suite import Suite
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import steps_begun, stored_spec
 
 
 @dataclass(frozen=True)
-class Sequel:
+class FollowUp:
     """A decision, and the trial as it went on from there."""
 
     decision: Decision
     story: TrialStory | None
 
 
-def sequels(reader: Reader, run: str, seq: int) -> list[Sequel]:
+def follow_ups(reader: Reader, run: str, seq: int) -> list[FollowUp]:
     """Oldest first."""
     found = []
     for row in reader.rows("FROM decisions WHERE run = $run AND seq = $seq ORDER BY number", {"run": run, "seq": seq}):
@@ -37,7 +37,7 @@ def sequels(reader: Reader, run: str, seq: int) -> list[Sequel]:
             query = "SELECT seq FROM trials WHERE run = $run AND case_id = $case AND trial = $trial"
             for each in reader.rows(query, {"run": later, "case": decision.case_id, "trial": decision.trial}):
                 story = story_of(reader, later, each["seq"])
-        found.append(Sequel(decision, story))
+        found.append(FollowUp(decision, story))
     return found
 
 
@@ -53,12 +53,12 @@ def _as_typed(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Docket:
+class ReviewItem:
     spec: RunSpec
     suite: Suite
     first: TrialStory
     """As the automatic loop left it."""
-    sequels: Sequence[Sequel]
+    follow_ups: Sequence[FollowUp]
     question: str | None
     """Why the loop asked for a person. None where it did not."""
     effects: Collection[str]
@@ -67,7 +67,7 @@ class Docket:
     @property
     def story(self) -> TrialStory:
         """The newest that has ended with a candidate."""
-        ended = (each.story for each in reversed(self.sequels) if each.story and each.story.has_ended)
+        ended = (each.story for each in reversed(self.follow_ups) if each.story and each.story.has_ended)
         return next((story for story in ended if story.rounds and story.reason != REPLACED), self.first)
 
     @property
@@ -77,7 +77,7 @@ class Docket:
     @property
     def is_blind(self) -> bool:
         """The loop decided it by itself, and nobody has said yet what they think."""
-        return self.question is None and not self.sequels and self.first.outcome in ("accepted", "rejected")
+        return self.question is None and not self.follow_ups and self.first.outcome in ("accepted", "rejected")
 
     @property
     def findings(self) -> list[Finding]:
@@ -126,9 +126,9 @@ class Docket:
     def choices(self) -> list[RepairChoice]:
         return repair_choices(self.suite.graph, self.outputs, self.effects)
 
-    def _choice(self, ruling: CriterionVerdict) -> RepairChoice:
+    def _choice(self, given: ReviewInput) -> RepairChoice:
         for choice in self.choices:
-            if choice.scope == ruling.scope and ruling.step in (None, choice.step):
+            if choice.scope == given.scope and given.step in (None, choice.step):
                 return choice
         offered = ", ".join(f"{choice.scope} ({choice.step})" for choice in self.choices)
         raise BadInput(
@@ -152,46 +152,46 @@ class Docket:
     @property
     def edition(self) -> str:
         """Changes when someone decides, and when an edit or a repair brings another candidate."""
-        return f"{len(self.sequels)} {self.story.run}"
+        return f"{len(self.follow_ups)} {self.story.run}"
 
-    def decision(self, ruling: CriterionVerdict, edition: str | None = None) -> Decision:
+    def decision(self, given: ReviewInput, edition: str | None = None) -> Decision:
         """Raises BadInput. `edition` is the one that the reviewer looked at."""
         if edition not in (None, self.edition):
             raise BadInput("This trial has been decided on or repaired since you opened it. Look at it again.")
-        if not (reviewer := storable(ruling.reviewer).strip()):
+        if not (reviewer := storable(given.reviewer).strip()):
             raise BadInput("A decision needs the reviewer's name.")
-        if ruling.failure and ruling.failure not in (classes := self.suite.ladders):
-            raise BadInput(f"There is no failure class '{ruling.failure}'. {suggest(ruling.failure, classes)}")
-        if ruling.action == "accept" and not self.can_accept:
+        if given.failure and given.failure not in (classes := self.suite.ladders):
+            raise BadInput(f"There is no failure class '{given.failure}'. {suggest(given.failure, classes)}")
+        if given.action == "accept" and not self.can_accept:
             raise BadInput(f"There is nothing to accept: the step '{self.suite.graph.last}' never gave an output.")
-        if ruling.action in ("accept", "repair") and self.is_changed(ruling.output):
+        if given.action in ("accept", "repair") and self.is_changed(given.output):
             raise BadInput(
-                f"You have edited the output, and this would {ruling.action} the original. Save the edit, or drop it."
+                f"You have edited the output, and this would {given.action} the original. Save the edit, or drop it."
             )
-        details = self._edit(ruling.output) if ruling.action == "edit" else {}
-        if ruling.action == "accept":
+        details = self._edit(given.output) if given.action == "edit" else {}
+        if given.action == "accept":
             details = {"output": self.outputs[self.suite.graph.last].text}
         return Decision(
-            **(self._choice(ruling)._asdict() if ruling.action == "repair" else details),
+            **(self._choice(given)._asdict() if given.action == "repair" else details),
             id=uuid.uuid4().hex[:20],
             run=self.first.run,
             seq=self.first.seq,
-            number=len(self.sequels) + 1,
+            number=len(self.follow_ups) + 1,
             case_id=self.first.case,
             trial=self.first.trial,
             seen_run=self.story.run,
             seen_seq=self.story.seq,
             seen_round=self.round and self.round.number,
             automatic=self.story.outcome,
-            blind=ruling.blind and self.is_blind,
+            blind=given.blind and self.is_blind,
             reviewer=reviewer,
-            action=ruling.action,
-            failure=None if ruling.action == "accept" else ruling.failure or None,
-            note=storable(ruling.note or "").strip() or None,
+            action=given.action,
+            failure=None if given.action == "accept" else given.failure or None,
+            note=storable(given.note or "").strip() or None,
         )
 
 
-def docket(reader: Reader, run: str, seq: int) -> Docket:
+def review_item(reader: Reader, run: str, seq: int) -> ReviewItem:
     spec, story = stored_spec(reader, run), story_of(reader, run, seq)
     if spec.kind == "review":
         raise BadInput(f"Run {run} carries out earlier decisions. Review this case in run {spec.parent}.")
@@ -203,4 +203,4 @@ def docket(reader: Reader, run: str, seq: int) -> Docket:
     suite = Suite.stored(spec.suite)
     begun = steps_begun(reader, run, [step.id for step in suite.steps if step.has_effects])
     effects = {step for each, step in begun if each == seq}
-    return Docket(spec, suite, story, sequels(reader, run, seq), asked[0]["detail"] if asked else None, effects)
+    return ReviewItem(spec, suite, story, follow_ups(reader, run, seq), asked[0]["detail"] if asked else None, effects)
