@@ -9,6 +9,7 @@ from pydantic import Field
 
 from redraft.analysis.gate_records import LATEST_RECORDS, Gate, GateRecord
 from redraft.analysis.history import AMONG
+from redraft.analysis.notebook import html_table
 from redraft.analysis.rates import TrialRate
 from redraft.analysis.shared_sql import BLIND, STANDINGS, Tallies, begun, tallies
 from redraft.analysis.spend import SPEND_COLUMNS, Spend, calls_of
@@ -76,6 +77,16 @@ class RunSummary(Contract):
     created_at: datetime
     ended_at: datetime | None
     prefect_url: str | None
+
+    def _repr_html_(self) -> str:
+        rates = {"first pass": self.first_pass_rate, "final": self.pass_rate}
+        shown = {
+            name: f"{rate.value:.1%} ({rate.low:.1%} to {rate.high:.1%})" if rate.n else "no results"
+            for name, rate in rates.items()
+        }
+        outcomes = {str(name): count for name, count in self.outcomes.items() if count}
+        described = {"run": self.run, "suite": self.suite, "status": self.status}
+        return html_table([{**described, **shown, **outcomes, "spend": self.spend.text}])
 
     @property
     def under_way(self) -> int:

@@ -3,24 +3,29 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
+from importlib import import_module
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
+from redraft.analysis.notebook import html_table
 from redraft.analysis.spend import unpriced
 from redraft.analysis.wording import cost_text
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput, suggest
-from redraft.contracts.findings import Evaluation, Finding
+from redraft.contracts.fields import parse_json
+from redraft.contracts.findings import Evaluation, Finding, Verdict
 from redraft.contracts.records import Round
 from redraft.contracts.review import ReviewAction, ReviewState
 from redraft.contracts.routes import RepairName
 from redraft.contracts.trial import Outcome
 from redraft.ledger.reader import Reader, Row
-from redraft.ledger.recall import stored_trials
+from redraft.ledger.recall import stored_spec, stored_trials
 
 _PAGE = 5000
+_SHOWN = 50
 # The view `calls` settles up a whole run before it picks any trial, which is too slow for a page.
 _CHARGES = """
     SELECT any_value(seq) AS seq, arg_max(s.nanousd, number) AS nanousd
@@ -37,6 +42,16 @@ _CALLS = f"""
         FROM settlements WHERE run = $run AND call IN (SELECT call FROM held) GROUP BY call
     ) USING (call) ORDER BY created_at
 """
+_DETAILS = """
+    SELECT case_id, trial, fields, holdout, r.rounds, c.calls
+    FROM trials t JOIN cases ON (cases.run, cases.id) = (t.run, case_id) LEFT JOIN (
+        SELECT seq, list({'round': round, 'evaluation': evaluation::VARCHAR} ORDER BY round) AS rounds
+        FROM rounds WHERE run = $run GROUP BY seq
+    ) r USING (seq) LEFT JOIN (
+        SELECT seq, list({'began': epoch(created_at), 'seconds': seconds}) AS calls
+        FROM calls WHERE run = $run AND seconds IS NOT NULL GROUP BY seq
+    ) c USING (seq) WHERE t.run = $run
+"""
 _REVIEWS = """
     SELECT r.seq, {
         reviewer: reviewer, "at": created_at, action: action, state: state, note: note,
@@ -48,6 +63,11 @@ _REVIEWS = """
 
 
 class TrialFinding(Finding):
+    round: int
+    held_out: bool = False
+
+
+class TrialVerdict(Verdict):
     round: int
     held_out: bool = False
 
@@ -80,6 +100,47 @@ class TrialResult(Contract):
     usd: float
     review: TrialReview | None = None
     """The other fields never include what a person decided."""
+    inputs: dict[str, Any] | None = Field(default=None, exclude=True)
+    """The case's fields, without the hidden ones. Like the next two, it is for Python, and no export has it."""
+    verdicts: tuple[TrialVerdict, ...] = Field(default=(), exclude=True)
+    """Of every round in order, then the held-out ones."""
+    seconds: float | None = Field(default=None, exclude=True)
+    """Its latency: how long it had a call in flight, to a model or to your own code. None where it made none."""
+
+    @property
+    def data(self) -> Any:
+        """The output as JSON data, or None where it is not JSON."""
+        with suppress(ValueError):
+            return parse_json(self.output or "")
+        return None
+
+    def _repr_html_(self) -> str:
+        return TrialResults([self])._repr_html_()
+
+
+EXPORTED_FIELDS = [name for name, field in TrialResult.model_fields.items() if not field.exclude]
+
+
+class TrialResults(list[TrialResult]):
+    def rows(self) -> list[Row]:
+        """Flat, with a column for each input, and for each check's and criterion's verdict on the output."""
+        return [
+            {
+                **{f"inputs.{name}": value for name, value in (trial.inputs or {}).items() if name != "id"},
+                **trial.model_dump(include={"case", "trial", "outcome", "reason", "output", "usd"}),
+                "repairs": ", ".join(trial.repairs),
+                "seconds": trial.seconds,
+                **{f"verdicts.{each.check}": each.status for each in trial.verdicts if each.round == trial.round},
+            }
+            for trial in self
+        ]
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame of `rows()`."""
+        return import_module("pandas").DataFrame(self.rows())
+
+    def _repr_html_(self) -> str:
+        return html_table(TrialResults(self[:_SHOWN]).rows(), more=len(self) - _SHOWN)
 
 
 class CallRecord(Contract):
@@ -166,6 +227,33 @@ def trial_results(reader: Reader, run: str) -> Iterator[TrialResult]:
     ):
         yield from map(_result, rows)
         start += _PAGE
+
+
+def _busy_seconds(calls: Sequence[Row]) -> float:
+    """Calls overlap, and a function's own call spans those that it makes."""
+    total = until = 0.0
+    for call in sorted(calls, key=lambda call: call["began"]):
+        end = call["began"] + call["seconds"]
+        total, until = total + max(0, end - max(until, call["began"])), max(until, end)
+    return round(total, 6)
+
+
+def with_details(reader: Reader, run: str) -> TrialResults:
+    """`trial_results`, with the fields that only Python gets."""
+    hidden, results = stored_spec(reader, run).suite.get("hidden", ()), TrialResults()
+    details = {(row["case_id"], row["trial"]): row for row in reader.rows(_DETAILS, {"run": run})}
+    for result in trial_results(reader, run):
+        row = details[result.case, result.trial]
+        found = [(each["round"], False, each["evaluation"]) for each in row["rounds"] or ()]
+        verdicts = tuple(
+            TrialVerdict(**verdict, round=number, held_out=held_out)
+            for number, held_out, evaluation in (*found, (result.round, True, row["holdout"]))
+            for verdict in json.loads(evaluation or "{}").get("verdicts", ())
+        )
+        inputs = {name: value for name, value in json.loads(row["fields"]).items() if name not in hidden}
+        seconds = _busy_seconds(row["calls"]) if row["calls"] else None
+        results.append(result.model_copy(update={"inputs": inputs, "verdicts": verdicts, "seconds": seconds}))
+    return results
 
 
 def notable_trials(reader: Reader, run: str, limit: int) -> list[TrialResult]:

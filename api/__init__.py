@@ -64,3 +64,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(import_module(f"redraft.{module}"), name)
     raise AttributeError(f"module 'redraft' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "judging", "kinds"]

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 from pydantic import ValidationError
 
 from redraft.analysis.summary import RunSummary, summary
-from redraft.analysis.trials import TrialResult, trial_results
+from redraft.analysis.trials import TrialResult, TrialResults, with_details
 from redraft.contracts.errors import BadInput
 from redraft.contracts.records import WORKING_KINDS, Pool, RunOptions
 from redraft.contracts.suite import Suite
@@ -213,7 +213,7 @@ def score_held_out(run: str, *, watcher: Watcher | None = None) -> RunSummary | 
     return run_interruptibly(execute(job, watcher)) if job else None
 
 
-def results(run: str) -> list[TrialResult]:
-    """Every trial of a run: its outcome, output, repairs and findings."""
+def results(run: str) -> TrialResults:
+    """Every trial of a run: its inputs, outcome, output, repairs, verdicts and findings."""
     with HomeClient() as client:
-        return list(trial_results(client, find_run(client, run)))
+        return with_details(client, find_run(client, run))

@@ -1,6 +1,7 @@
 """How a suite names users' Python and their schemas."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, GetCoreSchemaHandler, StringConstraints
@@ -9,10 +10,14 @@ from pydantic_core import core_schema
 from redraft.contracts.walking import instances_in
 
 _CODE_REF = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_UNNAMED = "__object"
 
 
 class CodeRef(str):
     """`module:name`, with the module beside the suite. Wherever one occurs, it is loaded and hashed before a run."""
+
+    target: Callable[..., Any] | None = None
+    """The callable itself, where a suite that was built in Python gave one."""
 
     @property
     def module(self) -> str:
@@ -26,8 +31,21 @@ class CodeRef(str):
     def file(self) -> str:
         return self.module.replace(".", "/") + ".py"
 
+    @property
+    def is_importable(self) -> bool:
+        return not re.search(rf"_locals_|_lambda_|{_UNNAMED}$", self.name)
+
     @classmethod
     def _parse(cls, value: Any) -> Self:
+        if isinstance(value, cls):
+            return value
+        if callable(value):
+            named = value if hasattr(value, "__qualname__") else getattr(value, "func", type(value))
+            ref = cls(
+                re.sub(r"[^\w.:]", "_", f"{named.__module__}:{named.__qualname__}") + _UNNAMED * (named is not value)
+            )
+            ref.target = value
+            return ref
         if not isinstance(value, str) or not _CODE_REF.fullmatch(value) or ".py:" in value:
             raise ValueError("must be written module:name, such as app:answer for `answer` in app.py")
         return cls(value)

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, StringConstraints, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, PositiveInt, StringConstraints, ValidationInfo, field_validator
 
 from redraft.contracts.base import Contract, Name, digest
+from redraft.contracts.callables import as_checks, as_steps
 from redraft.contracts.checks import AnyCheck, Check
+from redraft.contracts.code import CodeRef
 from redraft.contracts.errors import BadInput, KeyPath
 from redraft.contracts.graph import Graph
 from redraft.contracts.judges import AnyJudge, Judge
@@ -39,7 +41,7 @@ class Stop(Contract):
 class Holdout(Contract):
     """Run once, on the chosen candidate. Nothing from it reaches a prompt or starts a repair."""
 
-    checks: tuple[AnyCheck, ...] = ()
+    checks: Annotated[tuple[AnyCheck, ...], BeforeValidator(as_checks)] = ()
     judges: tuple[AnyJudge, ...] = ()
 
 
@@ -58,8 +60,8 @@ class Suite(Contract):
     cluster: str | None = None
     """A field that related cases share, such as their source. Intervals allow for their being alike."""
     models: dict[Name, AnyModel] = Field(default_factory=dict)
-    steps: tuple[AnyStep, ...] = Field(min_length=1)
-    checks: tuple[AnyCheck, ...] = ()
+    steps: Annotated[tuple[AnyStep, ...], Field(min_length=1), BeforeValidator(as_steps)]
+    checks: Annotated[tuple[AnyCheck, ...], BeforeValidator(as_checks)] = ()
     judges: tuple[AnyJudge, ...] = ()
     holdout: Holdout = Field(default_factory=Holdout)
     routes: dict[Name, Route] = Field(default_factory=dict)
@@ -68,6 +70,8 @@ class Suite(Contract):
     budget: Budget = Field(default_factory=Budget)
     certify: Certify = Field(default_factory=Certify)
     """What a judge with `authority: certified` must have shown."""
+    lifespan: CodeRef | None = None
+    """Set-up and tear-down for a run: a context manager, a function that yields once, or a FastAPI application."""
     schedule: Schedule | None = None
     alerts: Alerts | None = None
 

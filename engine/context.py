@@ -1,5 +1,7 @@
 """What the trials of one run share."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +18,7 @@ from redraft.contracts.secrets import Redactor
 from redraft.contracts.suite import Suite
 from redraft.contracts.walking import instances_in
 from redraft.contracts.watcher import Watcher
+from redraft.engine.lifespan import lifespan
 from redraft.gateway.endpoints import Endpoint
 from redraft.gateway.gateway import Gateway
 from redraft.gateway.models import ModelClient
@@ -41,6 +44,11 @@ class SuiteResources:
             with loaded.blaming((*path, *part.loads)):
                 self._by_part[id(part)] = part.load(loaded.folder)
         self._suite = suite  # keeps those ids in use
+        self._lifespan = suite.lifespan and load_object(loaded.folder, suite.lifespan)
+
+    def lifespan(self, warn: Callable[[str], None] | None = None) -> AbstractAsyncContextManager[None]:
+        name = self._suite.lifespan
+        return lifespan(name, self._lifespan, warn or Watcher().warning) if name else nullcontext()
 
     def __getitem__(self, part: Kind) -> Any:
         return self._by_part[id(part)]

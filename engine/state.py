@@ -60,6 +60,13 @@ class Trial:
         return self.checkpoint.action if isinstance(self.checkpoint.action, Repair) else None
 
     @property
+    def artifact(self) -> StepOutput | None:
+        """The last step's output in the best candidate so far."""
+        kept = self.rounds.get(self.state.best.round if self.state.best else 1)
+        abstained = self.finish is not None and self.finish.outcome == "abstained"
+        return kept.candidate.outputs.get(self.run.suite.graph.last) if kept and not abstained else None
+
+    @property
     def is_active(self) -> bool:
         return not (self.is_stopped or self.finish)
 
@@ -222,9 +229,6 @@ class Trial:
 
     def _take_update(self) -> TrialUpdate:
         """What has changed since it was last stored."""
-        kept = self.rounds.get(self.state.best.round if self.state.best else 1)
-        artifact = kept and kept.candidate.outputs.get(self.run.suite.graph.last)
-        abstained = self.finish is not None and self.finish.outcome == "abstained"
         unsaved, self._unsaved = self._unsaved, []
         return TrialUpdate(
             seq=self.seq,
@@ -233,7 +237,7 @@ class Trial:
             repairs=tuple(round_.repair for round_ in self.rounds.values() if round_.repair),
             finish=self.finish,
             resumable=self._resumable,
-            output=artifact.text if artifact and not abstained else None,
+            output=self.artifact.text if self.artifact else None,
             holdout=self._holdout if self._holdout and self._holdout.verdicts else None,
             prefect_url=self.subflow_url if self.finish and self.finish.outcome == "escalated" else None,
         )

@@ -16,6 +16,7 @@ from redraft.contracts.trial import Draft, Evaluate, HoldOut, Repair
 from redraft.engine.checks.stage import run_checks, run_gate
 from redraft.engine.judges.stage import run_judge
 from redraft.engine.repair.stage import run_repair
+from redraft.engine.spans import round_span, trial_span
 from redraft.engine.state import Trial
 from redraft.engine.steps.stage import run_step, take_given_outputs
 
@@ -38,29 +39,33 @@ async def inline(trial: Trial, stage: Stage, work: Callable[[], Awaitable[None]]
 
 async def run_trial(trial: Trial, driver: Driver = inline) -> None:
     """Until the trial has an outcome, or its run stops. Each round is stored before the next begins."""
-    while trial.is_active and not trial.run.gateway.stop_reason:
-        if isinstance(trial.action, Draft | Repair):
-            trial.begin_round()
-            if trial.repair:
-                await driver(trial, Stage(trial.round, "repair", trial.repair.repair), partial(run_repair, trial))
+    with trial_span(trial):
+        while trial.is_active and not trial.run.gateway.stop_reason:
+            if isinstance(trial.action, Draft | Repair):
+                await _round(trial, driver)
+            if isinstance(trial.action, HoldOut) and trial.is_active:
+                trial.begin_holdout()
+                if trial.run.suite.holdout.checks or trial.run.suite.holdout.judges:
+                    await driver(trial, Stage(trial.round, "holdout"), partial(_held_out, trial))
+                trial.end_holdout()
+            if trial.finish and trial.finish.outcome == "escalated":
+                await driver(trial, Stage(trial.round, "repair", "escalate"), trial.save)
             else:
-                take_given_outputs(trial)
-            await _steps_and_checks(trial, driver)
-            trial.end_steps()
-            if isinstance(trial.action, Evaluate) and trial.passes_gates:
-                await _judges(trial, driver)
-            trial.end_round()  # the controller decides
+                await trial.save()
 
-        if isinstance(trial.action, HoldOut) and trial.is_active:
-            trial.begin_holdout()
-            if trial.run.suite.holdout.checks or trial.run.suite.holdout.judges:
-                await driver(trial, Stage(trial.round, "holdout"), partial(_held_out, trial))
-            trial.end_holdout()
 
-        if trial.finish and trial.finish.outcome == "escalated":
-            await driver(trial, Stage(trial.round, "repair", "escalate"), trial.save)
+async def _round(trial: Trial, driver: Driver) -> None:
+    trial.begin_round()
+    with round_span(trial):
+        if trial.repair:
+            await driver(trial, Stage(trial.round, "repair", trial.repair.repair), partial(run_repair, trial))
         else:
-            await trial.save()
+            take_given_outputs(trial)
+        await _steps_and_checks(trial, driver)
+        trial.end_steps()
+        if isinstance(trial.action, Evaluate) and trial.passes_gates:
+            await _judges(trial, driver)
+        trial.end_round()  # the controller decides what follows
 
 
 async def _steps_and_checks(trial: Trial, driver: Driver) -> None:

@@ -19,6 +19,7 @@ from redraft.engine.state import Trial
 from redraft.engine.trial import Stage, run_trial
 from redraft.flows.artifacts import Artifacts
 from redraft.flows.repairs import SUBFLOWS
+from redraft.gateway.tracing import under_current_span
 from redraft.tasks.stages import SERVE, TASKS
 
 
@@ -137,6 +138,6 @@ class Cohort:
         if stage not in self._stages:
             expected = {each for each, reached in self.rounds.items() if reached <= stage.round}
             self._stages[stage] = _OpenStage(self, stage, after, expected)
-        await self._stages[stage].run(trial, work)
+        await self._stages[stage].run(trial, under_current_span(work))
         if trial in self._latest:
             self._latest[trial] = self._latest[trial] - after | {self._stages[stage]}

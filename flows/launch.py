@@ -81,6 +81,7 @@ async def work(
         watcher.preparing("Starting Prefect")
         import_flows()
         stack.enter_context(prefect_server(client))
+        await stack.enter_async_context(job.resources.lifespan(watcher.warning))
         lease = get_lease()
         client.watchdog.waits_long = True
         ledger = LedgerBatcher(client)

@@ -18,6 +18,7 @@ from redraft.contracts.secrets import Redactor
 from redraft.contracts.watcher import Watcher
 from redraft.gateway.calls import Call, MayHaveRun, OutOfBudget, RunStopped, TrialCalls, Unreadable
 from redraft.gateway.retries import with_retries
+from redraft.gateway.tracing import span
 from redraft.ledger.operations import Answer, Lane, Lease, Reserve, Settle
 from redraft.ledger.recall import StoredCall
 from redraft.providers.errors import CallError, RateLimited, Unavailable, Unusable
@@ -130,7 +131,9 @@ class Gateway:
         async with call.endpoint.throttle.slot(), self._slots if call.takes_slot else nullcontext():
             name = await self._reserve(calls, call, key)
             sent_at = time.monotonic()
-            result, fault, facts = await self._dispatch(call, sent_at)
+            with span(call.purpose) as traced:
+                result, fault, facts = await self._dispatch(call, sent_at)
+                traced.note_call(call, facts, fault)
             settled = self._settle(calls, call, key, name, seconds=time.monotonic() - sent_at, **facts)
         await settled
         if fault:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from redraft.contracts.base import digest
 from redraft.contracts.candidate import Case, StepOutput
 from redraft.contracts.code import FilePattern
 from redraft.contracts.consistency import case_problems
@@ -26,6 +27,8 @@ from redraft.readers.declared import file_hash
 from redraft.readers.prices import price_of
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
 
+# What was stored for a module that was not found among the user's own files.
+_NOT_HASHED = digest([])
 _POOL: ContextVar[Pool | None] = ContextVar("pool", default=None)
 
 
@@ -223,7 +226,9 @@ def stored_suite(spec: RunSpec) -> LoadedSuite:
 def unchanged_suite(spec: RunSpec) -> LoadedSuite:
     """The stored suite, provided that the files it names are as they were."""
     loaded = stored_suite(spec)
-    if changed := [name for name, now in _file_hashes(loaded).items() if now != spec.file_hashes[name]]:
+    if changed := [
+        name for name, now in _file_hashes(loaded).items() if spec.file_hashes[name] not in (now, _NOT_HASHED)
+    ]:
         files = ", ".join(str(loaded.path(name)) for name in changed)
         imports = ", or code that it imports," * any(name.endswith(".py") for name in changed)
         raise BadInput(f"{files}{imports} has changed since the run began. Restore it, or start a new run.")

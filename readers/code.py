@@ -16,8 +16,8 @@ from redraft.contracts.code import CodeRef
 from redraft.contracts.errors import suggest
 from redraft.readers.files import CannotOpen, content_hash, read_bytes, unreadable
 
-# The files behind the modules that suites have loaded, with their hashes at that time.
-_LOADED: dict[Path, str] = {}
+# The files behind the modules that suites have loaded, each with the folder it was found under and its hash then.
+_LOADED: dict[Path, tuple[Path, str]] = {}
 
 
 def _source(folder: Path, module: str) -> Path | None:
@@ -54,18 +54,28 @@ def _with_imports(first: Path | None, folder: Path) -> list[Path]:
     return found
 
 
+def _roots(folder: Path) -> list[Path]:
+    """Where modules are looked for: beside the suite, in the project that holds it, and where the command is run."""
+    project = next((each for each in (folder, *folder.parents) if (each / "pyproject.toml").is_file()), folder)
+    places = (folder, project, project / "src", Path.cwd(), Path.cwd() / "src")
+    return [place for place in dict.fromkeys(places) if place.is_dir()]
+
+
+def _own_sources(folder: Path, module: str) -> list[Path]:
+    return next(filter(None, (_sources(root, module) for root in _roots(folder.resolve()))), [])
+
+
 def code_hash(folder: Path, file: str) -> str:
     folder = folder.resolve()
     path = folder / Path(file).expanduser()  # which need not spell a module's name, as ../shared.py does not
-    first = path if path.is_file() else _source(folder, file.removesuffix(".py").replace("/", "."))
-    return digest(list(map(content_hash, _with_imports(first and Path(os.path.normpath(first)), folder))))
+    if path.is_file():
+        return digest(list(map(content_hash, _with_imports(Path(os.path.normpath(path)), folder))))
+    return digest(list(map(content_hash, _own_sources(folder, file.removesuffix(".py").replace("/", ".")))))
 
 
-def _forget_outdated(folder: Path) -> None:
+def _forget_outdated(roots: list[Path]) -> None:
     """One process may run several suites that each have an `app.py`, or one suite before and after an edit."""
-    if all(
-        path.is_relative_to(folder) and path.is_file() and content_hash(path) == was for path, was in _LOADED.items()
-    ):
+    if all(root in roots and path.is_file() and content_hash(path) == was for path, (root, was) in _LOADED.items()):
         return
     files = set(map(str, _LOADED))
     for name, module in list(sys.modules.items()):
@@ -82,14 +92,19 @@ def where_it_failed(error: BaseException) -> str:
 
 
 def load_object(folder: Path, ref: CodeRef) -> Any:
-    folder = folder.resolve()
-    _forget_outdated(folder)
-    sources = _sources(folder, ref.module)
+    if ref.target is not None:
+        return ref.target
+    if not ref.is_importable:
+        raise CannotOpen(f"{ref} was given as a callable, and cannot be imported by that name. Start a new run.")
+    roots = _roots(folder := folder.resolve())
+    _forget_outdated(roots)
+    sources = _own_sources(folder, ref.module)
     for path in set(sources) - _LOADED.keys():
-        _LOADED[path] = content_hash(path)
+        _LOADED[path] = next(root for root in roots if _source(root, ref.module)), content_hash(path)
         # Bytecode is trusted by its size and second, which a quick edit can leave the same.
         Path(importlib.util.cache_from_source(str(path))).unlink(missing_ok=True)
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    sys.path += [str(root) for root in roots if str(root) not in sys.path]
     importlib.invalidate_caches()
     try:
         module = importlib.import_module(ref.module)
@@ -97,7 +112,8 @@ def load_object(folder: Path, ref: CodeRef) -> Any:
         if isinstance(error, ModuleNotFoundError) and not sources:
             raise unreadable(folder / ref.file, FileNotFoundError()) from None
         raise CannotOpen(f"{ref.file} cannot be imported: {where_it_failed(error)}") from None
-    if sources and Path(module.__file__ or "").resolve() != sources[0].resolve():
+    # Further from the suite, an installed copy of the module may rightly come first.
+    if _source(folder, ref.module) and Path(module.__file__ or "").resolve() != sources[0].resolve():
         raise CannotOpen(f"Python already has a module called '{ref.module}'. Give {ref.file} another name.")
     try:
         found = reduce(getattr, ref.name.split("."), module)

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -260,8 +260,20 @@ def _case_of(spans: list[_Span]) -> SourceRow | None:
         fields = {"id": span.trace, **recorded_fields(asked, reply), "passages": _passages(spans)}
         fields["model"] = span.get("response.model") or span.get("request.model") or ""
         fields["conversation_id"] = span.get("conversation.id") or span.trace
-        return SourceRow(span.place, fields)
+        inputs = embedded_json(span.attributes.get("redraft.inputs"))
+        return SourceRow(span.place, (inputs if isinstance(inputs, dict) else {}) | fields)
     return None
+
+
+def _by_trial(spans: list[_Span]) -> Iterable[list[_Span]]:
+    """Redraft's own spans: a trace may hold many trials, and each is a case. Its judges are no part of that."""
+    trials = {span.id: list[_Span]() for span in spans if "redraft.case" in span.attributes}
+    parents = {span.id: span.parent for span in spans}
+    for span in spans if trials else ():
+        owner = span.id if span.id in trials else next((id for id in _ancestors(span, parents) if id in trials), None)
+        if owner and span.attributes.get("redraft.role") != "judge":
+            trials[owner].append(replace(span, trace=f"{span.trace}-{owner}" if len(trials) > 1 else span.trace))
+    return trials.values() or [spans]
 
 
 def traces_in(rows: Iterable[SourceRow]) -> list[SourceRow]:
@@ -272,7 +284,8 @@ def traces_in(rows: Iterable[SourceRow]) -> list[SourceRow]:
         place = place or row.place
         for span in _spans(row):
             traces[span.trace].append(span)
-    cases = [case for spans in traces.values() if (case := _case_of(sorted(spans, key=lambda span: span.ended)))]
+    groups = (group for spans in traces.values() for group in _by_trial(sorted(spans, key=lambda span: span.ended)))
+    cases = [case for spans in groups if (case := _case_of(spans))]
     if place and not cases:
         raise BadInput(
             f"{place}: no span has gen_ai.input.messages or gen_ai.output.messages. "

@@ -65,7 +65,8 @@ def run_job(job, folder, ledger=None):
         connections = Connections(job.suite, job.spec, job.loaded.folder, gateway.watcher, gateway.redact)
         context = RunContext(job.suite, job.spec, job.resources, connections, gateway)
         trials = load_trials(ledger.store.database, context, list(range(len(order))))
-        await asyncio.gather(*map(run_trial, trials))
+        async with job.resources.lifespan():
+            await asyncio.gather(*map(run_trial, trials))
         await connections.aclose()
         return trials
 

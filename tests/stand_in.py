@@ -112,6 +112,8 @@ class StandIn:
 
     def __init__(self):
         self.scripts = {"writer": "A fine answer.", "grader": all_pass}
+        self.raw = {}
+        """Handlers for paths whose bodies are not JSON."""
         self.requests = []
         self.in_flight = self.most_in_flight = 0
         self._loop = asyncio.new_event_loop()
@@ -159,6 +161,8 @@ class StandIn:
         return sum(s.input_tokens * PRICE["input"] + s.output_tokens * PRICE["output"] for s in self.requests) / 1e6
 
     async def _handle(self, request):
+        if request.path in self.raw:
+            return await self.raw[request.path](request)
         body = await request.json() if request.can_read_body else {}
         seen = Seen(request.path_qs, {name.lower(): value for name, value in request.headers.items()}, body, request)
         self.requests.append(seen)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from redraft.analysis.trials import TrialResult, TrialReview, trial_results
+from redraft.analysis.trials import EXPORTED_FIELDS, TrialReview, trial_results
 from redraft.cli.terminal import json_text, plain
 from redraft.cli.views.junit import write_junit
 from redraft.cli.views.markdown import write_markdown
@@ -47,8 +47,10 @@ def write_csv(reader: Reader, run: str, file: BinaryIO) -> None:
     try:
         # Quoting all text keeps a cell whole where a spreadsheet splits at semicolons too.
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        text.write(",".join(TrialResult.model_fields) + "\r\n")
-        writer.writerows([_csv_cell(value) for _, value in result] for result in trial_results(reader, run))
+        text.write(",".join(EXPORTED_FIELDS) + "\r\n")
+        writer.writerows(
+            [_csv_cell(getattr(result, name)) for name in EXPORTED_FIELDS] for result in trial_results(reader, run)
+        )
     finally:
         text.detach()
 
@@ -56,7 +58,7 @@ def write_csv(reader: Reader, run: str, file: BinaryIO) -> None:
 def write_parquet(reader: Reader, run: str, file: BinaryIO) -> None:
     import duckdb
 
-    columns = {name: _PARQUET_TYPES.get(name, "VARCHAR") for name in TrialResult.model_fields}
+    columns = {name: _PARQUET_TYPES.get(name, "VARCHAR") for name in EXPORTED_FIELDS}
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         lines, table = Path(folder, "trials.jsonl"), Path(folder, "trials.parquet")
         with lines.open("wb") as staged:

@@ -1,23 +1,32 @@
 """The `python` check: calling a user's function, and making sure that what it returns is a verdict."""
 
 import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, PositiveFloat
 
 from redraft.contracts.base import shorten
+from redraft.contracts.callables import annotation_is
 from redraft.contracts.checks import Check, Subject
 from redraft.contracts.code import CodeRef
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Observation
 from redraft.contracts.templates import TemplatedJson, fill
+from redraft.engine.signatures import UserFunction
 from redraft.engine.usercode import ToolError, call_user
 from redraft.readers.code import load_object
 
 
+def _takes_text(function: Callable[..., Any]) -> bool:
+    return any(annotation_is(first, "str") for first in list(UserFunction("", function).parameters.values())[:1])
+
+
 class PythonCheck(Check):
-    """A function that takes a `Subject` and returns a bool, an `Observation` or several."""
+    """A function that takes a `Subject`, or text, and returns a bool, an `Observation` or several."""
+
+    loads = ("function",)
 
     function: CodeRef
     arguments: dict[str, TemplatedJson] = Field(default_factory=dict)
@@ -25,14 +34,16 @@ class PythonCheck(Check):
     timeout: PositiveFloat = 60
 
     def load(self, folder: Path) -> Any:
-        return load_object(folder, self.function)
+        function = load_object(folder, self.function)
+        UserFunction(self.function, function).require(1, self.arguments, "It gets the output, and then `arguments`.")
+        return function
 
     async def evaluate(self, subject: Subject) -> list[Observation]:
         function = subject.resource
         arguments = fill(self.arguments, subject.names)
 
         def call() -> Any:
-            result = function(subject, **arguments)
+            result = function(subject.text if _takes_text(function) else subject, **arguments)
             # A generator's body is the user's code too, so it runs here, under the same time limit.
             return list(result) if inspect.isgenerator(result) else result
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from redraft.contracts.base import shorten
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.findings import RepairNote
 from redraft.contracts.models import Message, Request
 from redraft.contracts.routes import RepairName
+from redraft.contracts.templates import printable
 
 _MOST_NOTES = 12
 _REVISE = {
@@ -31,6 +33,13 @@ class Feedback:
     def text(self) -> str:
         """The notes as lines for a prompt."""
         return "\n".join(list(dict.fromkeys(map(_line, self.notes)))[:_MOST_NOTES])
+
+    @property
+    def names(self) -> Any:
+        """`repair`, as templates see it."""
+        findings = [note.model_dump(exclude_none=True) for note in self.notes]
+        previous = self.previous and self.previous.value
+        return printable({"action": self.repair, "feedback": self.text, "findings": findings, "previous": previous})
 
     def extend_query(self, query: str) -> str:
         evidence = dict.fromkeys(note.evidence.text for note in self.notes if note.evidence and note.evidence.text)

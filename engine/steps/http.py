@@ -17,7 +17,7 @@ from redraft.contracts.models import VariableName
 from redraft.contracts.money import Usd
 from redraft.contracts.secrets import fits_header, public_url
 from redraft.contracts.steps import PlannedCall
-from redraft.contracts.templates import Names, Template, TemplatedJson, as_text, fill, names_in, printable
+from redraft.contracts.templates import Names, Template, TemplatedJson, as_text, fill, names_in
 from redraft.engine.steps.base import StepKind, StepRun
 from redraft.engine.steps.streams import Events, events_in, streamed_text
 from redraft.gateway.calls import fixed_price_call
@@ -106,15 +106,8 @@ class HttpStep(StepKind):
         return output.model_copy(update={"blind": True}) if is_blind else output
 
     def _names(self, run: StepRun) -> Names:
-        feedback = run.feedback
-        repair = {
-            "action": feedback.repair,
-            "feedback": feedback.text,
-            "findings": [note.model_dump(exclude_none=True) for note in feedback.notes],
-            "previous": feedback.previous and feedback.previous.value,
-        }
-        names = {"repair": printable(repair), **run.names}
-        return {**names, "query": feedback.extend_query(self.query.render(names))} if self.query else names
+        names = {"repair": run.feedback.names, **run.names}
+        return {**names, "query": run.feedback.extend_query(self.query.render(names))} if self.query else names
 
     def _headers(self, names: Names) -> dict[str, str]:
         headers = {name: template.render(names) for name, template in self.headers.items()}

@@ -1,37 +1,51 @@
-"""The `python` step: a user's function, with a context."""
+"""The `python` step: a user's function, with arguments or a context."""
 
 import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from functools import cached_property
+from functools import cached_property, partial
+from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
 from pydantic import PositiveFloat
 
+from redraft.contracts.callables import annotation_is
 from redraft.contracts.code import CodeRef
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import RepairNote
 from redraft.contracts.money import Usd
 from redraft.contracts.steps import PlannedCall
+from redraft.contracts.templates import TemplatedJson, fill, names_in
+from redraft.engine.signatures import UserFunction
 from redraft.engine.steps.base import StepKind, StepRun
 from redraft.engine.usercode import call_user
 from redraft.gateway.calls import as_json_data, fixed_price_call
 from redraft.readers.code import load_object
+from redraft.readers.files import CannotOpen
 
 
 class PythonStep(StepKind):
-    """A function of one argument, a `StepContext`. Without `needs`, it needs every step above it."""
+    """A function of the user's, sync or async."""
 
     asks_any_model = True
+    loads = ("function",)
 
     function: CodeRef
+    arguments: dict[str, TemplatedJson] | None = None
+    """Passed by keyword. Left out: it gets one `StepContext`, and without `needs` it needs every step above it."""
     timeout: PositiveFloat = 300
     """Seconds, its model calls included."""
     cost: Usd = 0
     """USD for each call, for what it spends outside the ledger."""
 
+    @property
+    def own_names(self) -> set[str]:
+        return {"case", "repair"}
+
     def inputs(self, earlier: list[str]) -> set[str]:
+        if self.arguments is not None:
+            return super().inputs(earlier)
         return set(self.needs if "needs" in self.model_fields_set else earlier)
 
     def planned_calls(self) -> Iterator[PlannedCall]:
@@ -42,16 +56,46 @@ class PythonStep(StepKind):
             return None
         return "its function asks no model through Redraft, and the step declares no `cost`"
 
-    def load(self, folder: Path) -> Callable[..., Any]:
-        function: Callable[..., Any] = load_object(folder, self.function)
+    def load(self, folder: Path) -> UserFunction:
+        function = UserFunction(self.function, load_object(folder, self.function))
+        example = next(iter(function.parameters), "question")
+        remedy = f"Give its arguments, as in `arguments: {{{example}: '{{{{ case.{example} }}}}'}}`."
+        if self.arguments is not None:
+            function.require(0, [*self.arguments, *self._supplied(function)], "Give it under `arguments`.")
+            function.convert(self.arguments)
+        elif function.parameters and annotation_is(function.parameters[example], "str"):
+            raise CannotOpen(f"{self.function} takes text, and would be given a StepContext. {remedy}")
+        else:
+            function.require(1, (), remedy)
         return function
+
+    def _supplied(self, function: UserFunction) -> list[str]:
+        """The parameters that need no entry under `arguments`."""
+        return [
+            name
+            for name, parameter in function.parameters.items()
+            if name not in (self.arguments or ()) and (name == "feedback" or annotation_is(parameter, "StepContext"))
+        ]
+
+    def _bound(self, run: StepRun, context: "StepContext") -> Callable[[], Any]:
+        function: UserFunction = run.resource
+        if self.arguments is None:
+            return partial(function.function, context)
+        arguments = function.converted(fill(self.arguments, {"repair": run.feedback.names, **run.names}))
+        for name in self._supplied(function):
+            if name != "feedback":
+                arguments[name] = context
+            elif context.feedback or function.parameters[name].default is Parameter.empty:
+                arguments[name] = context.feedback
+        return partial(function.function, **arguments)
 
     async def run(self, run: StepRun) -> Any:
         context = StepContext(run)
+        bound = self._bound(run, context)
 
         async def work() -> Any:
             try:
-                value = await call_user(self.function, lambda: run.resource(context), self.timeout, self.repeatable)
+                value = await call_user(self.function, bound, self.timeout, self.repeatable)
             finally:
                 await context._close()
             return run.redact(as_json_data(value))
@@ -64,7 +108,7 @@ class PythonStep(StepKind):
             usd=self.cost,
             repeatable=self.repeatable,
             read=self.output_of,
-            was_blind=context._was_blind,
+            was_blind=lambda: context._was_blind() and "repair" not in names_in(self),
         )
         return await run.send(call)
 

@@ -1,0 +1,51 @@
+"""Giving a user's function the arguments that a suite names."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any, get_type_hints
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from redraft.contracts.errors import TrialFailed, suggest
+from redraft.readers.files import CannotOpen
+
+
+class UserFunction:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self.name, self.function = name, function
+        try:
+            self.signature = inspect.signature(function)
+        except ValueError:  # some built-in functions have none
+            self.signature = inspect.signature(lambda *args, **kwargs: None)
+        self.parameters = self.signature.parameters
+        self._adapters: dict[str, TypeAdapter[Any]] = {}
+
+    def require(self, positional: int, keywords: Collection[str], remedy: str) -> None:
+        """Raises CannotOpen unless it can be called so."""
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
+        for name in () if takes_any else sorted(set(keywords) - self.parameters.keys()):
+            raise CannotOpen(f"{self.name} has no parameter '{name}'. {suggest(name, self.parameters)}")
+        try:
+            self.signature.bind(*[None] * positional, **dict.fromkeys(keywords))
+        except TypeError as error:
+            raise CannotOpen(f"{self.name}{self.signature} cannot be called: {error}. {remedy}") from None
+
+    def convert(self, names: Collection[str]) -> None:
+        """From now on these get their annotated types, as far as pydantic knows them. A spreadsheet gives only text."""
+        with suppress(NameError, TypeError):
+            hints = get_type_hints(self.function)
+            for name in (name for name in names if hints.get(name, str) is not str):
+                with suppress(PydanticUserError):
+                    self._adapters[name] = TypeAdapter(hints[name])
+
+    def converted(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        found = dict(arguments)
+        for name, adapter in self._adapters.items():
+            try:
+                found[name] = adapter.validate_python(found[name])
+            except ValidationError as error:
+                problem = error.errors()[0]
+                place = ".".join(map(str, (name, *problem["loc"])))
+                raise TrialFailed(f"the argument `{place}` of {self.name} does not fit: {problem['msg']}") from None
+        return found

@@ -1,0 +1,47 @@
+"""What the spans of a trial and of its rounds say."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from redraft.contracts.models import Message, Reply
+from redraft.contracts.money import NANO
+from redraft.contracts.templates import as_text
+from redraft.engine.state import Trial
+from redraft.gateway.tracing import span
+
+
+@contextmanager
+def trial_span(trial: Trial) -> Iterator[None]:
+    suite = trial.run.suite
+    with span(f"trial {suite.name}") as traced:
+        yield
+        if not traced:
+            return
+        outcome = trial.finish.outcome if trial.finish else "not_run"
+        described = {
+            "gen_ai.operation.name": "invoke_workflow",
+            "redraft.run": trial.run.gateway.lease.run,
+            "redraft.case": trial.case.id,
+            "redraft.outcome": outcome,
+            "redraft.rounds": len(trial.rounds),
+            "redraft.usd": trial.calls.spent.nanousd / NANO if all(trial.run.spec.prices.values()) else None,
+        }
+        traced.note(described, error="error" if outcome == "error" else None)
+        if traced.takes_content:
+            inputs = {name: value for name, value in trial.case.fields.items() if name not in ("id", *suite.hidden)}
+            asked = Message(role="user", content=as_text(next(iter(inputs.values())) if len(inputs) == 1 else inputs))
+            artifact = trial.artifact
+            reply = Reply(text=artifact.text, finish="length" if artifact.truncated else "stop") if artifact else None
+            traced.note_messages(None, [asked], reply)
+            traced.note({"redraft.inputs": json.dumps(inputs, ensure_ascii=False)})
+
+
+@contextmanager
+def round_span(trial: Trial) -> Iterator[None]:
+    with span(f"round {trial.round}") as traced:
+        yield
+        if traced and (round_ := trial.rounds.get(trial.round)):
+            evaluation = round_.evaluation
+            failed = evaluation and sorted({finding.check for finding in evaluation.findings})
+            traced.note({"redraft.repair": round_.repair, "redraft.failed": failed, "redraft.next": round_.decision.do})
