@@ -147,7 +147,7 @@ def test_neither_a_typed_run_nor_runs_without_results_hide_a_regression(project,
     assert project.type("drift", "suite.yaml", "--runs", 1, "--json").json["baseline_runs"] == [good]
     assert batch("suite.yaml", return_state=True).name == "Regression"
     kinds = [[alert["kind"] for alert in body["alerts"]] for body in hook()]
-    assert kinds == [["failure"], ["failure"], ["regression", "escalation"]]
+    assert kinds == [["failure"], ["failure"], ["regression", "drift", "escalation"]]
     assert hook()[-1]["alerts"][0]["details"]["previous_run"] == good
 
 
