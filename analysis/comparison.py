@@ -3,13 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from redraft.analysis.differences import (
+    Difference,
+    paired_detectable,
+    paired_difference,
+    unpaired_detectable,
+    unpaired_difference,
+)
 from redraft.analysis.new_failures import NewCases, NewlyFailing, new_cases, newly_failing
-from redraft.analysis.paired import Difference, paired_detectable, paired_difference
-from redraft.analysis.rates import TrialRate
+from redraft.analysis.rates import Stage, TrialRate
 from redraft.analysis.sides import Count, Side, rate_of
 from redraft.analysis.spend import Spend
-from redraft.analysis.unpaired import unpaired_detectable, unpaired_difference
-from redraft.analysis.wording import Stage
 from redraft.contracts.base import Contract, counted
 from redraft.contracts.records import RunSpec
 

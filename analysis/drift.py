@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Literal
 
+from redraft.analysis.differences import ALPHA, fisher_p
 from redraft.analysis.history import AMONG, runs_before, suite_runs
-from redraft.analysis.paired import ALPHA
 from redraft.analysis.rates import TrialRate
 from redraft.analysis.shared_sql import Tallies, begun, failures_in, shares
 from redraft.analysis.summary import summary
-from redraft.analysis.unpaired import fisher_p
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput, suggest
 from redraft.ledger.reader import Reader

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from redraft.analysis.checks import check_rates
 from redraft.analysis.gate_records import Gate
+from redraft.analysis.rates import Stage
 from redraft.analysis.summary import RunSummary
-from redraft.analysis.wording import RATE_NAMES, Stage, some, verdict_text
+from redraft.analysis.wording import RATE_NAMES, some, verdict_text
 from redraft.contracts.base import counted
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.suite import Suite

@@ -1,8 +1,7 @@
 """Failures of the later run that a test of the pass rate can miss: of one check, or on cases that are new."""
 
-from redraft.analysis.rates import TrialRate
+from redraft.analysis.rates import Stage, TrialRate
 from redraft.analysis.sides import Side, rate_of
-from redraft.analysis.wording import Stage
 from redraft.contracts.base import Contract
 
 

@@ -64,7 +64,7 @@ def _fell_since_last_run(reader: Reader, run: RunSummary) -> Caution | None:
     )
     if not (row["pairs"] and row["loop_before"]):
         return None
-    from redraft.analysis.paired import paired_difference  # numpy and scipy, only where they decide something
+    from redraft.analysis.differences import paired_difference  # numpy and scipy, only where they decide something
 
     # Two runs differ by chance, unlike two rounds of one, so only a significant fall is worth a warning.
     if not paired_difference(*zip(*row["pairs"], strict=True)).significant:

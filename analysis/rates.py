@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from redraft.contracts.base import Contract
+
+Stage = Literal["first-pass", "final"]
 
 Z = NormalDist().inv_cdf(0.975)
 

@@ -1,8 +1,7 @@
 """Does each route work? What its repairs fixed, broke and cost."""
 
 from redraft.analysis.rates import TrialRate
-from redraft.analysis.shared_sql import BLIND, begun, tallies
-from redraft.analysis.wording import BLIND_RETRY
+from redraft.analysis.shared_sql import BLIND, BLIND_RETRY, begun, tallies
 from redraft.contracts.base import Contract
 from redraft.contracts.routes import RepairName
 from redraft.ledger.reader import Reader

@@ -8,6 +8,7 @@ from redraft.analysis.rates import Tally
 from redraft.contracts.records import WORKING_KINDS
 from redraft.ledger.reader import Parameters, Reader
 
+BLIND_RETRY = "blind retry"
 Tallies = defaultdict[tuple[Any, ...], Tally]
 
 

@@ -9,10 +9,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
-from redraft.analysis.rates import Tally, TrialRate
+from redraft.analysis.rates import Stage, Tally, TrialRate
 from redraft.analysis.shared_sql import begun
 from redraft.analysis.summary import RunSummary, summary
-from redraft.analysis.wording import Stage
 from redraft.contracts.errors import BadInput
 from redraft.contracts.records import WORKING_KINDS, RunSpec
 from redraft.contracts.trial import Outcome

@@ -2,8 +2,8 @@
 
 from datetime import date, datetime
 
-from redraft.analysis.wording import cost_text
 from redraft.contracts.base import Contract
+from redraft.contracts.money import dollars
 from redraft.ledger.reader import Reader
 
 
@@ -39,6 +39,12 @@ SPEND_COLUMNS = """
     count(*) FILTER (unpriced) AS unpriced_calls,
     count(*) FILTER (over_hold) AS over_hold_calls
 """
+
+
+def cost_text(usd: float, unpriced_calls: int, cached_calls: int) -> str:
+    """Never a bare amount where calls are missing from it."""
+    missing = ["unpriced"] * bool(unpriced_calls) + ["cached"] * bool(cached_calls)
+    return " + ".join([dollars(usd)] * bool(usd or not missing) + missing)
 
 
 class Spend(Contract):

@@ -6,9 +6,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Literal
 
-from redraft.analysis.equal_spend import Point, at_spend_of, curve
-from redraft.analysis.paired import Difference, paired_difference
-from redraft.analysis.study_arms import Course, Courses, TrialKey, follow, round_costs
+from redraft.analysis.differences import Difference, paired_difference
+from redraft.analysis.study_arms import Course, Courses, Point, TrialKey, at_spend_of, curve, follow, round_costs
 from redraft.analysis.summary import RunSummary, summaries
 from redraft.contracts.base import Contract
 from redraft.contracts.controller import Policy

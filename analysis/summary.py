@@ -11,10 +11,9 @@ from redraft.analysis.gate_records import LATEST_RECORDS, Gate, GateRecord
 from redraft.analysis.history import AMONG
 from redraft.analysis.notebook import html_table
 from redraft.analysis.rates import TrialRate
-from redraft.analysis.shared_sql import BLIND, STANDINGS, Tallies, begun, tallies
+from redraft.analysis.shared_sql import BLIND, BLIND_RETRY, STANDINGS, Tallies, begun, tallies
 from redraft.analysis.spend import SPEND_COLUMNS, Spend, calls_of
 from redraft.analysis.trust import Trust, trust_in
-from redraft.analysis.wording import BLIND_RETRY
 from redraft.contracts.base import Contract
 from redraft.contracts.money import Budget
 from redraft.contracts.records import GitState, RunSpec, RunStatus

@@ -11,8 +11,7 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from redraft.analysis.notebook import html_table
-from redraft.analysis.spend import unpriced
-from redraft.analysis.wording import cost_text
+from redraft.analysis.spend import cost_text, unpriced
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.fields import parse_json

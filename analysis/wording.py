@@ -1,22 +1,21 @@
 """Words that the terminal and the pages share."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
+from redraft.analysis.rates import Stage
+from redraft.analysis.shared_sql import BLIND_RETRY
+from redraft.analysis.spend import Spend, cost_text
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.money import dollars
 
 if TYPE_CHECKING:
     from redraft.analysis.comparison import Comparison
+    from redraft.analysis.differences import Difference
     from redraft.analysis.drift import Drift
-    from redraft.analysis.paired import Difference
-    from redraft.analysis.spend import Spend
     from redraft.contracts.records import Round
 
-Stage = Literal["first-pass", "final"]
-
 RATE_NAMES: dict[Stage, str] = {"first-pass": "first-pass rate", "final": "pass rate"}
-BLIND_RETRY = "blind retry"
 BLIND_RETRY_MEANING = "ran the step again, and it read no feedback"
 VALIDATE_RUN = "This run holds the calls that `redraft validate --call` made to try each model. It has no trials."
 OUTCOMES = {
@@ -61,13 +60,7 @@ def some(names: Sequence[str], shown: int = 5) -> str:
     return ", ".join(shorten(name, 40) for name in names[:shown]) + more
 
 
-def cost_text(usd: float, unpriced_calls: int, cached_calls: int) -> str:
-    """Never a bare amount where calls are missing from it."""
-    missing = ["unpriced"] * bool(unpriced_calls) + ["cached"] * bool(cached_calls)
-    return " + ".join([dollars(usd)] * bool(usd or not missing) + missing)
-
-
-def part_cost_text(usd: float, tokens: int, whole: "Spend") -> str:
+def part_cost_text(usd: float, tokens: int, whole: Spend) -> str:
     """For a route or a round: in tokens, where dollars would say nothing or too little."""
     if not tokens or (whole.usd and not whole.unpriced_calls):
         return cost_text(usd, whole.unpriced_calls, whole.cached_calls)

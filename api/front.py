@@ -16,14 +16,19 @@ from redraft.contracts.suite import Suite
 from redraft.contracts.watcher import Watcher
 from redraft.engine.steps.base import as_kind
 from redraft.flows.interrupts import run_interruptibly
-from redraft.flows.launch import launch
+from redraft.flows.launch import work
+from redraft.flows.lease import claim
+from redraft.flows.prefect_server import import_flows, prefect_server
 from redraft.gateway.calls import as_json_data
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import find_run, stored_cases, stored_spec
+from redraft.planning.authority import with_standings
 from redraft.planning.cases import suite_cases
+from redraft.planning.changes import warnings_at_start
 from redraft.planning.job import Job, Seed, bound_for, prepare, prepare_again, with_changes
 from redraft.planning.reviewed import review_job, unfinished_review_runs
 from redraft.planning.seeds import held_out_job, recheck_job, repair_job
+from redraft.readers.git import git_state
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
 
 SuiteSource = str | Path | Mapping[str, Any] | Suite | LoadedSuite
@@ -96,8 +101,22 @@ def plan(suite: SuiteSource, **options: Unpack[Options]) -> Job:
 
 async def execute(job: Job, watcher: Watcher | None = None, run: str | None = None) -> RunSummary:
     """Begins a planned run, or goes on with `run`."""
+    watcher = watcher or Watcher()
     with HomeClient() as client:
-        return summary(client, await launch(job, client, watcher or Watcher(), run))
+        if not run:
+            job = with_standings(job, client)
+            job = replace(job, spec=job.spec.model_copy(update={"git": git_state(job.loaded.folder)}))
+        for warning in warnings_at_start(job.spec, resuming=bool(run)):
+            watcher.warning(warning)
+        if not job.pool:
+            lease, _ = await work(job, client, watcher, lambda: claim(client, job, run))
+            return summary(client, lease.run)
+        watcher.preparing("Starting Prefect")
+        import_flows()
+        from redraft.flows.pool.leader import lead
+
+        with prefect_server(client):
+            return summary(client, await lead(job, client, watcher, run))
 
 
 async def arun(

@@ -21,12 +21,11 @@ from redraft.contracts.watcher import Watcher
 from redraft.flows.interrupts import run_interruptibly
 from redraft.front import SuiteSource, checking_arguments, execute, load_suite
 from redraft.ledger.client import HomeClient
-from redraft.planning.authority import fingerprint, same_family
+from redraft.planning.authority import fingerprint, keep, same_family
 from redraft.planning.calibration.judge_job import isolated_judge, judge_job
 from redraft.planning.calibration.pairs import pairwise_job
 from redraft.planning.calibration.probes import plan_probes
 from redraft.planning.calibration.samples import first_attempts, judge_named, labelled_samples, pipeline_run
-from redraft.planning.calibration.stored import keep
 from redraft.planning.job import Job, with_changes
 from redraft.readers.suite import LoadedSuite
 

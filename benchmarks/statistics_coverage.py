@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.workload import REDRAFT, scratch_home
 from redraft.analysis.comparison import compare
+from redraft.analysis.differences import paired_detectable, paired_difference
 from redraft.analysis.drift import class_drifts
-from redraft.analysis.paired import paired_detectable, paired_difference
 from redraft.analysis.rates import Tally, wilson, wilson_bounds
 from redraft.analysis.sides import CaseCounts, Side
 

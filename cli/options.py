@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 if TYPE_CHECKING:
-    from redraft.analysis.wording import Stage
+    from redraft.analysis.rates import Stage
 
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON document, and everything else on stderr.")]
 RunName = Annotated[str, Parameter(help="A run's id, the start of one, or `last`.")]
@@ -15,13 +15,22 @@ GatedRate = Literal["first-pass", "final", "both"]
 
 JudgeId = Annotated[str, Parameter(help="The id of one of the suite's judges.")]
 SuiteFile = Annotated[Path, Parameter(help="The suite file.")]
+Cases = Annotated[Path | None, Parameter(help="Use these cases in place of the suite's.")]
+Limit = Annotated[int | None, Parameter(help="Use only this many cases, from the top.")]
+Trials = Annotated[int, Parameter(help="Trials of each case.")]
+Concurrency = Annotated[int, Parameter(help="Calls in flight.")]
+PoolName = Annotated[str | None, Parameter(help="Spread the cohorts over the workers of this Prefect work pool.")]
+Workers = Annotated[
+    int | None,
+    Parameter(help="How many flow runs share the work on the pool, each with its own calls in flight. By default 2."),
+]
 
 
 @Parameter(name="*")
 @dataclass(frozen=True)
 class Spending:
     budget: Annotated[float | None, Parameter(help="The cap in USD, in place of the suite's cap on a run.")] = None
-    concurrency: Annotated[int, Parameter(help="Calls in flight.")] = 16
+    concurrency: Concurrency = 16
     cache: Annotated[bool, Parameter(help="Reuse earlier verdicts, as to finish a measurement cut short.")] = False
 
 

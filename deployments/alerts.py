@@ -11,8 +11,7 @@ from redraft.analysis.alerts import Alert
 from redraft.contracts.base import digest
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.schedule import Alerts
-from redraft.deployments.webhook import WebhookFailed, address_in, call_webhook
-from redraft.deployments.webhook_bodies import body_for
+from redraft.deployments.webhook import WebhookFailed, address_in, body_for, call_webhook
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import KeepDocument
 

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 from redraft import front
 from redraft.contracts.errors import Problem, RedraftError
 from redraft.contracts.secrets import public_url
-from redraft.deployments.holding import holding_servers, keep_up
 from redraft.deployments.journal import note
 from redraft.deployments.overlap import only_server
 from redraft.deployments.suites import read_suites
 from redraft.deployments.webhook import webhook_problems
 from redraft.flows.prefect_server import import_flows, uses_embedded
 from redraft.ledger.client import HomeClient
+from redraft.ledger.home import Address, Settings
 from redraft.ledger.resume_runner import running_resumes
 from redraft.planning.cases import with_seen_cases
 from redraft.readers.suite import LoadedSuite
@@ -27,6 +27,28 @@ if TYPE_CHECKING:
     from redraft.deployments.ticks import ServedSuite
 
 _POLL_SECONDS = 2
+
+
+def keep_up(client: HomeClient) -> None:
+    """A request keeps a server from leaving when idle, and brings back one that has died."""
+    client.rows("SELECT 1")
+    if uses_embedded():
+        client.start_prefect(wait=False)
+
+
+@contextmanager
+def holding_servers(client: HomeClient) -> Iterator[None]:
+    """Servers that were up before, or that a run is using, are left to leave by themselves."""
+    home = client.home
+    is_ours = not (Settings.load().url or Address.of_living(home.server_file))
+    try:
+        note(f"Redraft's UI: {client.page_url('/')}")
+        keep_up(client)
+        yield
+    finally:
+        with suppress(RedraftError):
+            if is_ours and client.exists and not client.rows("SELECT id FROM runs WHERE status = 'running'"):
+                home.stop_servers()
 
 
 def _check(loaded: LoadedSuite) -> None:

@@ -1,4 +1,4 @@
-"""From a checked job to a run that has ended: open what it needs, hold its lease, and say how it ended."""
+"""Working on a run in this process: open what it needs, hold its lease, and say how it ended."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,33 +11,18 @@ from redraft.contracts.records import STOPPED_ON_REQUEST
 from redraft.contracts.watcher import Watcher
 from redraft.engine.context import Connections, RunContext
 from redraft.flows.interrupts import GRACE_SECONDS, on_interrupt
-from redraft.flows.lease import claim, ending_of, heartbeat, release
+from redraft.flows.lease import ending_of, heartbeat, release
 from redraft.flows.prefect_server import import_flows, prefect_server, uses_embedded
 from redraft.gateway.gateway import Gateway, StopReason
 from redraft.ledger.batching import LedgerBatcher
 from redraft.ledger.client import HomeClient
 from redraft.ledger.open_files import allow_open_files
 from redraft.ledger.operations import Lease, Renew, Room
-from redraft.planning.authority import with_standings
-from redraft.planning.changes import warnings_at_end, warnings_at_start
+from redraft.planning.changes import warnings_at_end
 from redraft.planning.job import Job
-from redraft.readers.git import git_state
 
 # For the connections to the home and to Prefect, the checks' processes, and the interpreter's own.
 _OTHER_FILES = 96
-
-
-async def launch(job: Job, client: HomeClient, watcher: Watcher, run: str | None = None) -> str:
-    """Begins a run, or goes on with `run`. Returns its id."""
-    if not run:
-        job = with_standings(job, client)
-        job = replace(job, spec=job.spec.model_copy(update={"git": git_state(job.loaded.folder)}))
-    for warning in warnings_at_start(job.spec, resuming=bool(run)):
-        watcher.warning(warning)
-    if job.pool:
-        return await _hand_to_pool(job, client, watcher, run)
-    lease, _ = await work(job, client, watcher, lambda: claim(client, job, run))
-    return lease.run
 
 
 def _within_file_limit(job: Job, watcher: Watcher) -> Job:
@@ -56,15 +41,6 @@ def _within_file_limit(job: Job, watcher: Watcher) -> Job:
         )
     options = job.spec.options.model_copy(update={"concurrency": most})
     return replace(job, spec=job.spec.model_copy(update={"options": options}))
-
-
-async def _hand_to_pool(job: Job, client: HomeClient, watcher: Watcher, run: str | None) -> str:
-    watcher.preparing("Starting Prefect")
-    import_flows()
-    from redraft.flows.pool.leader import lead
-
-    with prefect_server(client):
-        return await lead(job, client, watcher, run)
 
 
 async def work(

@@ -12,8 +12,7 @@ from pydantic_core import from_json, to_json
 from redraft.contracts.base import shorten
 from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost, RedraftError
 from redraft.contracts.secrets import fits_header, public_url
-from redraft.ledger.formats import migrations
-from redraft.ledger.home import Address, Home, Settings, page_key, this_build
+from redraft.ledger.home import Address, Home, Settings, migrations, page_key, this_build
 from redraft.ledger.operations import Answer, Operation, Post, Reserve, Settle
 from redraft.ledger.processes import ProcessId
 from redraft.ledger.reader import Parameters, Row

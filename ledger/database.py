@@ -14,7 +14,7 @@ import duckdb
 
 from redraft.contracts.base import shorten
 from redraft.contracts.errors import BadInput, HomeUnavailable
-from redraft.ledger.formats import migrations
+from redraft.ledger.home import migrations
 from redraft.ledger.reader import Parameters, Row
 from redraft.ledger.schema import open_database
 

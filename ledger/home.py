@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -186,3 +187,9 @@ class Home:
                     address.process.end(timeout)
                     found = True
         return found
+
+
+def migrations() -> list[str]:
+    """The script at position N takes a file from version N to N + 1. A released script never changes."""
+    scripts = sorted(files("redraft.ledger").joinpath("migrations").iterdir(), key=lambda script: script.name)
+    return [script.read_text(encoding="utf-8") for script in scripts if script.name.endswith(".sql")]

@@ -10,7 +10,7 @@ from redraft.contracts.suite import Suite
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import stored_spec
 from redraft.planning.job import Job
-from redraft.readers.declared import file_hash
+from redraft.readers.code import file_hash
 from redraft.readers.files import CannotOpen
 from redraft.readers.git import git_state
 

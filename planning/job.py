@@ -23,7 +23,7 @@ from redraft.contracts.suite import Mode, Suite
 from redraft.contracts.trial import Draft
 from redraft.engine.context import SuiteResources
 from redraft.planning.estimate import Estimate, Estimator
-from redraft.readers.declared import file_hash
+from redraft.readers.code import file_hash
 from redraft.readers.prices import price_of
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
 

@@ -1,6 +1,7 @@
-"""Users' Python beside a suite: finding it, hashing it and loading it."""
+"""Users' Python beside a suite, and the other files that it names: finding, hashing and loading them."""
 
 import ast
+import glob
 import importlib
 import importlib.util
 import os
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from redraft.contracts.base import digest
-from redraft.contracts.code import CodeRef
+from redraft.contracts.code import CodeRef, FilePattern
 from redraft.contracts.errors import suggest
 from redraft.readers.files import CannotOpen, content_hash, read_bytes, unreadable
 
@@ -123,3 +124,22 @@ def load_object(folder: Path, ref: CodeRef) -> Any:
     if not callable(found):
         raise CannotOpen(f"{ref} is not a function or a class.")
     return found
+
+
+def file_hash(folder: Path, name: str) -> str:
+    path = folder / Path(name).expanduser()
+    if isinstance(name, FilePattern) and not (path.is_file() or path.is_dir()):  # a file's name may hold brackets
+        return _glob_hash(folder, name)
+    return code_hash(folder, name) if name.endswith(".py") else content_hash(path)
+
+
+def _glob_hash(folder: Path, pattern: str) -> str:
+    """Names count too, so that adding or removing a file is a change."""
+    expanded = str(Path(pattern).expanduser())
+    if glob.escape(pattern) == pattern:
+        raise unreadable(folder / expanded, FileNotFoundError())
+    found = map(Path, glob.glob(expanded, root_dir=folder, recursive=True))  # noqa: PTH207 - Path.glob takes no absolute pattern
+    names = [path.as_posix() for path in found if (folder / path).is_file() and "__pycache__" not in path.parts]
+    if not names:
+        raise CannotOpen(f"no file matches {folder / expanded}.")
+    return digest({name: file_hash(folder, f"./{name}" if name.startswith("~") else name) for name in names})

@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from redraft.contracts.errors import BadInput, HomeUnavailable
 from redraft.ledger.client import STATUS_OF
@@ -16,11 +17,27 @@ from redraft.ledger.operations import Operation, Post
 from redraft.ledger.resume_requests import ResumePoll
 from redraft.ledger.snapshot import take_snapshot
 from redraft.server.embedded import EmbeddedPrefect
-from redraft.server.lazy_pages import LazyPages
 from redraft.server.resumer import Resumer
 from redraft.server.writer import Writer
 
 _OPERATIONS = {operation.__name__: operation for operation in get_args(Operation)}
+
+
+class LazyPages:
+    """They load at the first visit, so that a server which only keeps the ledger starts sooner and stays smaller."""
+
+    def __init__(self, writer: Writer, resumer: Resumer) -> None:
+        self._writer, self._resumer = writer, resumer
+        self._loading: asyncio.Future[ASGIApp] | None = None
+
+    def _load(self) -> ASGIApp:
+        from redraft.server.pages.app import create_pages
+
+        return create_pages(self._writer, self._resumer)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))
+        await (await asyncio.shield(self._loading))(scope, receive, send)
 
 
 class Query(BaseModel):

@@ -1,18 +1,45 @@
-"""Keeps out web pages, and callers without the secret."""
+"""Keeps out web pages, and callers without the secret.
+
+A browser gets in with a link that carries the pages' key once, and with a cookie after that.
+"""
 
 import hmac
 from collections.abc import Callable
 from ipaddress import ip_address
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from redraft.contracts.secrets import LOOPBACK
-from redraft.server.browser_key import browser_refusal
+from redraft.ledger.home import page_key
 
 _EVERY_INTERFACE = ("0.0.0.0", "::")
+
+_COOKIE_SECONDS = 90 * 24 * 3600
+_LOCKED = """<!doctype html><html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">
+<meta name="viewport" content="width=device-width"><title>Redraft</title>
+<body style="font: 16px/1.5 system-ui, sans-serif; max-width: 32rem; margin: 20vh auto; padding: 1rem">
+<h1>This browser has no key yet</h1>
+<p>Run <code>redraft ui</code> where the results are, and open the link that it prints. Then reload this page.</p>
+"""
+
+
+def _matches(offered: str, key: str) -> bool:
+    return hmac.compare_digest(offered.encode(errors="replace"), key.encode())
+
+
+def _browser_refusal(visit: HTTPConnection, secret: str) -> Response | None:
+    """None for a browser that has the cookie."""
+    # Cookies ignore ports, and each home has a port of its own.
+    key, cookie = page_key(secret), f"redraft-{visit.url.port}"
+    if _matches(visit.query_params.get("key", ""), key):
+        path, query = "/" + quote(visit.scope["path"].lstrip("/")), visit.url.remove_query_params("key").query
+        response = RedirectResponse(f"{path}?{query}" if query else path, 303)
+        response.set_cookie(cookie, key, max_age=_COOKIE_SECONDS, httponly=True, samesite="lax")
+        return response
+    return None if _matches(visit.cookies.get(cookie, ""), key) else HTMLResponse(_LOCKED, 401)
 
 
 def _name_in(host: str) -> str | None:
@@ -73,7 +100,7 @@ class Guard:
             return None
         if visit.scope["path"].startswith("/api/"):
             return PlainTextResponse("The token is missing or wrong.", 401)
-        return browser_refusal(visit, self._secret)
+        return _browser_refusal(visit, self._secret)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":

@@ -18,8 +18,7 @@ from starlette.responses import Response
 from redraft.analysis.trial_list import TrialFilter, matching_trials, trial_lines
 from redraft.ledger import store
 from redraft.ledger.client import HomeClient
-from redraft.ledger.formats import migrations
-from redraft.ledger.home import Address, Home
+from redraft.ledger.home import Address, Home, migrations
 from redraft.ledger.recall import find_run
 from redraft.ledger.schema import open_database
 from redraft.server.patient import BusyRetry

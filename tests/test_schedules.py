@@ -170,10 +170,10 @@ def test_a_failing_webhook_is_tried_again_and_is_never_named(project, own_home, 
     ("hosts", "fields"), [("DISCORD_HOSTS", ["content", "allowed_mentions"]), ("GOOGLE_CHAT_HOSTS", ["text"])]
 )
 def test_discord_and_google_chat_are_sent_only_their_own_fields(project, own_home, hook, monkeypatch, hosts, fields):
-    from redraft.deployments import webhook_bodies
+    from redraft.deployments import webhook
     from redraft.deployments.entrypoints import batch
 
-    monkeypatch.setattr(webhook_bodies, hosts, {"127.0.0.1"})
+    monkeypatch.setattr(webhook, hosts, {"127.0.0.1"})
     project.suite(alerts=ALERTS, cases="gone.jsonl")
     batch("suite.yaml", return_state=True)
     (body,) = hook()

@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from redraft.analysis.calibration.grades import Effort, Grade
-from redraft.analysis.paired import ALPHA, paired_difference
+from redraft.analysis.differences import ALPHA, paired_difference
 from redraft.contracts.base import Contract
 from redraft.contracts.families import family
 from redraft.contracts.judges import Judge

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from redraft.analysis.calibration.confusion import grouped_rate
 from redraft.analysis.calibration.grades import Effort, Grade
-from redraft.analysis.paired import ALPHA, paired_difference
+from redraft.analysis.differences import ALPHA, paired_difference
 from redraft.analysis.rates import TrialRate
 from redraft.contracts.base import Contract
 from redraft.contracts.labels import Sample

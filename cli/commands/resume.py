@@ -1,5 +1,5 @@
 from redraft.cli.ending import NO_FLAGS, Ending, conclude
-from redraft.cli.options import RunName
+from redraft.cli.options import PoolName, RunName, Workers
 from redraft.cli.runs import watched
 
 
@@ -9,8 +9,8 @@ def resume(
     *,
     budget: float | None = None,
     reviewed: bool = False,
-    pool: str | None = None,
-    workers: int | None = None,
+    pool: PoolName = None,
+    workers: Workers = None,
     ending: Ending = NO_FLAGS,
 ) -> int:
     """Go on where a run stopped, and try its errors again. No stored reply is paid for twice.
@@ -21,10 +21,6 @@ def resume(
         A new cap in USD for the whole run, with what it has spent so far.
     reviewed
         Only carry out the edits and repairs that reviewers asked for.
-    pool
-        Spread the cohorts over the workers of this Prefect work pool.
-    workers
-        How many flow runs share the work on the pool, each with its own calls in flight. By default 2.
     """
     from redraft import front
 

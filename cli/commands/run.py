@@ -1,44 +1,34 @@
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from redraft.cli.ending import NO_FLAGS, Ending, conclude, nothing_to_do
+from redraft.cli.options import Cases, Concurrency, Limit, PoolName, SuiteFile, Trials, Workers
 from redraft.cli.runs import watched
 
 
 def run(
-    suite: Path,
+    suite: SuiteFile,
     /,
     *,
-    cases: Path | None = None,
-    limit: int | None = None,
-    trials: int = 1,
-    concurrency: int = 16,
+    cases: Cases = None,
+    limit: Limit = None,
+    trials: Trials = 1,
+    concurrency: Concurrency = 16,
     cohort: int | None = None,
     budget: float | None = None,
     no_repair: bool = False,
     seed: int = 0,
     cache: bool = False,
     from_run: Annotated[str | None, Parameter(name="--from")] = None,
-    pool: str | None = None,
-    workers: int | None = None,
+    pool: PoolName = None,
+    workers: Workers = None,
     ending: Ending = NO_FLAGS,
 ) -> int:
     """Run a suite: evaluate each case, and repair what fails.
 
     Parameters
     ----------
-    suite
-        The suite file.
-    cases
-        Use these cases in place of the suite's.
-    limit
-        Use only this many cases, from the top.
-    trials
-        Trials of each case.
-    concurrency
-        Calls in flight.
     cohort
         Trials in each Prefect graph. By default it follows the size of the run.
     budget
@@ -51,10 +41,6 @@ def run(
         Reuse the replies of earlier runs, at no cost.
     from_run
         Grade this run's stored candidates again, and generate nothing that it has.
-    pool
-        Spread the cohorts over the workers of this Prefect work pool.
-    workers
-        How many flow runs share the work on the pool, each with its own calls in flight. By default 2.
     """
     from redraft import front
     from redraft.planning.cases import NothingNew

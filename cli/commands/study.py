@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from redraft.cli.options import AsJson
+from redraft.cli.options import AsJson, Cases, Concurrency, Limit, Trials
 from redraft.cli.runs import watched
 from redraft.cli.terminal import INCOMPLETE, print_json, say, written_to
 from redraft.contracts.errors import BadInput
@@ -12,10 +12,10 @@ def study(
     *,
     cap: float | None = None,
     cap_tokens: int | None = None,
-    cases: Path | None = None,
-    limit: int | None = None,
-    trials: int = 1,
-    concurrency: int = 16,
+    cases: Cases = None,
+    limit: Limit = None,
+    trials: Trials = 1,
+    concurrency: Concurrency = 16,
     budget: float | None = None,
     resume: str | None = None,
     plot: Path | None = None,
@@ -31,14 +31,6 @@ def study(
         USD for each trial in each arm, in place of the suite's `budget.trial`.
     cap_tokens
         The same in tokens. Costs are then reported in tokens.
-    cases
-        Use these cases in place of the suite's.
-    limit
-        Use only this many cases, from the top.
-    trials
-        Trials of each case.
-    concurrency
-        Calls in flight.
     budget
         USD for the whole study, in place of the suite's `budget.run`.
     resume

@@ -1,21 +1,15 @@
-from pathlib import Path
-
-from redraft.cli.options import AsJson
+from redraft.cli.options import AsJson, Cases, SuiteFile
 from redraft.cli.runs import watched
 from redraft.cli.terminal import MISSED, print_json, say
 
 
 def validate(
-    suite: Path, /, *, cases: Path | None = None, trials: int = 1, call: bool = False, as_json: AsJson = False
+    suite: SuiteFile, /, *, cases: Cases = None, trials: int = 1, call: bool = False, as_json: AsJson = False
 ) -> int:
     """Check a suite, and print its graph, its routes and what a run can cost. Spends nothing without --call.
 
     Parameters
     ----------
-    suite
-        The suite file.
-    cases
-        Use these cases in place of the suite's.
     trials
         Trials of each case, for the estimate.
     call

@@ -4,7 +4,7 @@ from redraft.analysis.calibration.bias import Effect, Probe, Probes
 from redraft.analysis.calibration.grades import Effort
 from redraft.analysis.calibration.preferences import Pairwise
 from redraft.analysis.calibration.stability import Stability, Variance
-from redraft.analysis.paired import ALPHA
+from redraft.analysis.differences import ALPHA
 from redraft.analysis.rates import Rate
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.base import counted, shorten

@@ -7,11 +7,11 @@ from rich.text import Text
 
 from redraft.analysis.overfitting import Caution
 from redraft.analysis.rates import Rate, TrialRate
+from redraft.analysis.shared_sql import BLIND_RETRY
 from redraft.analysis.spend import Spend
 from redraft.analysis.summary import RunSummary
 from redraft.analysis.trials import TrialResult
 from redraft.analysis.wording import (
-    BLIND_RETRY,
     BLIND_RETRY_MEANING,
     OUTCOMES,
     REPAIRS,

@@ -6,8 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from redraft.ledger.formats import migrations
-from redraft.ledger.home import Home
+from redraft.ledger.home import Home, migrations
 from tests.project import REPLY, Project, judge
 from tests.stand_in import Say, StandIn, all_pass, fault
 

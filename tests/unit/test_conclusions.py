@@ -10,7 +10,8 @@ from redraft.analysis.drift import class_drifts
 from redraft.analysis.gates import baseline_gate, regressions_gate
 from redraft.analysis.rates import Tally
 from redraft.analysis.sides import exported_side
-from redraft.analysis.wording import comparison_warnings, cost_text, headline, verdict_text
+from redraft.analysis.spend import cost_text
+from redraft.analysis.wording import comparison_warnings, headline, verdict_text
 
 PASSED = {"outcome": "accepted", "findings": [], "usd": 0.001}
 REPAIRED = PASSED | {"repairs": ["revise"], "round": 2, "findings": [{"check": "signed", "round": 1}], "usd": 0.002}

@@ -3,7 +3,7 @@
 import pytest
 
 from redraft.contracts.code import FilePattern
-from redraft.readers.declared import file_hash
+from redraft.readers.code import file_hash
 from redraft.readers.files import CannotOpen
 from redraft.readers.git import git_state
 from tests.test_changes import git
