@@ -113,7 +113,7 @@ def _side_notes(side: Side) -> Iterator[str]:
         yield f"{side.name} made {counted(unpriced, 'call')} with no known price, so its cost is not known."
     if cached := side.run.spend.cached_calls:
         yield f"{side.name} took {counted(cached, 'call')} from the cache, and its spend leaves those out."
-    if side.run.kind != "run":
+    if side.run.kind not in ("run", "live"):
         yield f"{side.name} began from the outputs of run {side.run.parent}, and its spend leaves out making them."
     if side.run.kind == "repair":
         yield f"{side.name} holds only the failures of run {side.run.parent}, so it is no fair sample."

@@ -13,6 +13,7 @@ from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput, suggest
 from redraft.ledger.reader import Reader
 
+ENDED = "kind IN ('run', 'live') AND status != 'running'"
 FACTOR = 3
 POINTS = 10
 """A factor alone would never flag a class that was already common."""
@@ -93,13 +94,18 @@ def class_drifts(
     return sorted(drifts, key=lambda drift: (not drift.flagged, drift.p_value, -drift.latest.k))
 
 
-def drift(reader: Reader, suite: str, factor: float | None = None, window: int = 10) -> Drift:
-    """The suite's newest run that is not still running, against the `window` runs before it."""
-    runs = [row for row in suite_runs(reader, suite) if row["status"] != "running"]
+def drift(reader: Reader, suite: str, factor: float | None = None, window: int = 10, kind: str | None = None) -> Drift:
+    """The suite's newest run that is not still running, against the `window` runs of its kind before it.
+
+    A service's requests and a batch's cases are never set against each other.
+    """
+    newest = f"SELECT arg_max(kind, created_at) AS kind FROM runs WHERE suite = $suite AND {ENDED}"
+    kind = kind or reader.rows(newest, {"suite": suite})[0]["kind"] or "run"
+    runs = [row for row in suite_runs(reader, suite, kind=kind) if row["status"] != "running"]
     if not runs:
-        known = {row["suite"] for row in reader.rows("SELECT DISTINCT suite FROM runs WHERE kind = 'run'")} - {suite}
+        known = {row["suite"] for row in reader.rows(f"SELECT DISTINCT suite FROM runs WHERE {ENDED}")} - {suite}
         raise BadInput(f"No run of a suite named '{suite}' has ended. {suggest(suite, known) if known else ''}".strip())
-    latest, earlier = summary(reader, runs[0]["id"]), runs_before(reader, suite, runs[0]["id"])[:window]
+    latest, earlier = summary(reader, runs[0]["id"]), runs_before(reader, suite, runs[0]["id"], kind)[:window]
     baseline = [row["id"] for row in earlier]
     factor, points = (FACTOR, POINTS) if factor is None else (factor, None)
     failures, has_results = [], runs[0]["has_results"]
@@ -114,6 +120,8 @@ def drift(reader: Reader, suite: str, factor: float | None = None, window: int =
     ]
     if other := sum(row["contract_version"] != latest.contract_version for row in earlier):
         notes.append(f"{other} of the {len(earlier)} earlier runs had another contract: a new check can raise a class.")
+    if kind == "live":
+        notes.append("These are live runs: a change in what callers ask can raise a class too.")
     if latest.status != "finished":
         notes.append(f"Run {latest.run} is {latest.status}. Its errors and unfinished trials are left out.")
     return Drift(

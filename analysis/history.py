@@ -19,31 +19,34 @@ class Unmoved(Contract):
     always_fail: tuple[str, ...] = ()
 
 
-def suite_runs(reader: Reader, suite: str, until: str | None = None) -> list[Row]:
+def suite_runs(reader: Reader, suite: str, until: str | None = None, kind: str = "run") -> list[Row]:
     """Newest first, from the run `until` back.
 
     Only runs that made their own outputs: a recheck grades old ones again, and a repair holds only failures.
     """
     return reader.rows(
         f"SELECT id, status, contract_version, steps_version, {HAS_RESULTS} AS has_results "
-        "FROM runs WHERE suite = $suite AND kind = 'run' "
+        "FROM runs WHERE suite = $suite AND kind = $kind "
         "AND ($until IS NULL OR created_at <= (SELECT created_at FROM runs WHERE id = $until)) "
         "ORDER BY created_at DESC",
-        {"suite": suite, "until": until},
+        {"suite": suite, "until": until, "kind": kind},
     )
 
 
-def runs_before(reader: Reader, suite: str, run: str) -> list[Row]:
+def runs_before(reader: Reader, suite: str, run: str, kind: str = "run") -> list[Row]:
     """To set it against. Those that an outage or a spent budget left without results would crowd the others out."""
-    known = suite_runs(reader, suite, until=run)
+    known = suite_runs(reader, suite, run, kind)
     return [row for row in known if row["id"] != run and row["status"] != "running" and row["has_results"]]
 
 
 def newest_run(reader: Reader, suite: str | None = None, besides: str | None = None, with_results: bool = False) -> str:
-    """To compare with: of `suite` if it has one, and not `besides` unless there is no other."""
+    """To compare with: of `suite` if it has one, and not `besides` unless there is no other.
+
+    Never a live run, whose requests are no other run's cases.
+    """
     usable = HAS_RESULTS if with_results else "true"
     rows = reader.rows(
-        f"SELECT id FROM runs WHERE kind IN (SELECT unnest($kinds::VARCHAR[])) AND {usable} "
+        f"SELECT id FROM runs WHERE kind IN (SELECT unnest($kinds::VARCHAR[])) AND kind != 'live' AND {usable} "
         "ORDER BY id IS NOT DISTINCT FROM $besides, suite IS DISTINCT FROM $suite, "
         "$suite IS NOT NULL AND (kind = 'repair' OR status = 'running'), "
         "created_at DESC LIMIT 1",

@@ -13,7 +13,10 @@ SAMPLE_SIZE = 3
 """From each stratum: accepted or rejected, by the class of the first failure."""
 _LARGEST_SAMPLE = 1000
 
-_NEWEST_RUNS = "SELECT arg_max(id, created_at) FROM runs WHERE kind = 'run' AND status != 'running' GROUP BY suite"
+_NEWEST_RUNS = (
+    "SELECT arg_max(id, created_at) FROM runs WHERE kind IN ('run', 'live') AND status != 'running' "
+    "GROUP BY suite, kind"
+)
 _GIVEN_RUN = f"SELECT id FROM runs WHERE id = $run AND kind IN {WORKING_KINDS} AND status != 'running'"
 # Samples are shuffled, since their order must not give their verdicts away.
 _RANK = "row(source, -epoch_us(created_at), if(source = 'sample', hash(seq, run), seq))"

@@ -198,7 +198,8 @@ def review_item(reader: Reader, run: str, seq: int) -> ReviewItem:
     if spec.kind not in WORKING_KINDS:
         raise BadInput(f"Run {run} was made to measure something ({spec.kind}), so it has nothing to review.")
     if not story.has_ended:
-        raise BadInput(f"Case '{story.case}' has no result to review yet. Go on with: redraft resume {run}")
+        remedy = "." if spec.kind == "live" else f" yet. Go on with: redraft resume {run}"
+        raise BadInput(f"Case '{story.case}' has no result to review{remedy}")
     asked = reader.rows("SELECT detail FROM reviews WHERE run = $run AND seq = $seq", {"run": run, "seq": seq})
     suite = Suite.stored(spec.suite)
     begun = steps_begun(reader, run, [step.id for step in suite.steps if step.has_effects])

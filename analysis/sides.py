@@ -96,7 +96,7 @@ def stored_side(reader: Reader, run: str) -> Side:
     )
     cases = {row["names"][0]: CaseCounts(*row["counts"], *row["names"][1:]) for row in rows}
     spend = figures.spend
-    paid_for_all = figures.kind == "run" and not spend.cached_calls
+    paid_for_all = figures.kind in ("run", "live") and not spend.cached_calls
     return Side(
         run,
         figures.status == "finished",

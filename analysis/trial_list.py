@@ -18,8 +18,11 @@ Mark = Literal["passed", "failed"]
 _PREVIEW = 300
 _FIRST_ROUNDS = "rounds WHERE run = $run AND round = 1"
 _CHECKS = "CASE WHEN failed_at = 'check' THEN 'failed' WHEN valid NOT NULL THEN 'passed' END"
-_JUDGES = "CASE WHEN failed_at = 'judge' THEN 'failed' WHEN valid THEN 'passed' END"
-_HELD_OUT = "CASE WHEN holdout NOT NULL THEN if(outcome = 'accepted', 'passed', 'failed') END"
+_JUDGES = "CASE WHEN failed_at = 'judge' THEN 'failed' WHEN valid AND failed_at IS NULL THEN 'passed' END"
+_HELD_OUT = """
+    CASE WHEN holdout IS NULL THEN NULL WHEN outcome IS DISTINCT FROM 'accepted' THEN 'failed'
+    WHEN NOT contains(holdout::VARCHAR, '"skipped":') THEN 'passed' END
+"""
 _OUTCOME = "coalesce(outcome, 'not_run')"
 _HELD_OUT_FAILURES = """if(contains(holdout::VARCHAR, '"failure"'), holdout, NULL) ->> '$.findings[*].failure'"""
 

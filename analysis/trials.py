@@ -100,11 +100,12 @@ class TrialResult(Contract):
     review: TrialReview | None = None
     """The other fields never include what a person decided."""
     inputs: dict[str, Any] | None = Field(default=None, exclude=True)
-    """The case's fields, without the hidden ones. Like the next two, it is for Python, and no export has it."""
+    """The case's fields, without the hidden ones. Like the fields below, it is for Python, and no export has it."""
     verdicts: tuple[TrialVerdict, ...] = Field(default=(), exclude=True)
     """Of every round in order, then the held-out ones."""
     seconds: float | None = Field(default=None, exclude=True)
     """Its latency: how long it had a call in flight, to a model or to your own code. None where it made none."""
+    run: str | None = Field(default=None, exclude=True)
 
     @property
     def data(self) -> Any:
@@ -247,11 +248,14 @@ def with_details(reader: Reader, run: str) -> TrialResults:
         verdicts = tuple(
             TrialVerdict(**verdict, round=number, held_out=held_out)
             for number, held_out, evaluation in (*found, (result.round, True, row["holdout"]))
-            for verdict in json.loads(evaluation or "{}").get("verdicts", ())
+            for kept in [json.loads(evaluation or "{}")]
+            for verdict in (*kept.get("verdicts", ()), *kept.get("skipped", ()))
         )
         inputs = {name: value for name, value in json.loads(row["fields"]).items() if name not in hidden}
         seconds = _busy_seconds(row["calls"]) if row["calls"] else None
-        results.append(result.model_copy(update={"inputs": inputs, "verdicts": verdicts, "seconds": seconds}))
+        results.append(
+            result.model_copy(update={"run": run, "inputs": inputs, "verdicts": verdicts, "seconds": seconds})
+        )
     return results
 
 
@@ -295,12 +299,11 @@ def stories_of(reader: Reader, run: str, seqs: Sequence[int]) -> list[TrialStory
         calls[seq].append(CallRecord.model_validate(row | exchange))
     return [
         TrialStory(
-            **dict(_result(row)),
+            **dict(_result(row), run=run),
             fields=records[row["seq"]].case.fields,
             rounds=records[row["seq"]].rounds,
             holdout=Evaluation.model_validate_json(row["holdout"]) if row["holdout"] else None,
             calls=tuple(calls[row["seq"]]),
-            run=run,
             seq=row["seq"],
             has_ended=row["outcome"] is not None and not row["resumable"],
         )

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from pydantic import Field
+
 from redraft.analysis.calibration.correction import CorrectedRate, corrected_first_attempts
 from redraft.analysis.calibration.grades import reported_versions
 from redraft.contracts.base import Contract
 from redraft.contracts.judges import Authority
-from redraft.contracts.records import MEASURING, RunSpec
+from redraft.contracts.records import MEASURING, LiveOptions, RunSpec
 from redraft.contracts.standing import JudgeStanding
 from redraft.ledger.reader import Reader
 
@@ -52,10 +54,11 @@ class JudgeTrust(Contract):
 
 class Trust(Contract):
     judges: tuple[JudgeTrust, ...] = ()
+    live: LiveOptions | None = Field(default=None, exclude_if=lambda live: live is None)
 
     def notes(self) -> list[str]:
         """Plain sentences for every report."""
-        return [note for judge in self.judges for note in judge.notes()]
+        return [*(self.live.notes() if self.live else ()), *(note for judge in self.judges for note in judge.notes())]
 
 
 def _judge_trust(reader: Reader, run: str, spec: RunSpec, name: str, standing: JudgeStanding) -> JudgeTrust:
@@ -86,4 +89,5 @@ def trust_in(reader: Reader, run: str, spec: RunSpec) -> Trust:
         return Trust()
     versions = reported_versions(reader, run) if any(each.measured for each in spec.standings.values()) else {}
     standings = {name: each.given(set(versions.get(name, ()))) for name, each in spec.standings.items()}
-    return Trust(judges=tuple(_judge_trust(reader, run, spec, name, each) for name, each in standings.items()))
+    judges = tuple(_judge_trust(reader, run, spec, name, each) for name, each in standings.items())
+    return Trust(judges=judges, live=spec.live)

@@ -10,18 +10,23 @@ if TYPE_CHECKING:
     from redraft.analysis.summary import RunSummary
     from redraft.analysis.trials import TrialResult
     from redraft.contracts.checks import Subject
-    from redraft.contracts.errors import BadInput, RedraftError
+    from redraft.contracts.errors import BadInput, HomeUnavailable, RedraftError
     from redraft.contracts.findings import Evidence, Observation
     from redraft.contracts.suite import Suite
     from redraft.contracts.watcher import Watcher
     from redraft.engine.steps.python import StepContext
     from redraft.engine.usercode import ToolError
     from redraft.front import arun, arun_case, load_suite, repair, results, resume, run, run_case
+    from redraft.guards import NotAccepted, guard, loop_of
+    from redraft.loop import Loop
     from redraft.studies import study
 
 __all__ = [
     "BadInput",
     "Evidence",
+    "HomeUnavailable",
+    "Loop",
+    "NotAccepted",
     "Observation",
     "RedraftError",
     "RunSummary",
@@ -33,7 +38,9 @@ __all__ = [
     "Watcher",
     "arun",
     "arun_case",
+    "guard",
     "load_suite",
+    "loop_of",
     "repair",
     "results",
     "resume",
@@ -43,11 +50,13 @@ __all__ = [
 ]
 
 _MODULES = {
+    "guards": ("NotAccepted", "guard", "loop_of"),
+    "loop": ("Loop",),
     "studies": ("study",),
     "front": ("arun", "arun_case", "load_suite", "repair", "results", "resume", "run", "run_case"),
     "analysis.summary": ("RunSummary",),
     "analysis.trials": ("TrialResult",),
-    "contracts.errors": ("BadInput", "RedraftError"),
+    "contracts.errors": ("BadInput", "HomeUnavailable", "RedraftError"),
     "contracts.findings": ("Evidence", "Observation"),
     "contracts.checks": ("Subject",),
     "contracts.suite": ("Suite",),

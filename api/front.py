@@ -11,11 +11,11 @@ from pydantic import ValidationError
 from redraft.analysis.summary import RunSummary, summary
 from redraft.analysis.trials import TrialResult, TrialResults, with_details
 from redraft.contracts.errors import BadInput
-from redraft.contracts.records import WORKING_KINDS, Pool, RunOptions
+from redraft.contracts.records import LIVE_IS_NOT_RESUMED, WORKING_KINDS, Pool, RunOptions
 from redraft.contracts.suite import Suite
 from redraft.contracts.watcher import Watcher
 from redraft.engine.steps.base import as_kind
-from redraft.flows.interrupts import run_interruptibly
+from redraft.flows.interrupts import run_beside, run_interruptibly
 from redraft.flows.launch import work
 from redraft.flows.lease import claim
 from redraft.flows.prefect_server import import_flows, prefect_server
@@ -119,6 +119,14 @@ async def execute(job: Job, watcher: Watcher | None = None, run: str | None = No
             return summary(client, await lead(job, client, watcher, run))
 
 
+async def _run(
+    suite: SuiteSource, watcher: Watcher | None, pool: str | None, workers: int | None, options: Options
+) -> RunSummary:
+    with bound_for(_pool(pool, workers)):
+        job = plan(suite, **options)
+    return await execute(job, watcher)
+
+
 async def arun(
     suite: SuiteSource,
     *,
@@ -128,9 +136,7 @@ async def arun(
     **options: Unpack[Options],
 ) -> RunSummary:
     """Runs a suite, here or on `workers` of a Prefect work pool. A run cut short returns too: see its `status`."""
-    with bound_for(_pool(pool, workers)):
-        job = plan(suite, **options)
-    return await execute(job, watcher)
+    return await run_beside(_run(suite, watcher, pool, workers, options))
 
 
 def run(
@@ -142,11 +148,10 @@ def run(
     **options: Unpack[Options],
 ) -> RunSummary:
     """`arun`, for code that is not async."""
-    return run_interruptibly(arun(suite, watcher=watcher, pool=pool, workers=workers, **options))
+    return run_interruptibly(_run(suite, watcher, pool, workers, options))
 
 
-async def arun_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None) -> TrialResult:
-    """Takes one case through the loop. With `output`, that stands in for the last step's first attempt."""
+async def _run_case(suite: SuiteSource, case: Mapping[str, Any], output: Any) -> TrialResult:
     job = plan(suite, cases=[case])
     if output is not None:
         last = job.suite.steps[-1]
@@ -156,9 +161,14 @@ async def arun_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any 
     return result.model_copy(update={"detail": result.detail or ended.reason})
 
 
+async def arun_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None) -> TrialResult:
+    """Takes one case through the loop. With `output`, that stands in for the last step's first attempt."""
+    return await run_beside(_run_case(suite, case, output))
+
+
 def run_case(suite: SuiteSource, case: Mapping[str, Any], *, output: Any = None) -> TrialResult:
     """`arun_case`, for code that is not async."""
-    return run_interruptibly(arun_case(suite, case, output=output))
+    return run_interruptibly(_run_case(suite, case, output))
 
 
 def resume(
@@ -178,9 +188,11 @@ def resume(
     with bound_for(_pool(pool, workers)), HomeClient() as client:
         run = find_run(client, run)
         ended = summary(client, run)
-        if not reviewed and ended.status != "finished":
+        if ended.kind == "live" and not (reviewed or ended.review.waiting):
+            raise BadInput(LIVE_IS_NOT_RESUMED.format(run=run))
+        if not reviewed and ended.status != "finished" and ended.kind != "live":
             ended = _go_on(client, run, budget, watcher)
-        if not ended.review.waiting or (ended.status == "interrupted" and not reviewed):
+        if not ended.review.waiting or (ended.status == "interrupted" and not reviewed and ended.kind != "live"):
             return ended
         for unfinished in unfinished_review_runs(client, run):
             if _go_on(client, unfinished, budget, watcher).status == "interrupted":

@@ -41,7 +41,13 @@ Decision = tuple[TrialState, Action]
 
 # Scores are sums of floats: 0.72 - 0.70 must count as a gain of 0.02.
 _EPSILON = 1e-9
-_BLOCKED: Mapping[str, Outcome] = {"budget": "stopped", "error": "error", "unrepeatable": "escalated"}
+_BLOCKED: Mapping[str, Outcome] = {
+    "budget": "stopped",
+    "error": "error",
+    "unrepeatable": "escalated",
+    "deadline": "stopped",
+    "cancelled": "stopped",
+}
 
 
 class StaleReport(RedraftError):

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from redraft.contracts.base import Contract, shorten
 from redraft.contracts.routes import Scope
 
@@ -94,7 +96,7 @@ class Finding(Contract):
 class Verdict(Contract):
     check: str
     source: Source
-    status: Literal["pass", "fail", "unknown"]
+    status: Literal["pass", "fail", "unknown", "skipped"]
     soft: bool = False
     weight: float = 1
     credit: float | None = None
@@ -112,6 +114,8 @@ class Evaluation(Contract):
     contract: str
     verdicts: tuple[Verdict, ...] = ()
     findings: tuple[Finding, ...] = ()
+    skipped: tuple[Verdict, ...] = Field(default=(), exclude_if=lambda skipped: not skipped)
+    """Those that a live request left out. They are kept apart from `verdicts`, so that no rate or score counts them."""
 
     @property
     def valid(self) -> bool:

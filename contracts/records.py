@@ -33,6 +33,7 @@ WORKING_KINDS: tuple[RunKind, ...] = ("run", "recheck", "repair", "live")
 MEASURING: tuple[RunKind, ...] = ("calibration", "stability", "probe", "pairwise")
 """These measure a judge. They open no reviews, and their judges have full authority."""
 FROM_STORED_OUTPUTS: tuple[RunKind, ...] = ("recheck", "repair", "review", "study")
+LIVE_IS_NOT_RESUMED = "Run {run} holds a service's requests, whose callers have gone, so it cannot be resumed."
 
 # Why a run stopped. Alerts tell these apart in stored runs, so their wording is fixed.
 INTERRUPTED = "it was interrupted"
@@ -54,6 +55,23 @@ class RunOptions(Contract):
     cache: bool = False
     """Reuse the replies of earlier runs."""
     strategy: Strategy = "targeted"
+
+
+class LiveOptions(Contract):
+    """How a live run treated its requests."""
+
+    judge_share: float = Field(default=1, ge=0, le=1)
+    """Of the requests, the share that judges see."""
+    shadow: bool = False
+    """Each answer was given before it was graded."""
+
+    def notes(self) -> list[str]:
+        shadow = "Shadow mode: every answer was given before it was graded, whatever its outcome."
+        sampled = (
+            f"Judges saw a sample of about {100 * self.judge_share:g}% of the requests. The others were decided by "
+            "the checks alone, and count as passed if they passed those."
+        )
+        return [shadow] * self.shadow + [sampled] * (self.judge_share < 1)
 
 
 class Pool(Contract):
@@ -109,6 +127,7 @@ class RunSpec(Contract):
     """As the run began."""
     changed_steps: tuple[str, ...] = Field(default=(), exclude_if=lambda steps: not steps)
     """In a recheck, the steps whose stored outputs were made by another version of them."""
+    live: LiveOptions | None = Field(default=None, exclude_if=lambda live: live is None)
 
 
 class Checkpoint(Contract):

@@ -12,6 +12,7 @@ from redraft.contracts.routes import RepairName, Scope
 Strategy = Literal["targeted", "retry", "best_of"]
 """What follows a failure: its route, or the whole pipeline again. `best_of` runs it again after a pass too."""
 Outcome = Literal["accepted", "rejected", "escalated", "abstained", "stopped", "error", "not_run"]
+Cause = Literal["budget", "error", "unrepeatable", "deadline", "cancelled"]
 
 
 class Standing(Contract):
@@ -129,7 +130,7 @@ class HeldOut(Contract):
 class Blocked(Contract):
     """The action could not be carried out."""
 
-    cause: Literal["budget", "error", "unrepeatable"]
+    cause: Cause
     detail: str
 
 

@@ -35,7 +35,7 @@ def _locked(home: Home, purpose: str, suite: str, refusal: RedraftError) -> Iter
 def require_idle(client: HomeClient, suite: str) -> None:
     """The ledger knows of runs that were typed by hand too."""
     running = client.exists and client.rows(
-        "SELECT id FROM runs WHERE suite = $suite AND status = 'running' "
+        "SELECT id FROM runs WHERE suite = $suite AND status = 'running' AND kind != 'live' "
         "AND kind IN (SELECT unnest($kinds::VARCHAR[]))",
         {"suite": suite, "kinds": WORKING_KINDS},
     )

@@ -1,20 +1,21 @@
 """A trial while a process works on it: the round in progress, and what the controller last said."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Literal
 
 from redraft.contracts.assessment import Assessment, compose
 from redraft.contracts.base import shorten, storable
 from redraft.contracts.candidate import Candidate, StepOutput, Took, names_for
 from redraft.contracts.controller import decide
 from redraft.contracts.errors import TrialFailed
-from redraft.contracts.findings import Evaluation, RepairNote
+from redraft.contracts.findings import Evaluation, RepairNote, Verdict
 from redraft.contracts.records import Checkpoint, Round, TrialRecord, TrialUpdate
+from redraft.contracts.routes import RepairName
 from redraft.contracts.templates import Names
 from redraft.contracts.trial import (
     Action,
     Blocked,
+    Cause,
     Drafted,
     Evaluate,
     Evaluated,
@@ -41,13 +42,18 @@ class Trial:
         self.outputs: dict[str, StepOutput] = {}
         self.ran: list[str] = []
         self.assessments: list[Assessment] = []
+        self.skips: Collection[str] = ()
+        """The ids of the checks and judges that a live request leaves out."""
+        self.skipped: list[Verdict] = []
+        self.answer_early: Callable[[], None] | None = None
+        """In shadow mode: every step runs before any check, and this is called in between."""
         self.is_stopped = False
         self.subflow_url: str | None = None
         """In Prefect, of the last subflow that had it."""
         self.run = run
         self._base: dict[str, StepOutput] = {}
         self._unsaved: list[Round] = []
-        self._holdout: Evaluation | None = None
+        self.holdout: Evaluation | None = None
         self._resumable = False
 
     @property
@@ -106,13 +112,13 @@ class Trial:
 
     def begin_round(self) -> None:
         self._base = dict(self.rounds[self.repair.base_round].candidate.outputs) if self.repair else {}
-        self.outputs, self.ran, self.assessments = dict(self._base), [], []
+        self.outputs, self.ran, self.assessments, self.skipped = dict(self._base), [], [], []
         self.round = self.calls.round = self.state.round + 1
 
     def begin_holdout(self) -> None:
         assert self.state.best
         self.outputs, self.ran, self.assessments = dict(self.rounds[self.state.best.round].candidate.outputs), [], []
-        self.calls.round = self.state.best.round
+        self.skipped, self.calls.round = [], self.state.best.round
 
     def produced(self, step: str, output: StepOutput) -> None:
         """Takes a step's new output, and sets aside whatever was made from its old one."""
@@ -150,11 +156,16 @@ class Trial:
             cause = str(error) if isinstance(error, TrialFailed) else f"{type(error).__name__}: {error}"
             self._block("error", f"{doing}: {cause}", resumable=True)
 
-    def _block(self, cause: Literal["budget", "error", "unrepeatable"], detail: str, resumable: bool) -> None:
+    def cut_short(self, cause: Cause, detail: str, resumable: bool = False) -> None:
+        """Gives it an outcome, unless it has one."""
+        if not self.finish:
+            self._resumable = resumable
+            self._decide(Blocked(cause=cause, detail=shorten(self.run.gateway.redact.error(storable(detail)), 2000)))
+
+    def _block(self, cause: Cause, detail: str, resumable: bool) -> None:
         if self.finish:
             return
-        self._resumable = resumable
-        self._decide(Blocked(cause=cause, detail=shorten(self.run.gateway.redact.error(storable(detail)), 2000)))
+        self.cut_short(cause, detail, resumable)
         if cause == "budget" and resumable and not self.calls.has_called and not self.rounds:
             self.is_stopped, self.action = True, self.checkpoint.action  # it never began
 
@@ -204,8 +215,8 @@ class Trial:
 
     def end_holdout(self) -> None:
         if self.is_active:
-            self._holdout = self._evaluation(self._candidate())
-            self._decide(HeldOut(evaluation=self._holdout))
+            self.holdout = self._evaluation(self._candidate())
+            self._decide(HeldOut(evaluation=self.holdout))
         self._advance()
 
     def _evaluation(self, candidate: Candidate) -> Evaluation:
@@ -213,7 +224,8 @@ class Trial:
         suite = self.run.suite
         places = {judge.id: place for place, judge in enumerate((*suite.judges, *suite.holdout.judges))}
         self.assessments.sort(key=lambda seen: places[seen.name.partition(".")[0]] if seen.source == "judge" else -1)
-        return compose(suite, self.run.policy.contract, candidate.hash, self.assessments)
+        evaluation = compose(suite, self.run.policy.contract, candidate.hash, self.assessments)
+        return evaluation.model_copy(update={"skipped": tuple(self.skipped)}) if self.skipped else evaluation
 
     def _advance(self) -> None:
         if not self._resumable:
@@ -227,6 +239,10 @@ class Trial:
         elif self.is_active and self.repair:
             gateway.watcher.repairing(self.case.id, self.repair)
 
+    @property
+    def repairs(self) -> tuple[RepairName, ...]:
+        return tuple(round_.repair for round_ in self.rounds.values() if round_.repair)
+
     def _take_update(self) -> TrialUpdate:
         """What has changed since it was last stored."""
         unsaved, self._unsaved = self._unsaved, []
@@ -234,10 +250,10 @@ class Trial:
             seq=self.seq,
             checkpoint=self.checkpoint,
             rounds=tuple(unsaved),
-            repairs=tuple(round_.repair for round_ in self.rounds.values() if round_.repair),
+            repairs=self.repairs,
             finish=self.finish,
             resumable=self._resumable,
             output=self.artifact.text if self.artifact else None,
-            holdout=self._holdout if self._holdout and self._holdout.verdicts else None,
+            holdout=self.holdout if self.holdout and (self.holdout.verdicts or self.holdout.skipped) else None,
             prefect_url=self.subflow_url if self.finish and self.finish.outcome == "escalated" else None,
         )

@@ -61,6 +61,10 @@ async def _round(trial: Trial, driver: Driver) -> None:
             await driver(trial, Stage(trial.round, "repair", trial.repair.repair), partial(run_repair, trial))
         else:
             take_given_outputs(trial)
+        if trial.answer_early:
+            await _steps_alone(trial, driver)
+            if trial.is_active:
+                trial.answer_early()
         await _steps_and_checks(trial, driver)
         trial.end_steps()
         if isinstance(trial.action, Evaluate) and trial.passes_gates:
@@ -88,6 +92,21 @@ async def _steps_and_checks(trial: Trial, driver: Driver) -> None:
     for step in suite.graph.order:
         passed[step] = asyncio.create_task(step_and_checks(step, list(passed.values())))
     await asyncio.gather(*passed.values())
+
+
+async def _steps_alone(trial: Trial, driver: Driver) -> None:
+    suite = trial.run.suite
+    ended: dict[str, asyncio.Task[None]] = {}
+
+    async def run(step: str) -> None:
+        for other in suite.waits_for[step]:
+            await ended[other]
+        if trial.is_active and step not in trial.outputs:
+            await driver(trial, Stage(trial.round, "step", step), partial(run_step, trial, step))
+
+    for step in suite.graph.order:
+        ended[step] = asyncio.create_task(run(step))
+    await asyncio.gather(*ended.values())
 
 
 async def _judges(trial: Trial, driver: Driver) -> None:

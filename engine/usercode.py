@@ -2,9 +2,12 @@
 
 import asyncio
 import inspect
+import os
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from redraft.contracts.errors import TrialFailed
@@ -22,14 +25,31 @@ class _LoopBlocked(Exception):
     """Another call blocked the loop that this one was on."""
 
 
+@dataclass
+class Caller:
+    """Where the program that asked for a trial wants its own functions to run."""
+
+    loop: asyncio.AbstractEventLoop | None = None
+    """Its clients and locks are bound to this one."""
+    run_sync: Callable[[Callable[[], Any]], Awaitable[Any]] = in_thread
+
+
+CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
+
+
 class _UserLoop:
-    """Async functions share one loop, since their clients are bound to one. It is not the run's own."""
+    """Where the caller has no loop, async functions share one, since their clients are bound to one.
+
+    It is never the engine's own, so a function that blocks it cannot hold up the ledger or a time limit.
+    """
 
     current: "_UserLoop | None" = None
 
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True, name="users' async code").start()
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self._loop = loop or asyncio.new_event_loop()
+        if loop is None:
+            threading.Thread(target=self._loop.run_forever, daemon=True, name="users' async code").start()
+        self._is_private = loop is None
 
     async def run(self, awaitable: Awaitable[Any], seconds: float) -> Any:
         tasks: list[asyncio.Task[Any] | None] = []
@@ -39,6 +59,8 @@ class _UserLoop:
             try:
                 return await awaitable
             except (SystemExit, KeyboardInterrupt) as error:  # these would stop the loop itself
+                if isinstance(error, KeyboardInterrupt) and not self._is_private:
+                    raise  # Ctrl-C is for the caller
                 raise RuntimeError(f"{type(error).__name__}: {error}") from None
 
         result = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded(), self._loop))
@@ -47,7 +69,7 @@ class _UserLoop:
                 if result.cancelled():
                     raise RuntimeError("it was cancelled")
                 return result.result()
-            if await self._is_stuck():
+            if self._is_private and await self._is_stuck():
                 if _UserLoop.current is self:
                     _UserLoop.current = None
                 if asyncio.current_task(self._loop) not in tasks:
@@ -66,17 +88,23 @@ class _TooSlow(Exception):
     """Apart from TimeoutError, which users' code may raise itself."""
 
 
+# A forked child has the loop without its thread.
+os.register_at_fork(after_in_child=lambda: setattr(_UserLoop, "current", None))
+
+
 async def _call(function: Callable[[], Any], seconds: float) -> Any:
-    deadline = asyncio.timeout(seconds)
+    caller, deadline = CALLER.get() or Caller(), asyncio.timeout(seconds)
     try:
         async with deadline:
-            result = await in_thread(function)
+            result = function() if inspect.iscoroutinefunction(function) else await caller.run_sync(function)
     except TimeoutError:
         if deadline.expired():
             raise _TooSlow from None
         raise
     if not inspect.isawaitable(result):
         return result
+    if caller.loop and caller.loop.is_running():
+        return await _UserLoop(caller.loop).run(result, seconds)
     _UserLoop.current = _UserLoop.current or _UserLoop()
     return await _UserLoop.current.run(result, seconds)
 

@@ -7,12 +7,14 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from redraft.contracts.records import INTERRUPTED
 from redraft.contracts.watcher import Watcher
+from redraft.engine.usercode import CALLER, Caller
 from redraft.gateway.gateway import Gateway
-from redraft.ledger.watchdog import note_interrupt
+from redraft.ledger.watchdog import in_background, note_interrupt
 
 T = TypeVar("T")
 
@@ -47,6 +49,30 @@ def on_interrupt(gateway: Gateway, watcher: Watcher) -> AbstractContextManager[N
     return handling_interrupts(interrupt)
 
 
+async def run_beside(work: Coroutine[Any, Any, T]) -> T:
+    """Runs it on a loop in another thread, and users' coroutines on this one. Cancelling waits for it to stop.
+
+    On one loop, a coroutine that blocks until Redraft has made a call, as `StepContext.ask` does, would never return.
+    """
+    caller = Caller(asyncio.get_running_loop())
+    began: Future[asyncio.Task[T]] = Future()
+
+    async def main() -> T:
+        CALLER.set(caller)
+        began.set_result(task := asyncio.ensure_future(work))
+        return await task
+
+    ended = asyncio.wrap_future(in_background(partial(contextvars.copy_context().run, asyncio.run, main())))
+    try:
+        return await asyncio.shield(ended)
+    except asyncio.CancelledError:
+        task = began.result()
+        with suppress(RuntimeError):  # its loop has just closed
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        await asyncio.gather(ended, return_exceptions=True)
+        raise
+
+
 def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
     """Runs it on a loop in another thread.
 
@@ -60,6 +86,7 @@ def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
     def run() -> None:
         _LISTENERS.set(listeners)
         _ABANDONED.set(abandoned)
+        CALLER.set(None)
         try:
             result.set_result(asyncio.run(work))
         except BaseException as error:

@@ -53,6 +53,7 @@ class Gateway:
         self.redact = redact
         self._in_flight: set[asyncio.Timeout] = set()
         self._abandon_at: float | None = None
+        self._abandoned_because = "the run was interrupted"
         # Names that run in order are cheaper to make, and quicker for DuckDB to find.
         self._call_names = map(f"{secrets.token_hex(6)}{{:08x}}".format, itertools.count())
 
@@ -61,8 +62,8 @@ class Gateway:
         self.stop_reason = self.stop_reason or StopReason(status, reason)
         self._stopped.set()
 
-    def abandon_calls(self, after_seconds: float) -> None:
-        self._abandon_at = asyncio.get_running_loop().time() + after_seconds
+    def abandon_calls(self, after_seconds: float, why: str = "the run was interrupted") -> None:
+        self._abandon_at, self._abandoned_because = asyncio.get_running_loop().time() + after_seconds, why
         for deadline in self._in_flight:
             if not deadline.expired():
                 deadline.reschedule(self._abandon_at)
@@ -148,7 +149,11 @@ class Gateway:
             async with self.abandonable():
                 reply = await call.send()
         except RunStopped:
-            return [], RunStopped(), {"state": "uncertain", "error": "the run was interrupted while it was in flight"}
+            return (
+                [],
+                RunStopped(),
+                {"state": "uncertain", "error": f"{self._abandoned_because} while it was in flight"},
+            )
         except CallError as fault:
             if isinstance(fault, RateLimited):
                 call.endpoint.throttle.back_off(sent_at)

@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 
 from redraft.contracts.errors import BadInput, LeaseLost, RedraftError
-from redraft.contracts.records import RunStatus
+from redraft.contracts.records import LIVE_IS_NOT_RESUMED, RunStatus
 from redraft.ledger.balances import Balances, Clock, timestamp
 from redraft.ledger.database import Database, is_file_error, unusable
 from redraft.ledger.decisions import drop_replaced, follow_decisions, record_decision
@@ -223,7 +223,7 @@ class Ledger:
     def _claim(self, ask: ClaimRun) -> Lease:
         spec = stored_spec(self.database, ask.run)
         if spec.kind == "live":
-            raise BadInput(f"Run {ask.run} holds a service's requests, whose callers have gone. It cannot be resumed.")
+            raise BadInput(LIVE_IS_NOT_RESUMED.format(run=ask.run))
         lease = self.leases.claim(ask.run, ask.holder)
         self.database.execute(
             "UPDATE runs SET status = 'running', reason = NULL, ended_at = NULL, spec = $spec WHERE id = $run",

@@ -69,6 +69,8 @@ def _trial_row(update: TrialUpdate, now: str) -> Row:
 def _round_row(run: str, seq: int, round_: Round, now: str) -> Row:
     evaluation = round_.evaluation
     verdicts, findings = (evaluation.verdicts, evaluation.findings) if evaluation else ((), ())
+    # Pages read this narrow column, and would take a valid round for one that passed its judges.
+    unjudged = "skipped" if evaluation and evaluation.skipped else None
     return {
         "run": run,
         "seq": seq,
@@ -82,7 +84,7 @@ def _round_row(run: str, seq: int, round_: Round, now: str) -> Row:
         "score": evaluation and evaluation.score,
         "evaluation": _json(evaluation),
         "decision": _json(round_.decision),
-        "failed_at": next((each.source for each in verdicts if each.status != "pass" and not each.soft), None),
+        "failed_at": next((each.source for each in verdicts if each.status != "pass" and not each.soft), unjudged),
         "failures": _json(sorted({finding.failure for finding in findings})),
         "prefect_url": round_.prefect_url,
         "created_at": now,

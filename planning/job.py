@@ -185,8 +185,9 @@ def prepare(
     suite, pool = loaded.suite, _POOL.get()
     if prices is None:
         prices = {name: price_of(suite.models[name]) for name in sorted(suite.step_models() | suite.judge_models())}
+    lacking = case_problems(suite, cases) if cases else ()  # a live run has none beforehand
     keys = () if pool else _missing_keys(suite)
-    loaded.refuse([*case_problems(suite, cases), *keys, *_unpriced(suite, prices), *_unbounded(suite, prices)])
+    loaded.refuse([*lacking, *keys, *_unpriced(suite, prices), *_unbounded(suite, prices)])
     hashes, resources = _file_hashes(loaded), SuiteResources(loaded)
     estimate = Estimator(suite, prices, cases, resources).estimate()
     loaded.refuse(_caps_too_small(suite, estimate) if check_holds and not options.cache else [])

@@ -1,5 +1,6 @@
 import math
 from pathlib import Path
+from typing import Literal
 
 from redraft.cli.options import AsJson
 from redraft.cli.terminal import INCOMPLETE, MISSED, print_json
@@ -14,7 +15,15 @@ def _suite_name(given: str) -> str:
     return read_suite(Path(given)).suite.name
 
 
-def drift(suite: str, /, *, factor: float | None = None, runs: int = 10, as_json: AsJson = False) -> int:
+def drift(
+    suite: str,
+    /,
+    *,
+    factor: float | None = None,
+    runs: int = 10,
+    kind: Literal["run", "live"] | None = None,
+    as_json: AsJson = False,
+) -> int:
     """Look for a failure class that is up in a suite's newest run. Exits 1 if there is one.
 
     Parameters
@@ -25,6 +34,8 @@ def drift(suite: str, /, *, factor: float | None = None, runs: int = 10, as_json
         Flag only a class that is up to this many times its earlier share. By default, 3 times or by 10 points.
     runs
         How many earlier runs make the baseline.
+    kind
+        Look at batch runs or at live ones. By default, at the kind that ended last.
     """
     from redraft.analysis.drift import drift as find_drift
     from redraft.cli.views.comparison import print_drift
@@ -36,7 +47,7 @@ def drift(suite: str, /, *, factor: float | None = None, runs: int = 10, as_json
         raise BadInput(f"--runs is a count of 1 or more, and not {runs}.")
     name = _suite_name(suite)
     with HomeClient() as client:
-        found = find_drift(client, name, factor, runs)
+        found = find_drift(client, name, factor, runs, kind)
     (print_json if as_json else print_drift)(found)
     if not (found.complete and found.has_results):
         return INCOMPLETE

@@ -77,6 +77,7 @@ def _verdicts(evaluation: Evaluation) -> Iterator[RenderableType]:
                 "judge says": finding.explanation,
             }
             yield _indented(table(("", ""), [(plain(name, "dim"), fact) for name, fact in facts.items() if fact]), 2)
+    yield from (_indented(plain(f"- {verdict.check} (skipped)", "dim"), 1) for verdict in evaluation.skipped)
 
 
 def _calls(calls: Sequence[CallRecord], prompts: bool) -> Iterator[RenderableType]:

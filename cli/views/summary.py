@@ -99,7 +99,7 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
 
 def _next_steps(client: HomeClient, run: RunSummary, notable: Sequence[TrialResult]) -> Iterator[tuple[str, str]]:
     yield client.printed_url(f"/runs/{run.run}", console().is_terminal), "this run in your browser"
-    if run.status in ("incomplete", "interrupted"):
+    if run.status in ("incomplete", "interrupted") and run.kind != "live":
         reason = run.reason or ""
         raised = " --budget USD" * ("budget" in reason and DAY_IS_SPENT not in reason and run.budget.run is not None)
         yield f"redraft resume {run.run}{raised}", "go on; no stored reply is paid for again"

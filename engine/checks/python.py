@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
-from pydantic import Field, PositiveFloat
+from pydantic import BaseModel, Field, PositiveFloat
 
 from redraft.contracts.base import shorten
 from redraft.contracts.callables import annotation_is
@@ -19,12 +20,20 @@ from redraft.engine.usercode import ToolError, call_user
 from redraft.readers.code import load_object
 
 
-def _takes_text(function: Callable[..., Any]) -> bool:
-    return any(annotation_is(first, "str") for first in list(UserFunction("", function).parameters.values())[:1])
+def _first_argument(function: UserFunction) -> Callable[[Subject], Any]:
+    """Its annotation says whether it wants the text, a pydantic model or the Subject."""
+    first = next(iter(function.parameters.values()), None)
+    if first and annotation_is(first, "str"):
+        return lambda subject: subject.text
+    with suppress(NameError, TypeError):
+        wanted = get_type_hints(function.function).get(first.name) if first else None
+        if isinstance(wanted, type) and issubclass(wanted, BaseModel):
+            return lambda subject: wanted.model_validate_json(subject.text)
+    return lambda subject: subject
 
 
 class PythonCheck(Check):
-    """A function that takes a `Subject`, or text, and returns a bool, an `Observation` or several."""
+    """A function that takes a `Subject`, text or a pydantic model, and returns a bool, an `Observation` or several."""
 
     loads = ("function",)
 
@@ -34,16 +43,16 @@ class PythonCheck(Check):
     timeout: PositiveFloat = 60
 
     def load(self, folder: Path) -> Any:
-        function = load_object(folder, self.function)
-        UserFunction(self.function, function).require(1, self.arguments, "It gets the output, and then `arguments`.")
-        return function
+        function = UserFunction(self.function, load_object(folder, self.function))
+        function.require(1, self.arguments, "It gets the output, and then `arguments`.")
+        return function.function, _first_argument(function)
 
     async def evaluate(self, subject: Subject) -> list[Observation]:
-        function = subject.resource
+        function, argument_from = subject.resource
         arguments = fill(self.arguments, subject.names)
 
         def call() -> Any:
-            result = function(subject.text if _takes_text(function) else subject, **arguments)
+            result = function(argument_from(subject), **arguments)
             # A generator's body is the user's code too, so it runs here, under the same time limit.
             return list(result) if inspect.isgenerator(result) else result
 

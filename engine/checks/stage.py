@@ -14,7 +14,7 @@ from redraft.contracts.checks import Check, Seen, Subject, Unusable, readable
 from redraft.contracts.conflicts import case_conflict
 from redraft.contracts.errors import TrialFailed, suggest
 from redraft.contracts.fields import FieldPath, json_path, narrow
-from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.findings import Evidence, Observation, Verdict
 from redraft.contracts.money import NANO
 from redraft.contracts.rules import Rule
 from redraft.contracts.steps import Step
@@ -33,7 +33,9 @@ async def run_gate(trial: Trial, step: str) -> None:
 
 async def run_checks(trial: Trial, checks: Sequence[Check], held_out: bool) -> None:
     for check in checks:
-        if trial.is_active and not trial.breaks_its_schema:
+        if check.id in trial.skips:
+            trial.skipped.append(Verdict(check=check.id, source="check", status="skipped", soft=check.soft))
+        elif trial.is_active and not trial.breaks_its_schema:
             with trial.guarded(f"check '{check.id}'"):
                 seen, step = await _observe(trial, check, held_out), trial.run.suite.step_of(check)
                 oracle = check.oracle and not held_out

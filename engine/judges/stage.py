@@ -8,7 +8,7 @@ from redraft.contracts.base import storable
 from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import narrow
-from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.findings import Evidence, Observation, Verdict
 from redraft.contracts.judges import Judge
 from redraft.contracts.rules import Rule
 from redraft.contracts.standing import JudgeStanding, Variation
@@ -31,7 +31,13 @@ _EMPTY = Opinion(
 
 async def run_judge(trial: Trial, judge: Judge, held_out: bool = False) -> None:
     with trial.guarded(f"judge '{judge.id}'"):
-        trial.assessments += await _assess(trial, judge, held_out)
+        if judge.id in trial.skips:
+            trial.skipped += [
+                Verdict(check=f"{judge.id}.{criterion.id}", source="judge", status="skipped", soft=criterion.soft)
+                for criterion in judge.criteria_for(trial.case.fields)
+            ]
+        else:
+            trial.assessments += await _assess(trial, judge, held_out)
 
 
 async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment]:

@@ -24,6 +24,9 @@ from redraft.gateway.calls import as_json_data, fixed_price_call
 from redraft.readers.code import load_object
 from redraft.readers.files import CannotOpen
 
+UNGUARDED = "__redraft_unguarded__"
+"""On a function under `guard`: itself, and what it wraps. A suite runs that, since the suite has a loop of its own."""
+
 
 class PythonStep(StepKind):
     """A function of the user's, sync or async."""
@@ -57,7 +60,9 @@ class PythonStep(StepKind):
         return "its function asks no model through Redraft, and the step declares no `cost`"
 
     def load(self, folder: Path) -> UserFunction:
-        function = UserFunction(self.function, load_object(folder, self.function))
+        found = load_object(folder, self.function)
+        guarded, unguarded = getattr(found, UNGUARDED, (None, found))
+        function = UserFunction(self.function, unguarded if found is guarded else found)
         example = next(iter(function.parameters), "question")
         remedy = f"Give its arguments, as in `arguments: {{{example}: '{{{{ case.{example} }}}}'}}`."
         if self.arguments is not None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Response
 
 from redraft.analysis.comparison import Flip, compare
-from redraft.analysis.drift import drift
+from redraft.analysis.drift import ENDED, drift
 from redraft.analysis.shared_sql import HAS_RESULTS
 from redraft.analysis.sides import stored_side
 from redraft.analysis.trials import story_of
@@ -88,12 +88,11 @@ def comparison(visit: Visiting) -> Response:
 
 @router.get("/drift")
 def drifting(visit: Visiting) -> Response:
-    ended = "kind = 'run' AND status != 'running'"
-    query = f"SELECT suite FROM runs WHERE {ended} GROUP BY 1 ORDER BY count(*) = 1, max(created_at) DESC"
+    query = f"SELECT suite FROM runs WHERE {ENDED} GROUP BY 1 ORDER BY count(*) = 1, max(created_at) DESC"
     suites = [row["suite"] for row in visit.reader.rows(query)]
     suite, found = visit.query.get("suite", suites[0] if suites else None), None
     if suite:
-        runs = visit.runs(f"{ended} AND suite = $suite", f"LIMIT {_DRIFT_RUNS}", suite=suite)
+        runs = visit.runs(f"{ENDED} AND suite = $suite", f"LIMIT {_DRIFT_RUNS}", suite=suite)
         size = sum(run["trials"] for run in runs)
         found = visit.recall(("drift", suite), visit.version(*runs), size, lambda: drift(visit.reader, suite))
     return visit.page("drift.html", suites=suites, suite=suite, found=found, Axis=Axis)

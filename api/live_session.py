@@ -1,0 +1,155 @@
+"""An open Loop in one process: its connections, its runs and the requests under way. It is the engine thread's."""
+
+import asyncio
+import random
+import time
+from contextlib import AsyncExitStack
+from functools import partial
+
+from redraft.contracts.controller import Policy
+from redraft.contracts.errors import HomeUnavailable
+from redraft.contracts.records import Checkpoint, TrialRecord
+from redraft.contracts.templates import templates_in
+from redraft.contracts.watcher import Watcher
+from redraft.engine.context import Connections, RunContext
+from redraft.engine.live import run_live
+from redraft.engine.state import Trial
+from redraft.engine.usercode import CALLER, Caller
+from redraft.gateway.calls import TrialCalls
+from redraft.gateway.gateway import Gateway
+from redraft.gateway.live_runs import LiveRuns, LiveTrial
+from redraft.ledger.client import HomeClient
+from redraft.ledger.open_files import allow_open_files
+from redraft.live_request import SHADOW, LiveRequest
+from redraft.planning.authority import with_standings
+from redraft.planning.job import Job
+from redraft.providers.threads import in_thread
+from redraft.readers.git import git_state
+
+_FRESH = Checkpoint()
+_CLOSING_SECONDS = 30
+
+
+def required_fields(part: object) -> set[str]:
+    mentions = [template.mentions for _, template in templates_in(part)]
+    return {field for each in mentions for field in each.case_fields - each.optional_fields} - {"id"}
+
+
+class LiveSession:
+    def __init__(self, job: Job, watcher: Watcher, run_size: int, run_seconds: float) -> None:
+        assert job.spec.live
+        self._job, self._watcher, self._options = job, watcher, job.spec.live
+        self._roll_over = run_size, run_seconds
+        suite = job.suite
+        self._policy, self._redact = Policy.of(suite, job.spec.contract_version), job.redactor()
+        self._judges = {judge.id for judge in (*suite.judges, *suite.holdout.judges)}
+        self._held_out = {each.id: required_fields(each) for path, each in suite.evaluators() if path[0] == "holdout"}
+        self._opening: asyncio.Task[tuple[LiveRuns, Connections]] | None = None
+        self._resources, self._lifespan = AsyncExitStack(), AsyncExitStack()
+        self._lifespan_loop: asyncio.AbstractEventLoop | None = None
+        self._active: dict[LiveRequest, asyncio.Task[None]] = {}
+        self._tear_down: asyncio.Task[None] | None = None
+        self._has_served = False
+
+    async def open(self, callers_loop: asyncio.AbstractEventLoop | None) -> tuple[LiveRuns, Connections]:
+        """After a failure, the next caller tries again."""
+        opening = self._opening
+        if opening is None or (opening.done() and opening.exception()):
+            opening = self._opening = asyncio.create_task(self._open(callers_loop))
+        return opening.result() if opening.done() else await asyncio.shield(opening)
+
+    async def _open(self, callers_loop: asyncio.AbstractEventLoop | None) -> tuple[LiveRuns, Connections]:
+        job = self._job
+        CALLER.set(Caller(callers_loop))
+        allow_open_files()
+        async with AsyncExitStack() as stack:
+            client = stack.enter_context(HomeClient())
+            client.be_quick()
+            await in_thread(lambda: client.exists or client.connect())
+            await in_thread(client.require_current_format)
+            spec = (await in_thread(partial(with_standings, job, client))).spec
+            spec = spec.model_copy(update={"git": await in_thread(partial(git_state, job.loaded.folder))})
+            connections = Connections(job.suite, spec, job.loaded.folder, self._watcher, self._redact)
+            stack.push_async_callback(connections.aclose)
+            runs = LiveRuns(client, spec, *self._roll_over)
+            stack.push_async_callback(runs.close)
+            await self._lifespan.enter_async_context(job.resources.lifespan(self._watcher.warning))
+            self._resources, self._lifespan_loop = stack.pop_all(), callers_loop
+        return runs, connections
+
+    def take(self, request: LiveRequest) -> None:
+        loop = asyncio.get_running_loop()
+        self._active[request] = loop.create_task(self._serve(request))
+
+        def on_answer(_: object) -> None:
+            if request.answer.cancelled():
+                loop.call_soon_threadsafe(request.cut_short, "cancelled", "the caller cancelled the request")
+
+        request.answer.add_done_callback(on_answer)
+
+    async def _serve(self, request: LiveRequest) -> None:
+        CALLER.set(request.caller)
+        # Starting a home's server takes seconds, which no deadline is meant for.
+        timer = self._timer(request, request.began_at) if self._has_served else None
+        try:
+            runs, connections = await self.open(request.caller.loop)
+            async with runs.trial(request.fields, request.case_id) as live:
+                timer, self._has_served = timer or self._timer(request, time.monotonic()), True
+                request.begin(trial := self._trial(runs, connections, live))
+                trial.answer_early = partial(request.reply, SHADOW) if self._options.shadow else None
+                await run_live(trial)
+            assert trial.finish
+            stopped = trial.run.gateway.stop_reason
+            if stopped and stopped.status == "interrupted" and trial.finish.outcome == "error":
+                request.fail(HomeUnavailable(stopped.reason))
+            request.reply(trial.finish)
+        except Exception as error:
+            if not request.fail(error):
+                self._watcher.warning(f"A request was not recorded: {error}")
+        finally:
+            del self._active[request]
+            if timer:
+                timer.cancel()
+
+    @staticmethod
+    def _timer(request: LiveRequest, start: float) -> asyncio.TimerHandle | None:
+        if request.deadline is None:
+            return None
+        return asyncio.get_running_loop().call_later(start + request.deadline - time.monotonic(), request.expire)
+
+    def _trial(self, runs: LiveRuns, connections: Connections, live: LiveTrial) -> Trial:
+        """With a gateway of its own, so that what would stop a batch run ends this request and no other."""
+        job, concurrency = self._job, runs.spec.options.concurrency
+        gateway = Gateway(runs, live.lease, concurrency, self._watcher, self._redact)
+        context = RunContext(job.suite, runs.spec, job.resources, connections, gateway)
+        context.policy = self._policy
+        record = TrialRecord(seq=live.seq, case=live.case, trial=1, checkpoint=_FRESH)
+        trial = Trial(context, record, TrialCalls(live.seq, live.case.id, 1, (), {}))
+        # In shadow mode nobody waits for the judges, so nothing else would keep their backlog from growing.
+        is_behind = self._options.shadow and len(self._active) > 2 * concurrency
+        unjudged = self._judges if is_behind or random.random() >= self._options.judge_share else set()
+        trial.skips = unjudged | {name for name, needs in self._held_out.items() if needs - live.case.fields.keys()}
+        return trial
+
+    async def flush(self) -> None:
+        if answered := [task for request, task in self._active.items() if request.answer.done()]:
+            await asyncio.wait(answered)
+        if self._opening:
+            await (await self.open(None))[0].flush()
+
+    async def close(self, blocked: asyncio.AbstractEventLoop | None = None) -> None:
+        """`blocked` is a caller's loop that can run nothing until this has returned."""
+        for request in self._active:
+            if request.caller.loop is blocked:
+                request.caller.loop = None
+        if self._active and (await asyncio.wait(self._active.values(), timeout=_CLOSING_SECONDS))[1]:
+            for request in self._active:
+                request.cut_short("cancelled", "the Loop was closed")
+            await asyncio.wait(self._active.values(), timeout=1)
+        if self._opening:
+            await asyncio.gather(self._opening, return_exceptions=True)
+        await self._resources.aclose()
+        self._tear_down = asyncio.create_task(self._lifespan.aclose())
+        loop = self._lifespan_loop
+        can_wait = loop is None or (loop is not blocked and loop.is_running())
+        await asyncio.wait([self._tear_down], timeout=None if can_wait else 0.01)
