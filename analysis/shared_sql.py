@@ -51,14 +51,16 @@ def begun(scope: str = "run = $run") -> str:
     """
     return f"""
         SELECT
-            run, seq, case_id, position, fields, rounds, coalesce(round, 1) AS kept, holdout, detail,
-            coalesce('cluster ' || json_extract_string(fields, cluster), 'case ' || case_id) AS unit,
+            run, seq, case_id, position, fields, content, unit, rounds, coalesce(round, 1) AS kept, holdout, detail,
             outcome IS NOT DISTINCT FROM 'accepted' AS accepted, accepted AND rounds = 1 AS at_once,
             outcome IS NOT DISTINCT FROM 'error' AS error,
             outcome IS NOT NULL AND NOT error AND resumable IS NOT true AS decided
-        FROM trials
-        JOIN (SELECT run, id AS case_id, position, fields FROM cases) USING (run, case_id)
-        JOIN (SELECT id AS run, {pointer_to("spec ->> '$.suite.cluster'")} AS cluster FROM runs) USING (run)
+        FROM trials JOIN (
+            SELECT run, id AS case_id, position, fields, hash(fields) AS content, -- so that no join holds the fields
+                coalesce('cluster ' || json_extract_string(fields, cluster), 'case ' || id) AS unit
+            FROM cases
+            JOIN (SELECT id AS run, {pointer_to("spec ->> '$.suite.cluster'")} AS cluster FROM runs) USING (run)
+        ) USING (run, case_id)
         WHERE {scope} AND (outcome IS NOT NULL OR rounds > 0)
     """
 

@@ -89,7 +89,7 @@ def stored_side(reader: Reader, run: str) -> Side:
     if figures.kind not in WORKING_KINDS:
         raise BadInput(f"Run {run} is of kind '{figures.kind}': it was made to measure, and cannot be compared.")
     rows = reader.rows(
-        "SELECT [case_id, any_value(unit), hash(any_value(fields))::VARCHAR] AS names, "
+        "SELECT [case_id, any_value(unit), any_value(content)::VARCHAR] AS names, "
         "[count(*) FILTER (accepted), count(*) FILTER (at_once), count(*)] AS counts "
         f"FROM ({begun()}) WHERE decided GROUP BY case_id, position ORDER BY position",
         {"run": run},

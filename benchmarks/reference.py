@@ -17,7 +17,7 @@ from benchmarks.workload import REDRAFT, counted_by, scratch_home, stand_in, wri
 from redraft.ledger.home import Address, Home
 
 IN_FLIGHT, SLOW_SECONDS = 64, 0.5
-PARTS = ("first", "one", "instant", "slow", "floor", "scale", "ledger")
+PARTS = ("first", "one", "instant", "slow", "floor", "scale", "large", "ledger")
 
 
 class Timing(NamedTuple):
@@ -96,6 +96,30 @@ def scaling(folder: Path) -> None:
     print(f"100,000 cases: {_figures([large])}; {large.seconds / _median([before, after]):.1f} times the time")
 
 
+def large_cases(home: Home, cases: int = 2000) -> None:
+    """Each command has a home server of its own, whose peak Linux reports."""
+    folder = home.folder.parent
+
+    def measure(title: str, *words: object) -> None:
+        home.stop_servers()
+        timing, printed, _ = _timed([*REDRAFT, *words, "--json"], url)
+        servers = [Address.read(path) for path in (home.server_file, home.prefect_file)]
+        statuses = [Path(f"/proc/{each.process.pid}/status").read_text() for each in servers if each]
+        peaks = " and ".join(f"{int(status.split('VmHWM:')[1].split()[0]) // 1024} MB" for status in statuses)
+        accepted = json.loads(printed)["outcomes"]["accepted"]
+        print(f"{title}: {accepted:,} accepted, {_figures([timing])}; the home and Prefect servers {peaks}")
+
+    with stand_in(0) as url:
+        for count in (cases // 10, cases):
+            run = ("run", write_suite(folder, url, count, padding=200_000), "--concurrency", IN_FLIGHT)
+            measure(f"{count:,} cases of 200 KB", *run)
+        measure("  --from", *run, "--from", "last")
+        write_suite(folder, url, cases, repair_every=1, padding=200_000)
+        measure("  every case failing, stopped by its budget", *run, "--no-repair", "--budget", 5)
+        measure("  resume", "resume", "last", "--budget", 1000)
+        measure("  repair, stopped by its budget", "repair", "last", "--budget", 20)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
@@ -112,6 +136,7 @@ def main() -> None:
             "slow": lambda: beside_peers("1,000 cases, slow replies", python, folder, 1000, SLOW_SECONDS, 1),
             "floor": lambda: against_the_floor(folder),
             "scale": lambda: scaling(folder),
+            "large": lambda: large_cases(home),
             "ledger": lambda: print(
                 f"The ledger, from {PROCESSES} processes: {pairs_a_second(folder):,.0f} pairs a second"
             ),

@@ -3,6 +3,8 @@
 import compileall
 import json
 import os
+import random
+import string
 import subprocess
 import sys
 import tempfile
@@ -46,11 +48,14 @@ def counted_by(url: str) -> dict[str, float]:
     return httpx.get(f"{url}/count", trust_env=False, verify=False).json()
 
 
-def write_suite(folder: Path, url: str, cases: int, repair_every: float = 0) -> Path:
+def write_suite(folder: Path, url: str, cases: int, repair_every: float = 0, padding: int = 0) -> Path:
+    draw = random.Random(0)
+    words = ["".join(draw.choices(string.ascii_lowercase, k=7)) for _ in range(5000)]
     with (folder / "cases.jsonl").open("w") as file:
         for number in range(cases):
             kind = "tricky" if repair_every and number % repair_every < 1 else "plain"
-            print(json.dumps({"id": f"q{number}", "question": f"What answers {kind} question {number}?"}), file=file)
+            question = " ".join([f"What answers {kind} question {number}?", *draw.choices(words, k=padding // 8)])
+            print(json.dumps({"id": f"q{number}", "question": question}), file=file)
     model = {"provider": "openai", "base_url": f"{url}/v1", "max_tokens": 200, "price": {"input": 1, "output": 4}}
     criteria = [{"id": "good", "ask": "Does it answer the question?"}]
     suite = {

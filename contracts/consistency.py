@@ -148,7 +148,7 @@ def _scopes_without_a_step(suite: Suite) -> Iterator[Problem]:
 
 def case_problems(suite: Suite, cases: Sequence[Case]) -> list[Problem]:
     """Fields that the suite reads and the cases lack."""
-    known = {"id"}.union(*(case.fields for case in cases))
+    known = {"id", *(field for case in cases for field in case.fields)}
     wanted: list[tuple[KeyPath, str]] = [
         (path, field)
         for path, template in templates_in(suite)

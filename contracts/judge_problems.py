@@ -54,7 +54,7 @@ def _entailment_problems(suite: Suite, path: KeyPath, judge: Judge) -> Iterator[
 
 def brought_problems(suite: Suite, cases: Sequence[Case]) -> Iterator[Problem]:
     """Criteria that cases bring are read before anything is spent."""
-    known = set[str]().union(*(case.fields for case in cases))
+    known = {field for case in cases for field in case.fields}
     for path, judge in _judges(suite):
         if (field := judge.case_criteria) is None:
             continue

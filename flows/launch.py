@@ -100,7 +100,7 @@ async def _run_flow(job: Job, client: HomeClient, context: RunContext, workers: 
     lease = context.gateway.lease
     (row,) = client.rows("SELECT count(*) AS n FROM trials WHERE run = $run AND outcome IS NULL", {"run": lease.run})
     context.gateway.watcher.began(lease.run, row["n"])
-    token = BATCH.set(Batch(context, client, row["n"], job.estimate.first_round, workers or 1))
+    token = BATCH.set(Batch(context, client, row["n"], job.estimate, workers or 1))
     try:
         state = await run_flow(job.suite.name, lease.run, return_state=True)
     finally:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import secrets
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -15,8 +16,9 @@ from redraft.contracts.money import NANO, dollars
 from redraft.contracts.records import DAY_IS_SPENT, HOLD_TOO_LARGE, OUT_OF_BUDGET
 from redraft.gateway.gateway import StopReason
 from redraft.ledger.client import HomeClient
-from redraft.ledger.operations import BeginRun, ClaimRun, EndLease, Lease, Renew, Room
+from redraft.ledger.operations import AddCases, BeginRun, ClaimRun, EndLease, Lease, Renew, Room
 from redraft.ledger.processes import Holder
+from redraft.ledger.recall import in_parts
 from redraft.planning.job import Job
 
 _HEARTBEAT_SECONDS = 2
@@ -31,9 +33,13 @@ def claim(client: HomeClient, job: Job, run: str | None) -> Lease:
     if run:
         return Lease.model_validate(client.perform(ClaimRun(run=run, holder=Holder.here(), budget=job.spec.budget)))
     run = f"{datetime.now(UTC):%y%m%d}-{secrets.token_hex(3)}"
-    cases = [(case.id, json.dumps(case.fields, ensure_ascii=False)) for case in job.cases]
+    rows, sent = ((case.id, json.dumps(case.fields, ensure_ascii=False)) for case in job.cases), 0
+    for cases in in_parts(rows, lambda row: len(row[1]), math.inf):
+        if sent + len(cases) < len(job.cases):  # the last part goes with the run
+            client.perform(AddCases(run=run, sent=sent, cases=cases))
+            sent += len(cases)
     begin = BeginRun(
-        run=run, spec=job.spec, holder=Holder.here(), cases=cases, order=job.order(), decisions=job.decisions
+        run=run, spec=job.spec, holder=Holder.here(), sent=sent, cases=cases, order=job.order(), decisions=job.decisions
     )
     return Lease.model_validate(client.perform(begin))
 

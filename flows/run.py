@@ -9,7 +9,6 @@ from prefect import State
 from prefect.states import Completed, Failed
 
 from redraft.analysis.summary import summary
-from redraft.contracts.money import Amount
 from redraft.engine.context import RunContext
 from redraft.engine.state import Trial
 from redraft.flows.admission import Admission
@@ -18,22 +17,25 @@ from redraft.flows.cohort import Cohort
 from redraft.flows.plain_flow import plain_flow
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import Renew, Room, TakeCohort
+from redraft.planning.estimate import Estimate
 from redraft.planning.trials import load_trials
 
 _LARGEST_COHORT = 250
+_COHORT_BYTES = 16 * 2**20
 _MOST_COHORTS = 64
 _LOOK_AGAIN_SECONDS = 1
 
 
 class Batch:
-    def __init__(self, run: RunContext, client: HomeClient, waiting: int, trial_guess: Amount, workers: int) -> None:
+    def __init__(self, run: RunContext, client: HomeClient, waiting: int, estimate: Estimate, workers: int) -> None:
         options = run.spec.options
         self.context = run
         self.waiting = waiting
         """Trials that no process has taken up."""
         self._client, self._lease = client, run.gateway.lease
         self._page = client.page_url(f"/runs/{self._lease.run}", with_key=False)
-        self._size = options.cohort or min(_LARGEST_COHORT, max(options.concurrency, math.ceil(waiting / 4 / workers)))
+        largest = min(_LARGEST_COHORT, 1 + _COHORT_BYTES // max(1, estimate.case_bytes))
+        self._size = options.cohort or min(largest, max(options.concurrency, math.ceil(waiting / 4 / workers)))
         self._enough = 3 * options.concurrency
         if workers > 1:  # the first to start must leave work for the others
             part = max(1, math.ceil(waiting / workers))
@@ -41,7 +43,7 @@ class Batch:
         self._pooled = False
         self._elsewhere = 0
         """Trials in other workers' hands. They come free if their worker dies."""
-        self._admission = Admission(trial_guess)
+        self._admission = Admission(estimate.first_round)
         self._cohorts: set[asyncio.Task[None]] = set()
         self._active: set[Trial] = set()
         self._taken = self._finished = 0

@@ -3,6 +3,7 @@
 import json
 import math
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
@@ -20,6 +21,7 @@ from redraft.ledger.schema import open_database
 
 _QUERY_SECONDS = 60
 _ROWS_AT_ONCE = 2048
+_CACHE = "96MB"
 # The others read files or change the server's state, even inside a SELECT.
 _TABLE_FUNCTIONS = frozenset(
     {"range", "generate_series", "unnest", "json_each", "json_tree", "duckdb_tables", "duckdb_views", "duckdb_columns"}
@@ -85,6 +87,8 @@ class Database:
         self._root = open_database(path, migrations())
         self._writer = self._root.cursor()
         self._appenders: dict[tuple[str, ...], Any] = {}
+        self._readers: set[object] = set()
+        self._trimming, self._trimmed_at = threading.Lock(), time.monotonic()
         self.unwritten_endings: Mapping[str, tuple[str, str | None]] = {}
         """By run, a status and a reason that could not be stored. Readers are shown them all the same."""
 
@@ -111,6 +115,14 @@ class Database:
             with suppress(duckdb.Error):  # a failed commit has rolled back already
                 self._writer.rollback()
             raise
+        self._trim_cache()
+
+    def _trim_cache(self) -> None:
+        """DuckDB keeps every block that it has touched. A lasting limit would fail large checkpoints and queries."""
+        with self._trimming, suppress(duckdb.Error):
+            if not self._readers and time.monotonic() > self._trimmed_at + 1:
+                self._trimmed_at = time.monotonic()
+                self._writer.execute(f"SET memory_limit = '{_CACHE}'; RESET memory_limit")
 
     def execute(self, sql: str, parameters: Parameters | None = None) -> list[Row]:
         return _fetch(self._writer, sql, parameters)
@@ -148,6 +160,8 @@ class Database:
 
     def _read(self, sql: str, parameters: Parameters | None) -> list[Row]:
         with self._root.cursor() as cursor:
+            with self._trimming:
+                self._readers.add(cursor)
             deadline = threading.Timer(_QUERY_SECONDS, cursor.interrupt)
             deadline.start()
             try:
@@ -158,6 +172,7 @@ class Database:
                 return _fetch(cursor, sql, parameters)
             finally:
                 deadline.cancel()
+                self._readers.remove(cursor)
 
     @staticmethod
     def _show_endings(cursor: duckdb.DuckDBPyConnection, endings: Mapping[str, tuple[str, str | None]]) -> None:

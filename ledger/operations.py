@@ -78,12 +78,19 @@ class Post(Contract):
     entries: list[Annotated[Reserve | Settle, Field(discriminator="op")]]
 
 
-class BeginRun(Contract):
+class AddCases(Contract):
+    """Some of the cases of a run that is about to begin."""
+
     run: str
-    spec: RunSpec
-    holder: Holder
     cases: list[tuple[str, str]]
     """Each case's id, and its fields as JSON."""
+    sent: NonNegativeInt = Field(default=0, exclude_if=lambda sent: not sent)
+    """How many went before these."""
+
+
+class BeginRun(AddCases):
+    spec: RunSpec
+    holder: Holder
     order: list[tuple[int, int, str | None]]
     """For each trial, in the order in which they begin: its case's position, its number, and any checkpoint."""
     decisions: tuple[str, ...] = Field(default=(), exclude_if=lambda ids: not ids)
@@ -190,6 +197,7 @@ class Prune(Contract):
 
 Operation = (
     KeepDocument
+    | AddCases
     | BeginRun
     | ClaimRun
     | JoinRun

@@ -1,9 +1,10 @@
 """Reading back what a run stored, in order to go on with it."""
 
 import json
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from redraft.contracts.candidate import Case
 from redraft.contracts.errors import BadInput, suggest
@@ -11,8 +12,24 @@ from redraft.contracts.money import Amount
 from redraft.contracts.records import Checkpoint, Round, RunSpec, TrialRecord
 from redraft.ledger.reader import Reader, Row
 
-_PAGE = 2000
+T = TypeVar("T")
+
+_PART_ROWS = 2000
+PART_BYTES = 4 * 2**20
 _AMONG = "IN (SELECT unnest($seqs::JSON::INTEGER[]))"
+
+
+def in_parts(items: Iterable[T], size_of: Callable[[T], int], most: float = _PART_ROWS) -> Iterator[list[T]]:
+    """Small enough for one request each. There is always a part, though it may be empty."""
+    part: list[T] = []
+    size = 0
+    for item in items:
+        if size >= PART_BYTES or len(part) >= most:
+            yield part
+            part, size = [], 0
+        part.append(item)
+        size += size_of(item)
+    yield part
 
 
 def find_run(reader: Reader, name: str) -> str:
@@ -36,9 +53,14 @@ def stored_spec(reader: Reader, run: str) -> RunSpec:
     return RunSpec.model_validate_json(rows[0]["spec"])
 
 
-def stored_cases(reader: Reader, run: str) -> list[Case]:
-    rows = reader.rows("SELECT id, fields FROM cases WHERE run = $run ORDER BY position", {"run": run})
-    return [Case(id=row["id"], fields=json.loads(row["fields"])) for row in rows]
+def stored_cases(reader: Reader, run: str) -> Iterator[Case]:
+    sizes = reader.rows("SELECT position, strlen(fields) AS size FROM cases WHERE run = $run ORDER BY 1", {"run": run})
+    for part in filter(None, in_parts(sizes, lambda row: row["size"], math.inf)):
+        for row in reader.rows(
+            "SELECT id, fields FROM cases WHERE run = $run AND position BETWEEN $first AND $last ORDER BY position",
+            {"run": run, "first": part[0]["position"], "last": part[-1]["position"]},
+        ):
+            yield Case(id=row["id"], fields=json.loads(row["fields"]))
 
 
 def _loaded(text: str | None) -> Any:
@@ -170,14 +192,12 @@ def first_round_costs(reader: Reader, run: str) -> dict[tuple[str, int], Amount]
 
 def records_of(reader: Reader, run: str, condition: str = "true") -> Iterator[TrialRecord]:
     """The trials that have a candidate, in the order of the cases' file."""
-    seqs = [
-        row["seq"]
-        for row in reader.rows(
-            "SELECT seq FROM trials t JOIN cases c ON (c.run, c.id) = (t.run, case_id) "
-            f"WHERE t.run = $run AND {condition} ORDER BY position, trial",
-            {"run": run},
-        )
-    ]
-    for start in range(0, len(seqs), _PAGE):
-        page = {record.seq: record for record in stored_trials(reader, run, seqs[start : start + _PAGE])}
-        yield from (page[seq] for seq in seqs[start : start + _PAGE] if page[seq].rounds)
+    trials = reader.rows(
+        "SELECT seq, size FROM trials JOIN (SELECT id AS case_id, position, strlen(fields) AS size FROM cases "
+        f"WHERE run = $run) USING (case_id) WHERE run = $run AND {condition} ORDER BY position, trial",
+        {"run": run},
+    )
+    for part in in_parts(trials, lambda row: row["size"]):
+        seqs = [row["seq"] for row in part]
+        records = {record.seq: record for record in stored_trials(reader, run, seqs)}
+        yield from (records[seq] for seq in seqs if records[seq].rounds)

@@ -11,6 +11,8 @@ from redraft.contracts.errors import BadInput
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     # Pinned, so that upgrading DuckDB does not change the file's format behind the schema's back.
     "storage_compatibility_version": "v1.4.0",
+    # Merged row groups are read 2,048 rows at a time however large those are, and written again at each checkpoint.
+    "max_vacuum_tasks": 0,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -59,6 +61,7 @@ def open_database(path: Path, scripts: Sequence[str]) -> duckdb.DuckDBPyConnecti
         connection.close()
         raise
     connection.execute("SET allowed_paths = ?", [list(map(str, snapshot_files(path)))])
+    connection.execute("SET allowed_configs = ['memory_limit']")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 

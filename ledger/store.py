@@ -8,13 +8,14 @@ from pathlib import Path
 
 import duckdb
 
-from redraft.contracts.errors import BadInput, LeaseLost, RedraftError
+from redraft.contracts.errors import BadInput, HomeUnavailable, LeaseLost, RedraftError
 from redraft.contracts.records import LIVE_IS_NOT_RESUMED, RunStatus
 from redraft.ledger.balances import Balances, Clock, timestamp
 from redraft.ledger.database import Database, is_file_error, unusable
 from redraft.ledger.decisions import drop_replaced, follow_decisions, record_decision
 from redraft.ledger.leases import FELL_SILENT, Leases
 from redraft.ledger.operations import (
+    AddCases,
     Answer,
     BeginRun,
     ClaimRun,
@@ -39,6 +40,7 @@ from redraft.ledger.trials import backlog, save_trials, take_cohort
 
 # Dispatch stops this far from a full disk, so that the replies in flight can still be stored.
 SPARE_BYTES = 8 * 2**20
+_UPLOAD_PAUSE_SECONDS = 600
 _DIED = "its process ended before the run did"
 
 
@@ -50,6 +52,8 @@ class Ledger:
         self.leases = Leases(self.database, clock)
         self._owed: dict[Lease, tuple[RunStatus, str | None]] = {}
         """Endings that have still to be written."""
+        self._uploads: dict[str, float] = {}
+        """When each run that is about to begin last sent cases."""
 
     @property
     def _now(self) -> str:
@@ -111,6 +115,8 @@ class Ledger:
             match operation:
                 case BeginRun():
                     return self.leases.held_by(operation.holder) or self._begin(operation)
+                case AddCases():
+                    self._add_cases(operation)
                 case ClaimRun():
                     return self.leases.held_by(operation.holder) or self._claim(operation)
                 case JoinRun():
@@ -182,10 +188,28 @@ class Ledger:
                 self.database.execute("CHECKPOINT")
         return old
 
+    def _add_cases(self, ask: AddCases) -> None:
+        """Those of a run that never began are removed when another run's come."""
+        stored = self.database.execute("SELECT count(*) AS n FROM cases WHERE run = $run", {"run": ask.run})[0]["n"]
+        if stored < ask.sent:
+            raise HomeUnavailable("The run's cases were too long in coming, and nothing was spent. Run it again.")
+        now = self._uploads[ask.run] = self._clock()
+        self._uploads = {run: at for run, at in self._uploads.items() if now - at < _UPLOAD_PAUSE_SECONDS}
+        if not ask.sent:
+            self.database.execute(
+                "DELETE FROM cases WHERE run NOT IN (SELECT id FROM runs UNION SELECT unnest($runs::VARCHAR[]))",
+                {"runs": list(self._uploads)},
+            )
+        new = list(enumerate(ask.cases, ask.sent))[stored - ask.sent :]
+        rows = [{"run": ask.run, "id": id_, "position": at, "fields": fields} for at, (id_, fields) in new]
+        self.database.insert("cases", rows)
+
     def _begin(self, ask: BeginRun) -> Lease:
         spec, run = ask.spec, ask.run
         if self._balances.knows(run):  # a second delivery, so late that the lease has ended
             raise LeaseLost(f"This process no longer holds run {run}.")
+        self._add_cases(ask)
+        cases = self.database.execute("SELECT id FROM cases WHERE run = $run ORDER BY position", {"run": run})
         if ask.decisions:
             follow_decisions(self.database, ask.decisions, run)
         described = {
@@ -200,14 +224,11 @@ class Ledger:
             "spec": spec.model_dump_json(),
             "created_at": self._now,
         }
-        cases = [
-            {"run": run, "id": id_, "position": at, "fields": fields} for at, (id_, fields) in enumerate(ask.cases)
-        ]
         trials = [
             {
                 "run": run,
                 "seq": seq,
-                "case_id": ask.cases[position][0],
+                "case_id": cases[position]["id"],
                 "trial": number,
                 "rounds": 0,
                 "repairs": "[]",
@@ -216,7 +237,6 @@ class Ledger:
             for seq, (position, number, checkpoint) in enumerate(ask.order)
         ]
         self.database.insert("runs", [described])
-        self.database.insert("cases", cases)
         self.database.insert("trials", trials)
         return self.leases.claim(run, ask.holder)
 

@@ -20,6 +20,7 @@ from redraft.ledger.client import HomeClient
 from redraft.readers.cases import cases_of, read_cases
 from redraft.readers.files import CannotOpen
 from redraft.readers.names import folded
+from redraft.readers.spool import spooled
 from redraft.readers.suite import LoadedSuite
 
 
@@ -62,37 +63,37 @@ def _matching(folder: Path, pattern: str) -> list[Path]:
     return paths
 
 
-def _unseen(suite: str, cases: Sequence[Case]) -> list[Case]:
+def _unseen(suite: str, cases: Sequence[Case]) -> Sequence[Case]:
     """An error, or a stop that a resume would take up again, is no outcome."""
     with HomeClient() as client:
         if not client.exists:
-            return list(cases)
+            return cases
         rows = client.rows(
             "SELECT DISTINCT case_id FROM trials JOIN runs ON runs.id = trials.run "
             f"WHERE suite = $suite AND kind = 'run' AND {DECIDED}",
             {"suite": suite},
         )
     seen = {row["case_id"] for row in rows}
-    if unseen := [case for case in cases if case.id not in seen]:
+    if unseen := spooled(case for case in cases if case.id not in seen):
         return unseen
     raise NothingNew(
         f"Nothing new: the files hold {counted(len(cases), 'case')}, which earlier runs of '{suite}' have seen."
     )
 
 
-def _sample(cases: Sequence[Case], size: int, seed: int) -> list[Case]:
+def _sample(cases: Sequence[Case], size: int, seed: int) -> Sequence[Case]:
     """Drawn by a hash of each id, so that neither the order of rows nor the version of Python changes it."""
     drawn = set(heapq.nsmallest(size, (case.id for case in cases), key=lambda name: digest([seed, name])))
-    return [case for case in cases if case.id in drawn]
+    return spooled(case for case in cases if case.id in drawn)
 
 
-def _read(loaded: LoadedSuite, folder: Path, source: CaseFiles) -> list[Case]:
+def _read(loaded: LoadedSuite, folder: Path, source: CaseFiles) -> Sequence[Case]:
     wanted = wanted_fields(loaded)
     paths = {path.resolve(): path for pattern in source.patterns for path in _matching(folder, pattern)}
     return read_cases(*paths.values(), wanted=wanted, hidden=loaded.suite.hidden, trace_format=source.format)
 
 
-def suite_cases(loaded: LoadedSuite, instead: str | Path | Iterable[Mapping[str, Any]] | None = None) -> list[Case]:
+def suite_cases(loaded: LoadedSuite, instead: str | Path | Iterable[Mapping[str, Any]] | None = None) -> Sequence[Case]:
     """The suite's own. Those that the caller gives instead, as a path, a glob or rows, are all taken."""
     named = loaded.suite.cases
     source = named if named is None or isinstance(named, CaseFiles) else CaseFiles(files=named)

@@ -39,6 +39,8 @@ class Estimate:
     """For each call that a passing trial must make."""
     largest_holds: Mapping[str, Amount]
     """By the id of the step or judge, in a first round with the largest case."""
+    case_bytes: int
+    """The mean size of a case."""
 
     def warnings(self, budget: Budget) -> Iterator[str]:
         """A call is sent only while its whole hold fits, so a large hold leaves part of a budget unusable."""
@@ -72,6 +74,7 @@ class Estimator:
             for name, value in case.fields.items():
                 sizes.setdefault(name, []).append(len(as_text(value).encode()))
         self._fields = {name: (min(found), max(found)) for name, found in sizes.items()}
+        self._case_bytes = sum(map(sum, sizes.values())) // max(1, len(cases))
 
     def _output_bytes(self, step: Step) -> int:
         recorded = self._fields.get(step.recorded_field or "", (0, 0))[1]
@@ -146,4 +149,4 @@ class Estimator:
                     smallest.setdefault(path, self._hold(model, fewest + rubric if rubric else 0))
                     least, first = least.plus(self._bill(model, fewest), fewest_calls), first.plus(hold, calls)
                     most = most.plus(hold, calls * VERDICT_ASKS * (1 if path[0] == "holdout" else rounds))
-        return Estimate(least, first, most, smallest, holds)
+        return Estimate(least, first, most, smallest, holds, self._case_bytes)

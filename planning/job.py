@@ -25,6 +25,7 @@ from redraft.engine.context import SuiteResources
 from redraft.planning.estimate import Estimate, Estimator
 from redraft.readers.code import file_hash
 from redraft.readers.prices import price_of
+from redraft.readers.spool import spooled
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
 
 # What was stored for a module that was not found among the user's own files.
@@ -236,7 +237,7 @@ def unchanged_suite(spec: RunSpec) -> LoadedSuite:
     return loaded
 
 
-def prepare_again(spec: RunSpec, cases: Sequence[Case], budget: float | None) -> Job:
+def prepare_again(spec: RunSpec, cases: Iterable[Case], budget: float | None) -> Job:
     loaded = with_changes(unchanged_suite(spec), budget=budget)
-    job = prepare(loaded, cases, spec.options, spec.prices, check_holds=False)
+    job = prepare(loaded, spooled(cases), spec.options, spec.prices, check_holds=False)
     return replace(job, spec=spec.model_copy(update={"budget": loaded.suite.budget}))

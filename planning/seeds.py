@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from redraft.contracts.candidate import Candidate, Case
 from redraft.contracts.errors import BadInput, suggest
@@ -11,6 +12,7 @@ from redraft.ledger.reader import Reader
 from redraft.ledger.recall import records_of, steps_begun, stored_spec
 from redraft.planning.changes import changed_steps
 from redraft.planning.job import Job, Seed, prepare, unchanged_suite, with_changes
+from redraft.readers.spool import spooled
 from redraft.readers.suite import LoadedSuite
 
 # Held-out failures are left out: choosing trials by them would let the hidden answers steer repairs.
@@ -33,15 +35,18 @@ def _seeded(loaded: LoadedSuite, records: Sequence[TrialRecord], cases: Sequence
     return replace(prepare(loaded, cases, options, check_holds=False), seeds=seeds)
 
 
-def _safe_to_go_on(reader: Reader, run: str, suite: Suite, records: Iterable[TrialRecord]) -> list[TrialRecord]:
+def _safe_to_go_on(reader: Reader, run: str, suite: Suite, records: Iterable[TrialRecord]) -> Sequence[TrialRecord]:
     """Without the trials in which a step with side effects may have run, and left no output to go on from."""
     risky = [step.id for step in suite.steps if step.has_effects]
     ran = steps_begun(reader, run, risky)
-    return [r for r in records if all(step in _kept(r).candidate.outputs or (r.seq, step) not in ran for step in risky)]
+    return spooled(
+        r for r in records if all(step in _kept(r).candidate.outputs or (r.seq, step) not in ran for step in risky)
+    )
 
 
-def _cases_in(records: Sequence[TrialRecord]) -> list[Case]:
-    return list({record.case.id: record.case for record in records}.values())
+def _cases_in(records: Sequence[TrialRecord]) -> Sequence[Case]:
+    """A case's trials come one after another."""
+    return spooled(next(trials).case for _, trials in groupby(records, lambda record: record.case.id))
 
 
 def recheck_job(
@@ -51,7 +56,7 @@ def recheck_job(
     records = _safe_to_go_on(reader, run, loaded.suite, records_of(reader, run))
     stored = {step for record in records for step in _kept(record).candidate.outputs}
     ids = {record.case.id for record in records}
-    chosen = (_cases_in(records) if cases is None else [case for case in cases if case.id in ids])[:limit]
+    chosen = (_cases_in(records) if cases is None else spooled(case for case in cases if case.id in ids))[:limit]
     if not chosen:
         raise BadInput(f"Run {run} has no stored candidate for these cases.")
     if not stored & loaded.suite.graph.steps.keys():
@@ -68,12 +73,12 @@ def repair_job(reader: Reader, run: str, failure: str | None, budget: float | No
     loaded = with_changes(unchanged_suite(spec), budget=budget, mode="repair")
     if failure is not None and failure not in loaded.suite.ladders:
         raise BadInput(f"There is no failure class '{failure}'. {suggest(failure, loaded.suite.ladders)}")
-    records = [
+    records = spooled(
         record
         for record in _safe_to_go_on(reader, run, loaded.suite, records_of(reader, run, f"{_FAILED} AND {_UNDECIDED}"))
         if (evaluation := _kept(record).evaluation)
         and (failure is None or any(finding.failure == failure for finding in evaluation.findings))
-    ]
+    )
     return _seeded(loaded, records, _cases_in(records), spec.options).derived("repair", run) if records else None
 
 

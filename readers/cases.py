@@ -1,7 +1,8 @@
 """Cases from files of rows or of traces, or from rows that a program gives."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from redraft.readers.conversations import conversation_in
 from redraft.readers.names import SourceRow, Wanted, folded
 from redraft.readers.rows import NoRows, identified, read_rows
 from redraft.readers.spans import holds_spans, traces_in
+from redraft.readers.spool import spooled
 
 
 def _imported(row: SourceRow, trace_format: TraceFormat | None, hidden: Collection[str]) -> dict[str, Any]:
@@ -30,8 +32,8 @@ def _imported(row: SourceRow, trace_format: TraceFormat | None, hidden: Collecti
 
 def _cases(
     rows: Iterable[SourceRow], wanted: Collection[str], hidden: Collection[str], trace_format: TraceFormat | None
-) -> list[Case]:
-    names, cases = Wanted(wanted), []
+) -> Iterator[Case]:
+    names = Wanted(wanted)
     secret = {folded(name): name for name in hidden}
     for name, row in identified(rows):
         for field in row.fields if secret else ():
@@ -47,17 +49,16 @@ def _cases(
                 imported["conversation"] = imported["messages"]
             own = set(map(folded, fields))
             fields = fields | {names.spelling(key) or key: value for key, value in imported.items() if key not in own}
-        cases.append(Case(id=name, fields=fields))
-    return cases
+        yield Case(id=name, fields=fields)
 
 
 def read_cases(
     *paths: Path, wanted: Collection[str] = (), hidden: Collection[str] = (), trace_format: TraceFormat | None = None
-) -> list[Case]:
+) -> Sequence[Case]:
     """Among several files some may be empty, as a log is just after it is rotated."""
     wanted = {*wanted, *hidden}
-    rows: list[SourceRow] = []
-    spans: list[SourceRow] = []
+    rows: list[Sequence[SourceRow]] = []
+    spans: list[Sequence[SourceRow]] = []
     for path in paths:
         try:
             found = read_rows(path, wanted)
@@ -66,13 +67,14 @@ def read_cases(
                 raise
             continue
         are_spans = trace_format == "otel" or (trace_format is None and any(map(holds_spans, found)))
-        (spans if are_spans else rows).extend(found)
-    return _cases([*rows, *map(Wanted(wanted).respelt, traces_in(spans))], wanted, hidden, trace_format)
+        (spans if are_spans else rows).append(found)
+    traces = map(Wanted(wanted).respelt, traces_in(chain(*spans)))
+    return spooled(_cases(chain(*rows, traces), wanted, hidden, trace_format))
 
 
 def cases_of(
     rows: Iterable[Mapping[str, Any]], wanted: Collection[str] = (), hidden: Collection[str] = ()
-) -> list[Case]:
+) -> Sequence[Case]:
     given = []
     for number, row in enumerate(rows, start=1):
         try:
@@ -82,4 +84,4 @@ def cases_of(
     if not given:
         raise BadInput("There are no cases.")
     wanted = {*wanted, *hidden}
-    return _cases(map(Wanted(wanted).respelt, given), wanted, hidden, None)
+    return list(_cases(map(Wanted(wanted).respelt, given), wanted, hidden, None))

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from redraft.contracts.base import digest
@@ -77,16 +78,28 @@ def _in_another_encoding(raw: bytes, path: Path) -> str:
 
 
 def decoded(raw: bytes, path: Path) -> str:
-    """With the same line ends whatever system saved it."""
     try:
         text = _in_another_encoding(raw, path) if b"\0" in raw else raw.decode()
     except UnicodeDecodeError:
         text = _in_another_encoding(raw, path)
+    return with_plain_lines(text)
+
+
+def with_plain_lines(text: str) -> str:
+    """With the same line ends whatever system saved it."""
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:
     return decoded(read_bytes(path), path)
+
+
+def text_blocks(path: Path) -> Iterator[str]:
+    """Whole lines of a UTF-8 file, about a megabyte at a time."""
+    require_size(path, path.stat().st_size)
+    with path.open("rb") as file:
+        while lines := file.readlines(2**20):
+            yield with_plain_lines(b"".join(lines).decode())
 
 
 def files_under(folder: Path) -> list[Path]:

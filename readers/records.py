@@ -160,11 +160,11 @@ def _items(text: str, start: int, items: list[Any], path: Path, line: int) -> It
         yield _row(f"{path}:{line}" if moved else f"{path}:{line} (item {number})", item)
 
 
-def json_rows(text: str, path: Path, wanted: Wanted, may_be_wrapped: bool) -> Iterator[SourceRow]:
+def json_rows(text: str, path: Path, wanted: Wanted, may_be_wrapped: bool, first_line: int = 1) -> Iterator[SourceRow]:
     """One value after another, on a line each or not. A list stands for its items."""
     first = start = _skip(_BETWEEN_VALUES, text, 0)
     _require_few_rows(text, start, path)
-    line = text.count("\n", 0, start) + 1
+    line = text.count("\n", 0, start) + first_line
     while start < len(text):
         value, end = _value_at(text, start, path, line)
         following = _skip(_BETWEEN_VALUES, text, end)

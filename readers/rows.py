@@ -1,6 +1,6 @@
 """The one reader of rows: cases, corpora and labels come through it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -8,14 +8,16 @@ from pathlib import Path
 from redraft.contracts.base import digest
 from redraft.contracts.errors import BadInput
 from redraft.readers.delimited import delimited_rows
-from redraft.readers.files import MAX_ROWS, CannotOpen, decoded, read_bytes, require_row_count, unzipped
+from redraft.readers.files import MAX_ROWS, CannotOpen, decoded, read_bytes, require_row_count, text_blocks, unzipped
 from redraft.readers.names import SourceRow, Wanted, folded
 from redraft.readers.records import json_rows, yaml_rows
+from redraft.readers.spool import spooled
 
 __all__ = ["NoRows", "SourceRow", "identified", "read_rows"]
 
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TABLES = (".csv", ".tsv", ".tab", ".txt", ".xls", ".xlsx")
+_JSON_LINES = (".jsonl", ".ndjson")
 _FORMATS = "JSONL, JSON, CSV, TSV, YAML, xlsx or Parquet"
 
 
@@ -43,17 +45,32 @@ def _rows(path: Path, wanted: Wanted) -> Iterator[SourceRow]:
         return yaml_rows(text, path, wanted)
     if suffix in _TABLES and not start.startswith('{"'):
         return delimited_rows(text, path, wanted)
-    if suffix in (".json", ".jsonl", ".ndjson") or not start or start.startswith(("{", "[")):
-        return json_rows(text, path, wanted, may_be_wrapped=suffix not in (".jsonl", ".ndjson"))
+    if suffix in (".json", *_JSON_LINES) or not start or start.startswith(("{", "[")):
+        return json_rows(text, path, wanted, may_be_wrapped=suffix not in _JSON_LINES)
     raise BadInput(f"{path}:1: its format is not known from its name or its content. Save it as {_FORMATS}.")
 
 
-def read_rows(path: Path, wanted: Collection[str] = ()) -> list[SourceRow]:
+def _streamed_rows(path: Path, wanted: Wanted) -> Iterator[SourceRow]:
+    line = 1
+    for block in text_blocks(path):
+        yield from json_rows(block, path, wanted, may_be_wrapped=False, first_line=line)
+        line += block.count("\n")
+
+
+def _kept(rows: Iterable[SourceRow], wanted: Wanted) -> Sequence[SourceRow]:
+    return spooled(wanted.respelt(row) for row in islice(rows, MAX_ROWS + 1) if row.fields)
+
+
+def read_rows(path: Path, wanted: Collection[str] = ()) -> Sequence[SourceRow]:
     """`wanted` are the fields that the caller reads. They locate the header, and come back spelt as given."""
     names = Wanted(wanted)
     rows = None
     with suppress(MemoryError):  # the error is raised afterwards, once the memory has been freed
-        rows = [names.respelt(row) for row in islice(_rows(path, names), MAX_ROWS + 1) if row.fields]
+        # A file that is not plain JSON lines after all is read whole, which also says what is wrong with it.
+        with suppress(BadInput, UnicodeDecodeError, OSError):
+            if path.suffix.lower() in _JSON_LINES and path.is_file():
+                rows = _kept(_streamed_rows(path, names), names)
+        rows = rows or _kept(_rows(path, names), names)
     if rows is None:
         raise BadInput(f"{path}: there is not enough memory to read this file. Split it into several.")
     require_row_count(path, len(rows))
