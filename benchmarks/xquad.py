@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("--api", choices=["chat", "responses"])
     parser.add_argument("--cases", type=int, default=40)
     parser.add_argument("--skip", type=int, default=0, help="questions to pass over first")
+    parser.add_argument("--stop", action="store_true", help="end each reply at a blank line")
     parser.add_argument("--max-tokens", type=int, default=64)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -52,7 +53,9 @@ def main() -> None:
     corpus = str((arguments.data / "corpus.jsonl").resolve())
     prompt = "{{ passages | map(attribute='text') | join('\n\n') }}\n\nQuestion: {{ case.question }}"
     on_topic = {"id": "on_topic", "ask": "Does it answer the question?", "failure": "incomplete_answer", "soft": True}
-    settings = {"max_tokens": arguments.max_tokens, "temperature": 0, "api": arguments.api}
+    settings = {"max_tokens": arguments.max_tokens, "temperature": 0} | ({"api": arguments.api} if arguments.api else {})
+    if arguments.stop:
+        settings["params"] = {"stop_sequences" if arguments.provider == "anthropic" else "stop": ["\n\n"]}
     suite = {
         "name": "xquad",
         "cases": "cases.jsonl",
