@@ -25,6 +25,7 @@ from redraft.readers.names import folded
 
 T = TypeVar("T")
 
+_OTHER_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "bot": "assistant"}
 _LIKE_MESSAGES = re.compile(r"""\s*\[\s*\{.*?["']role["']\s*:\s*["'](?:system|user|assistant)["']""", re.DOTALL)
 
 
@@ -157,8 +158,10 @@ def _passages(value: Any) -> list[Passage]:
 
 
 def _with_plain_role(message: Any) -> Any:
-    has_role = isinstance(message, dict) and isinstance(message.get("role"), str)
-    return message | {"role": folded(message["role"])} if has_role else message
+    if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
+        return message
+    role = folded(message["role"])
+    return message | {"role": _OTHER_ROLES.get(role, role) if "content" in message else role}
 
 
 def _answer(text: str) -> str:

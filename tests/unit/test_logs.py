@@ -184,8 +184,9 @@ def test_logged_reasoning_is_not_the_answer(output):
         output({"messages": [ASK, says(content="<think>Erase?</think>")]}, "messages")
 
 
-def test_a_role_may_have_capitals_and_spaces(output):
-    assert output({"messages": [ASK | {"role": "User "}, DONE]}, "messages").text == "Cleaned."
+@pytest.mark.parametrize(("asker", "answerer"), [("User ", "assistant"), ("human", "ai"), ("user", "Model")])
+def test_a_role_may_have_capitals_spaces_or_another_name(output, asker, answerer):
+    assert output({"messages": [ASK | {"role": asker}, DONE | {"role": answerer}]}, "messages").text == "Cleaned."
 
 
 def test_passages_and_messages_may_be_cells(output):
