@@ -109,8 +109,8 @@ def _side_notes(side: Side) -> Iterator[str]:
         if side.failures is None:
             yield f"{side.name} has no findings, so its cases that passed are taken to have passed every check."
         return
-    if unpriced := side.run.spend.unpriced_calls:
-        yield f"{side.name} made {counted(unpriced, 'call')} with no known price, so its cost is not known."
+    if gaps := side.run.spend.gaps:
+        yield f"{side.name} made {' and '.join(gaps)}, so its cost is not known."
     if cached := side.run.spend.cached_calls:
         yield f"{side.name} took {counted(cached, 'call')} from the cache, and its spend leaves those out."
     if side.run.kind not in ("run", "live"):

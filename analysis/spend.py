@@ -2,29 +2,45 @@
 
 from datetime import date, datetime
 
-from redraft.contracts.base import Contract
+from redraft.contracts.base import Contract, counted
 from redraft.contracts.money import dollars
+from redraft.ledger.operations import UNPRICED
 from redraft.ledger.reader import Reader
 
 
-def unpriced(scope: str = "run = $run") -> str:
-    """SQL for a call to a model with no known price, or of an `http` step with no `cost`. Either counts as zero."""
-    specs = f"(SELECT id AS run, spec FROM runs) WHERE {scope}"
+def _specs(scope: str) -> str:
+    return f"(SELECT id AS run, spec FROM runs) WHERE {scope}"
+
+
+def unmetered(scope: str = "run = $run") -> str:
+    """SQL for a run of users' code or service that declares no `cost` and made no call through the ledger."""
     return f"""(
-        state IN ('settled', 'uncertain') AND nanousd = 0 AND run || ' ' || if(role = 'tool', purpose, model) IN (
-            SELECT run || ' ' || (spec ->> ('/suite/models/' || name || '/model'))
-            FROM (SELECT *, unnest(json_keys(spec, '$.prices')) AS name FROM {specs})
-            WHERE (spec ->> ('/prices/' || name)) IS NULL
-            UNION SELECT run || ' step:' || (step ->> 'id')
-            FROM (SELECT run, unnest(spec -> '$.suite.steps[*]') AS step FROM {specs})
-            WHERE (step ->> 'kind') = 'http' AND (step ->> 'cost') IS NULL
+        state IN ('settled', 'uncertain') AND role IN ('code', 'tool') AND run || ' ' || purpose IN (
+            SELECT run || ' step:' || (step ->> 'id')
+            FROM (SELECT run, unnest(spec -> '$.suite.steps[*]') AS step FROM {_specs(scope)})
+            WHERE (step ->> 'cost') IS NULL
+        ) AND hash(run, seq, round, purpose) NOT IN (
+            SELECT hash(run, seq, round, split_part(purpose, '/', 1)) FROM holds
+            WHERE {scope} AND purpose LIKE 'step:%/%'
         ))
+    """
+
+
+def unpriced(scope: str = "run = $run") -> str:
+    """SQL for a call to a model with no known price. It is booked at zero, as is one that is `unmetered`."""
+    return f"""(
+        state IN ('settled', 'uncertain') AND nanousd = 0 AND (lane = '{UNPRICED}' OR run || ' ' || model IN (
+            SELECT run || ' ' || (spec ->> ('/suite/models/' || name || '/model'))
+            FROM (SELECT *, unnest(json_keys(spec, '$.prices')) AS name FROM {_specs(scope)})
+            WHERE (spec ->> ('/prices/' || name)) IS NULL
+        )))
     """
 
 
 def calls_of(scope: str = "run = $run") -> str:
     """What `SPEND_COLUMNS` read."""
-    return f"(SELECT *, {unpriced(scope)} AS unpriced FROM calls WHERE {scope})"
+    marked = f"SELECT *, {unmetered(scope)} AS unmetered FROM calls WHERE {scope}"
+    return f"(SELECT *, {unpriced(scope)} OR unmetered AS unpriced FROM ({marked}))"
 
 
 SPEND_COLUMNS = """
@@ -37,13 +53,15 @@ SPEND_COLUMNS = """
     count(*) FILTER (state = 'released') AS released_calls,
     count(*) FILTER (state = 'cached') AS cached_calls,
     count(*) FILTER (unpriced) AS unpriced_calls,
+    count(*) FILTER (unmetered) AS unmetered_calls,
     count(*) FILTER (over_hold) AS over_hold_calls
 """
 
 
-def cost_text(usd: float, unpriced_calls: int, cached_calls: int) -> str:
-    """Never a bare amount where calls are missing from it."""
-    missing = ["unpriced"] * bool(unpriced_calls) + ["cached"] * bool(cached_calls)
+def cost_text(usd: float, unpriced_calls: int, cached_calls: int, unmetered_calls: int = 0) -> str:
+    """Never a bare amount where calls are missing from it. `unmetered_calls` are among the `unpriced_calls`."""
+    gaps = {"unpriced": unpriced_calls - unmetered_calls, "not metered": unmetered_calls, "cached": cached_calls}
+    missing = [word for word, calls in gaps.items() if calls]
     return " + ".join([dollars(usd)] * bool(usd or not missing) + missing)
 
 
@@ -61,11 +79,23 @@ class Spend(Contract):
     cached_calls: int = 0
     unpriced_calls: int = 0
     """Their cost is not known, and `usd` leaves it out."""
+    unmetered_calls: int = 0
+    """Those of `unpriced_calls` that are runs of a step with no `cost` and no metered call."""
     over_hold_calls: int = 0
 
     @property
     def text(self) -> str:
-        return cost_text(self.usd, self.unpriced_calls, self.cached_calls)
+        return cost_text(self.usd, self.unpriced_calls, self.cached_calls, self.unmetered_calls)
+
+    @property
+    def gaps(self) -> list[str]:
+        """What `usd` leaves out."""
+        unpriced, steps = self.unpriced_calls - self.unmetered_calls, self.unmetered_calls
+        notes = {
+            f"{counted(unpriced, 'call')} with no known price": unpriced,
+            f"{counted(steps, 'run')} of a step with no `cost` and no metered call": steps,
+        }
+        return [note for note, count in notes.items() if count]
 
 
 class DaySpend(Spend):

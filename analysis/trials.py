@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from redraft.analysis.notebook import html_table
-from redraft.analysis.spend import cost_text, unpriced
+from redraft.analysis.spend import cost_text, unmetered, unpriced
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.fields import parse_json
@@ -34,7 +34,8 @@ _CALLS = f"""
     WITH held AS MATERIALIZED (FROM holds WHERE run = $run AND {{among}})
     SELECT seq, call, round, purpose, role, model, nanousd / 1e9 AS held_usd, request, seconds, error, reply,
         coalesce(state, 'held') AS state, coalesce(billed, 0) / 1e9 AS usd, coalesce(used, 0) AS tokens,
-        tokens AS held_tokens, coalesce({unpriced()}, false) AS unpriced
+        tokens AS held_tokens, coalesce({unmetered()}, false) AS unmetered,
+        coalesce({unpriced()}, false) AS unpriced
     FROM held LEFT JOIN (
         SELECT call, arg_max(state, number) AS state, arg_max(nanousd, number) AS billed, max(seconds) AS seconds,
             arg_max(tokens, number) AS used, arg_max(error, number) AS error, arg_max(reply, number) AS reply
@@ -160,11 +161,14 @@ class CallRecord(Contract):
     reply: JsonValue
     unpriced: bool = False
     """Its cost is not known, though `usd` is 0."""
+    unmetered: bool = False
+    """That is because it ran a step with no `cost` and no metered call."""
 
 
 def cost_of(calls: Sequence[CallRecord]) -> str:
     cached = sum(call.state == "cached" for call in calls)
-    return cost_text(sum(call.usd for call in calls), sum(call.unpriced for call in calls), cached)
+    unknown, not_metered = sum(call.unpriced for call in calls), sum(call.unmetered for call in calls)
+    return cost_text(sum(call.usd for call in calls), unknown, cached, not_metered)
 
 
 class TrialStory(TrialResult):
@@ -295,7 +299,7 @@ def stories_of(reader: Reader, run: str, seqs: Sequence[int]) -> list[TrialStory
     records, calls = {record.seq: record for record in stored_trials(reader, run, seqs)}, defaultdict(list)
     for row in reader.rows(_CALLS.format(among=among), {"run": run}):
         exchange = {key: json.loads(row[key] or "null") for key in ("request", "reply")}
-        seq = row.pop("seq")
+        seq, row["unpriced"] = row.pop("seq"), row["unpriced"] or row["unmetered"]
         calls[seq].append(CallRecord.model_validate(row | exchange))
     return [
         TrialStory(

@@ -62,8 +62,8 @@ def some(names: Sequence[str], shown: int = 5) -> str:
 
 def part_cost_text(usd: float, tokens: int, whole: Spend) -> str:
     """For a route or a round: in tokens, where dollars would say nothing or too little."""
-    if not tokens or (whole.usd and not whole.unpriced_calls):
-        return cost_text(usd, whole.unpriced_calls, whole.cached_calls)
+    if not tokens or (whole.usd and whole.unpriced_calls == whole.unmetered_calls):
+        return cost_text(usd, whole.unpriced_calls, whole.cached_calls, whole.unmetered_calls)
     return counted(tokens, "token") + " + cached" * bool(whole.cached_calls)
 
 

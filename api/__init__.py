@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from redraft.analysis.summary import RunSummary
     from redraft.analysis.trials import TrialResult
+    from redraft.clients import meter
     from redraft.contracts.checks import Subject
     from redraft.contracts.errors import BadInput, HomeUnavailable, RedraftError
     from redraft.contracts.findings import Evidence, Observation
@@ -41,6 +42,7 @@ __all__ = [
     "guard",
     "load_suite",
     "loop_of",
+    "meter",
     "repair",
     "results",
     "resume",
@@ -52,6 +54,7 @@ __all__ = [
 _MODULES = {
     "guards": ("NotAccepted", "guard", "loop_of"),
     "loop": ("Loop",),
+    "clients": ("meter",),
     "studies": ("study",),
     "front": ("arun", "arun_case", "load_suite", "repair", "results", "resume", "run", "run_case"),
     "analysis.summary": ("RunSummary",),

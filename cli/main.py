@@ -17,7 +17,7 @@ _COLLECT_AFTER = 500_000
 # In the order of `--help`. Each is the function of that name in `commands/NAME.py`.
 _COMMANDS = {
     "Start": ("demo", "init", "validate", "schema"),
-    "Run": ("run", "resume", "repair"),
+    "Run": ("run", "resume", "repair", "proxy"),
     "Watch and review": ("ui", "review", "stop"),
     "Read": ("list", "show", "report", "export", "sql"),
     "Compare": ("compare", "drift"),

@@ -1,11 +1,12 @@
 """What the trials of one run share."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redraft.contracts.base import digest
 from redraft.contracts.code import CodeRef
@@ -22,11 +23,15 @@ from redraft.engine.lifespan import lifespan
 from redraft.gateway.endpoints import Endpoint
 from redraft.gateway.gateway import Gateway
 from redraft.gateway.models import ModelClient
+from redraft.gateway.relay import Relay
 from redraft.ledger.operations import Lane
 from redraft.providers.base import Environment
 from redraft.providers.web import Web
 from redraft.readers.code import load_object
 from redraft.readers.suite import LoadedSuite
+
+if TYPE_CHECKING:
+    from redraft.gateway.proxy_server import ProxyServer
 
 
 class SuiteResources:
@@ -62,6 +67,9 @@ class Connections:
         self._endpoints: dict[str, Endpoint] = {}
         self._services: dict[str, Web] = {}
         self.models: dict[str, ModelClient] = {}
+        self.relay = Relay(self.models, suite.budget, Environment(folder, watcher, redact))
+        self._proxies: dict[str, ProxyServer] = {}
+        self._starting = asyncio.Lock()
         for name, price in spec.prices.items():
             model = suite.models[name]
             pricing = Pricing(model, price or FREE, suite.budget)
@@ -70,6 +78,16 @@ class Connections:
                 watcher.warning(f"The price of {model.model} is not known, so spend leaves it out.")
             if setting := unbounded_setting(model):
                 watcher.warning(f"With {setting}, {model.model} may charge fees that spend leaves out.")
+
+    async def proxy(self, host: str) -> "ProxyServer":
+        """For steps whose programs call the suite's models. It starts when the first one asks."""
+        from redraft.gateway.proxy_server import ProxyServer  # slow to import
+
+        async with self._starting:
+            if host not in self._proxies:
+                await (server := ProxyServer(self.relay)).listen(host)
+                self._proxies[host] = server
+        return self._proxies[host]
 
     def endpoint(self, name: str, retries: int = 0, requests_per_minute: int | None = None) -> Endpoint:
         """For a user's function or service."""
@@ -84,6 +102,9 @@ class Connections:
         return self._services[step]
 
     async def aclose(self) -> None:
+        for server in self._proxies.values():
+            await server.close()
+        await self.relay.close()
         for client in self.models.values():
             await client.provider.close()
         for service in self._services.values():

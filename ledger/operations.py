@@ -14,6 +14,10 @@ CallRole = Literal["generator", "judge", "tool", "holdout", "code"]
 """`code` is a record of the user's own function, which costs nothing."""
 
 
+UNPRICED = "unpriced"
+"""The lane of a model that is not among the suite's, and has no known price."""
+
+
 class Lease(Contract):
     run: str
     epoch: int

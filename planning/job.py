@@ -77,6 +77,15 @@ class Job:
         random.Random(options.seed).shuffle(trials)
         return trials
 
+    def metering_warnings(self) -> Iterator[str]:
+        """For steps that may spend where no budget can see it."""
+        for step in self.suite.steps if self.suite.budget != Budget() else ():
+            if step.unmetered(asked_a_model=False) and not (step.recorded and self.suite.mode == "grade"):
+                yield (
+                    f"Step '{step.id}' declares no `cost`. Only its calls through `ask`, `redraft.meter` or the proxy "
+                    "count against the budget: other spend is not metered. If there is none, give it `cost: 0`."
+                )
+
     def redactor(self) -> Redactor:
         keys = [os.environ.get(variable, "").strip() for _, variable in self.suite.key_variables()]
         return Redactor([*keys, *(secret for _, url in self.suite.addresses() for secret in url_secrets(url))])

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -16,7 +17,7 @@ from redraft.contracts.watcher import Watcher
 from redraft.providers.errors import Adjusted, Rejected, Unavailable
 from redraft.providers.web import Web
 
-_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
+MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 NOT_TAKEN = re.compile(
     r"unsupported|(?:not|n't) (?:\w+ )?(?:support|allow|permit|avail|accept|take|implement|compatible)|unrecogni[sz]ed|"
     r"unknown|unexpected|unavailable|extra|deprecated|only the default|invalid (?:schema|param)|must be|may only|"
@@ -85,11 +86,14 @@ class WebProvider(ABC):
 
     def __init__(self, model: ProviderKind, environment: Environment) -> None:
         self.model = model
-        self.key = model.key
-        self._web = Web(model.url, model.deadline, environment.redact)
+        self.web = Web(model.url, model.deadline, environment.redact)
         self._warn = environment.watcher.warning
         self._refused: set[str] = set()
         self._refused_schemas: set[str] = set()
+
+    @cached_property
+    def key(self) -> str | None:
+        return self.model.key
 
     @property
     @abstractmethod
@@ -154,7 +158,7 @@ class WebProvider(ABC):
     async def complete(self, request: Request) -> Reply:
         body = self._sent(request)
         try:
-            answer = await self._web.post_json(self.url, self.headers(), body)
+            answer = await self.web.post_json(self.url, self.headers(), body)
         except Rejected as fault:
             if again := self.adjusted(request, body, fault):
                 raise Adjusted(str(fault), again, fault.maybe_billed) from None
@@ -163,9 +167,9 @@ class WebProvider(ABC):
         usage = self.usage(answer) if isinstance(answer.get("usage"), dict) else None
         try:
             return self.reply(answer, usage)
-        except _MALFORMED:
+        except MALFORMED:
             message = f"the reply holds no message that can be read: {shorten(str(answer))}"
             raise Unavailable(message, maybe_billed=True, usage=usage) from None
 
     async def close(self) -> None:
-        await self._web.close()
+        await self.web.close()

@@ -7,11 +7,11 @@ import re
 import ssl
 import urllib.request
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -30,6 +30,8 @@ from redraft.providers.errors import (
     Unreachable,
     Unusable,
 )
+
+T = TypeVar("T")
 
 MAX_REPLY_BYTES = 8 * 2**20
 LONGEST_WAIT_SECONDS = 120
@@ -114,6 +116,12 @@ def fault_of(status: int, headers: Mapping[str, str], body: str, per_item: bool 
     return fault
 
 
+def _chunks(response: httpx.Response, request: httpx.Request) -> AsyncIterable[bytes]:
+    response.request = request
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    return response.aiter_bytes() if "content-encoding" in response.headers else response.stream
+
+
 class Body(NamedTuple):
     text: str
     media_type: str
@@ -143,11 +151,37 @@ class Web:
         await self._transport.aclose()
 
     async def send(self, method: str, url: str, headers: Mapping[str, str], json: Any = None) -> Body:
-        """The body of a successful answer. Raises a CallError, never chained: causes can hold the address."""
+        """The body of a successful answer. Raises a CallError."""
+        return await self._in_time(self._exchange(method, url, headers, json))
+
+    async def pass_on(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        content: bytes,
+        begin: Callable[[int, httpx.Headers], None],
+        take: Callable[[bytes], Awaitable[None]],
+    ) -> None:
+        """Posts `content`, and hands over the answer as it arrives, whatever its status. Raises a CallError."""
+
+        async def exchange() -> None:
+            request = self._request("POST", url, headers, content)
+            response = await self._transport.handle_async_request(request)
+            try:
+                begin(response.status_code, response.headers)
+                async for chunk in _chunks(response, request):
+                    await take(chunk)
+            finally:
+                await response.aclose()
+
+        await self._in_time(exchange())
+
+    async def _in_time(self, exchange: Awaitable[T]) -> T:
+        """Its CallError is never chained: causes can hold the address."""
         fault: CallError
         try:
             async with asyncio.timeout(self._timeout):
-                return await self._exchange(method, url, headers, json)
+                return await exchange
         except TimeoutError:
             fault = TimedOut(f"no whole reply within {self._timeout:g} s (`timeout`)", maybe_billed=True)
         except (httpx.HTTPError, aiohttp.ClientError) as error:
@@ -160,9 +194,9 @@ class Web:
                 fault = Unavailable(self._redact.error(f"the connection broke: {error}"), maybe_billed=True)
         raise fault
 
-    def _request(self, method: str, url: str, headers: Mapping[str, str], body: Any) -> httpx.Request:
+    def _request(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> httpx.Request:
         """Given a stream, httpx adds no headers of its own, which is most of its work on a request."""
-        address, content = _parsed(url), b"" if body is None else to_json(body)
+        address = _parsed(url)
         sent = {"host": address.netloc.decode(), **_USUAL_HEADERS}
         if content:
             sent["content-type"] = "application/json"
@@ -178,12 +212,10 @@ class Web:
         return request
 
     async def _exchange(self, method: str, url: str, headers: Mapping[str, str], sent: Any) -> Body:
-        raw, request = bytearray(), self._request(method, url, headers, sent)
+        raw, request = bytearray(), self._request(method, url, headers, b"" if sent is None else to_json(sent))
         response = await self._transport.handle_async_request(request)
         try:
-            response.request = request
-            assert isinstance(response.stream, httpx.AsyncByteStream)
-            async for chunk in response.aiter_bytes() if "content-encoding" in response.headers else response.stream:
+            async for chunk in _chunks(response, request):
                 raw += chunk
                 if len(raw) > MAX_REPLY_BYTES:
                     raise Rejected(f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MB", maybe_billed=True)

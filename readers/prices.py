@@ -44,6 +44,8 @@ def _listed(model: Model, context: Any) -> Price | None:
         except LookupError:
             continue
         rates = {name: getattr(listed, key, None) for name, key in _RATES.items()}
+        if rates["output"] is None and "embed" in model.model:
+            rates["output"] = 0
         if rates["input"] is None or rates["output"] is None:
             return None
         starts = sorted({tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())})

@@ -54,13 +54,13 @@ class Ended:
         return only
 
 
-def run_job(job, folder, ledger=None):
+def run_job(job, folder, ledger=None, run="r"):
     ledger = ledger or LocalLedger(folder / f"ledger-{len(list(folder.glob('ledger-*')))}.duckdb")
     cases = [(case.id, json.dumps(case.fields)) for case in job.cases]
     order = job.order()
-    lease = ledger.store.perform(BeginRun(run="r", spec=job.spec, holder=Holder.here(), cases=cases, order=order))
+    lease = ledger.store.perform(BeginRun(run=run, spec=job.spec, holder=Holder.here(), cases=cases, order=order))
 
-    async def run():
+    async def work():
         gateway = Gateway(ledger, lease, job.spec.options.concurrency, Watcher(), job.redactor())
         connections = Connections(job.suite, job.spec, job.loaded.folder, gateway.watcher, gateway.redact)
         context = RunContext(job.suite, job.spec, job.resources, connections, gateway)
@@ -70,7 +70,7 @@ def run_job(job, folder, ledger=None):
         await connections.aclose()
         return trials
 
-    return Ended(sorted(asyncio.run(run()), key=lambda trial: trial.case.id), ledger.store.database.rows)
+    return Ended(sorted(asyncio.run(work()), key=lambda trial: trial.case.id), ledger.store.database.rows)
 
 
 def run_alone(folder, provider=None, cases=1, settings=None, **keys):

@@ -1,6 +1,7 @@
 """A scripted provider on loopback. It speaks all three protocols, and keeps its own count of what it billed."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 import re
@@ -40,7 +41,8 @@ class Seen:
 
     @property
     def messages(self):
-        return self.body.get("messages") or self.body["input"]
+        given = self.body.get("messages") or self.body["input"]
+        return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
     @property
     def is_repair(self):
@@ -70,6 +72,8 @@ class Say:
     refusal: str | None = None
     more: dict = field(default_factory=dict)
     """Further fields of the reply."""
+    before_the_end: object = None
+    """For a stream: awaited after the text. If it gives True, the stream ends there."""
 
 
 def fault(status, message="no", headers=None, **error):
@@ -177,6 +181,11 @@ class StandIn:
         if isinstance(reply, web.StreamResponse):
             return reply
         say = reply if isinstance(reply, Say) else Say(reply)
+        if request.path.endswith("/embeddings"):
+            seen.input_tokens = len(str(body["input"])) // 4 + 1
+            usage = dict.fromkeys(("prompt_tokens", "total_tokens"), seen.input_tokens)
+            vector = {"object": "embedding", "index": 0, "embedding": [0.5, 0.25]}
+            return web.json_response({"object": "list", "model": seen.model, "data": [vector], "usage": usage})
         cap = body.get("max_tokens") or body.get("max_output_tokens") or body["max_completion_tokens"]
         seen.input_tokens, seen.output_tokens = len(seen.text) // 4 + 1, min(cap, len(say.text or "") // 4 + 1)
         answer = {"messages": _anthropic, "responses": _responses}.get(request.path.rpartition("/")[2], _chat)(
@@ -185,7 +194,50 @@ class StandIn:
         if say.usage is not None:
             answer["usage"] = say.usage or None
         seen.answer = {"id": f"reply_{len(self.requests)}", "model": say.model or seen.model, **answer, **say.more}
-        return web.json_response(seen.answer)
+        return await _stream(seen, say) if body.get("stream") else web.json_response(seen.answer)
+
+
+def _events(seen, say):
+    """Those up to the end of the text, and the rest."""
+    answer, pieces = seen.answer, re.findall(r"\S+\s*", say.text)
+    if "choices" in answer:
+        head = {"id": answer["id"], "model": answer["model"], "object": "chat.completion.chunk", "created": 0}
+        deltas = [{"role": "assistant", "content": ""}, *({"content": piece} for piece in pieces)]
+        last = [head | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}]
+        if seen.body.get("stream_options", {}).get("include_usage"):
+            last.append(head | {"choices": [], "usage": answer["usage"]})
+        return [head | {"choices": [{"index": 0, "delta": delta}]} for delta in deltas], [*last, "[DONE]"]
+    if "output" in answer:
+        deltas = [{"type": "response.output_text.delta", "delta": piece} for piece in pieces]
+        return deltas, [{"type": "response.completed", "response": answer}]
+    begun = answer | {"content": [], "stop_reason": None, "usage": answer["usage"] | {"output_tokens": 1}}
+    used = {"input_tokens": None, "output_tokens": seen.output_tokens}
+    return [
+        {"type": "message_start", "message": begun},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        *({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": p}} for p in pieces),
+    ], [
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": used},
+        {"type": "message_stop"},
+    ]
+
+
+async def _stream(seen, say):
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(seen.raw)
+
+    async def write(events):
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            await response.write(f"{name}data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode())
+
+    text, rest = _events(seen, say)
+    with contextlib.suppress(ConnectionError):
+        await write(text)
+        if not (say.before_the_end and await say.before_the_end()):
+            await write(rest)
+    return response
 
 
 def _chat(seen, say):

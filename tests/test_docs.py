@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import shlex
 from pathlib import Path
@@ -77,6 +78,10 @@ def beside(project, monkeypatch):
     project.write("app.py", APP + blocks("docs/steps.md", "python")[0])
     project.write("rules.py", blocks("docs/checks.md", "python")[0])
     project.write("shop.py", SHOP)
+    project.write("agent.py", "print('Yes.')")
+    project.write("agent.mjs", blocks("docs/metering.md", "js")[0])
+    project.write("bin/node", "").chmod(0o755)  # `validate` looks for it, and no test runs it
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{project.folder / 'bin'}")
     project.write("mine.py", blocks("docs/internals.md", "python")[0])
     project.write("test_solution.py", "def test_it():\n    import solution\n")
 
@@ -156,7 +161,7 @@ def test_the_commands_run_as_they_are_written(project, provider, beside, monkeyp
     monkeypatch.setattr("sys.stdin", io.StringIO())
     in_order = sorted(PAGES, key=lambda page: page.name in ("calibration.md", "study.md"))  # they change what `last` is
     for words in (words for page in in_order for words in commands(page)):
-        if words[0] not in ("demo", "serve", "deploy", "down") and not re.search(
+        if words[0] not in ("demo", "proxy", "serve", "deploy", "down") and not re.search(
             r"--pool| out\b(?!/\w+\.)", " ".join(words)
         ):
             typed = project.type(*(re.sub("^RUN_.$", run, word).removeprefix("/backups/") for word in words))

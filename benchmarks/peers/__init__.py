@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 SCRIPTS = {
@@ -11,11 +12,10 @@ SCRIPTS = {
 _PACKAGES = ("inspect-ai==0.3.298", "pydantic-evals==2.82.0", "pydantic-ai-slim[openai]==2.82.0")
 
 
-def installed(folder: Path) -> Path:
-    """Gives its Python. Bytecode is compiled beforehand, as Redraft's is."""
+def installed(folder: Path, packages: Sequence[str] = _PACKAGES) -> Path:
+    """Gives its Python. Bytecode is compiled beforehand, as Redraft's is. A folder can be used again."""
     python = folder / "bin" / "python"
-    subprocess.run(["uv", "venv", "--quiet", "--python", sys.executable, folder], check=True)
-    subprocess.run(
-        ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", python, *_PACKAGES], check=True
-    )
+    if not python.exists():
+        subprocess.run(["uv", "venv", "--quiet", "--python", sys.executable, folder], check=True)
+    subprocess.run(["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", python, *packages], check=True)
     return python

@@ -76,11 +76,12 @@ def describe(job: Job) -> dict[str, Any]:
         "routes": {rule["failure"]: str(suite.ladders[rule["failure"]]) for rule in rules},
         "schedule": suite.schedule and {**suite.schedule.model_dump(), "text": str(suite.schedule)},
         "alerts": suite.alerts and suite.alerts.model_dump(),
-        "warnings": list(estimate.warnings(budget)),
+        "warnings": [*estimate.warnings(budget), *job.metering_warnings()],
         "cost": {
             "least_usd": estimate.least.nanousd * trials / NANO,
             "most_usd": min([uncapped, *(cap for cap in caps if cap is not None)]),
             "most_without_budget_usd": uncapped,
+            "unmetered_steps": [step.id for step in suite.steps if step.unmetered(asked_a_model=False)],
             "unpriced_models": [name for name, price in job.spec.prices.items() if price is None],
         },
     }
@@ -122,6 +123,8 @@ def print_plan(plan: dict[str, Any]) -> None:
     say(f"Most cost:  {dollars(cost['most_usd'])}", plain(f"  {most}", "dim"))
     if cost["unpriced_models"]:
         say(plain(f"Not counted, since no price is known: {', '.join(cost['unpriced_models'])}", "yellow"))
+    if cost["unmetered_steps"]:
+        say(plain(f"Not counted, since they declare no `cost`: {', '.join(cost['unmetered_steps'])}", "yellow"))
     for warning in plan["warnings"]:
         say(plain(f"Warning: {warning}", "yellow"))
 

@@ -44,11 +44,13 @@ def spend_text(spend: Spend) -> str:
     notes = {
         f"{counted(spend.uncertain_calls, 'call')} uncertain, at {dollars(spend.uncertain_usd)}": spend.uncertain_calls,
         f"{dollars(spend.held_usd)} held": spend.held_usd,
-        f"{counted(spend.unpriced_calls, 'call')} with no known price": spend.unpriced_calls,
+        **dict.fromkeys(spend.gaps, True),
         f"{counted(spend.cached_calls, 'call')} from the cache": spend.cached_calls,
         f"{counted(spend.over_hold_calls, 'call')} billed above the hold": spend.over_hold_calls,
     }
     total = f"{spend.text} for {counted(spend.calls, 'call')} and {counted(spend.tokens, 'token')}"
+    if spend.unmetered_calls and not (spend.calls or spend.cached_calls):
+        total = spend.text
     return "; ".join([total, *(note for note, applies in notes.items() if applies)])
 
 

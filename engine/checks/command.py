@@ -4,9 +4,9 @@ import re
 import shlex
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from redraft.contracts.base import counted
 from redraft.contracts.checks import Subject, Unusable
@@ -25,10 +25,25 @@ _VOLATILE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]| at 0x[0-9a-f]+| in \d+(?:\.\d+)?
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh")
 
 
+def _keeps_data_out_of_code(words: tuple[Template, ...]) -> tuple[Template, ...]:
+    if words[0].mentions.names:
+        raise ValueError("must start with a program that is not a template")
+    shell = next((index for index, word in enumerate(words) if PurePosixPath(word).name in _SHELLS), len(words))
+    after = words[shell + 1 :]
+    flag = next((i for i, word in enumerate(after) if word[:1] == "-" and word[1:2] != "-" and "c" in word), None)
+    script = None if flag is None else next((word for word in after[flag:] if word[:1] != "-"), None)
+    if script and script.mentions.names:
+        raise ValueError('has a template in a shell script. Pass it as a later argument, and read it as "$1"')
+    return words
+
+
+CommandLine = Annotated[tuple[Template, ...], Field(min_length=1), AfterValidator(_keeps_data_out_of_code)]
+
+
 class Command(Subprocess):
     """Passes when the program exits with 0. It gets the output as a file and on standard input."""
 
-    command: tuple[Template, ...] = Field(min_length=1)
+    command: CommandLine
     """The program and its arguments. No shell reads them."""
     save_as: InnerPath = "output.txt"
     extract_code: bool = False
@@ -41,19 +56,6 @@ class Command(Subprocess):
     """Text that it must also print, so that an early exit with 0 does not pass."""
     error_statuses: tuple[int, ...] = (126, 127)
     """Exit statuses that mean that the command itself is broken."""
-
-    @field_validator("command")
-    @classmethod
-    def _keeps_data_out_of_code(cls, words: tuple[Template, ...]) -> tuple[Template, ...]:
-        if words[0].mentions.names:
-            raise ValueError("must start with a program that is not a template")
-        shell = next((index for index, word in enumerate(words) if PurePosixPath(word).name in _SHELLS), len(words))
-        after = words[shell + 1 :]
-        flag = next((i for i, word in enumerate(after) if word[:1] == "-" and word[1:2] != "-" and "c" in word), None)
-        script = None if flag is None else next((word for word in after[flag:] if word[:1] != "-"), None)
-        if script and script.mentions.names:
-            raise ValueError('has a template in a shell script. Pass it as a later argument, and read it as "$1"')
-        return words
 
     @model_validator(mode="after")
     def _names_each_file_once(self) -> Self:

@@ -14,17 +14,20 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
 import psutil
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
+from redraft.contracts.base import Contract
 from redraft.contracts.checks import Check
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.models import VariableName
 from redraft.ledger.processes import plain_environment
+from redraft.providers.threads import in_thread
 
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _POLL_SECONDS = 0.2
@@ -44,11 +47,7 @@ def _stays_inside(name: str) -> str:
 InnerPath = Annotated[str, AfterValidator(_stays_inside)]
 
 
-class Subprocess(Check):
-    """Runs in a new, empty folder. The limits contain accidents; they are not a security boundary."""
-
-    copied: tuple[InnerPath, ...] = Field((), alias="files")
-    """Files beside the suite to copy into the folder."""
+class Limits(Contract):
     env: dict[VariableName, str] = Field(default_factory=dict)
     """Variables to set. The suite is stored, so put no secret here."""
     timeout: PositiveFloat = 30
@@ -56,6 +55,13 @@ class Subprocess(Check):
     memory_mb: PositiveInt = 2048
     output_kb: PositiveInt = 1024
     """For standard output and standard error together."""
+
+
+class Subprocess(Limits, Check):
+    """Runs in a new, empty folder. The limits contain accidents; they are not a security boundary."""
+
+    copied: tuple[InnerPath, ...] = Field((), alias="files")
+    """Files beside the suite to copy into the folder."""
 
     def files(self) -> tuple[str, ...]:
         return (*super().files(), *self.copied)
@@ -73,6 +79,10 @@ class Program:
     """One of the files."""
     report: str | None = None
     """A file that it should write."""
+    is_step: bool = False
+    """It runs in the suite's folder, its standard output is its report, and it does not wait for a core."""
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    """Further variables."""
 
 
 @dataclass(frozen=True)
@@ -100,12 +110,10 @@ class Ended:
 class _Watch:
     """Gathers a program's output until it ends or exceeds a limit."""
 
-    def __init__(self, check: Subprocess, process: "subprocess.Popen[bytes]", line: socket.socket) -> None:
-        assert process.stdout
-        self._check, self._process = check, process
-        self._pipe, self._line = process.stdout.fileno(), line.fileno()
+    def __init__(self, limits: Limits, process: "subprocess.Popen[bytes]", line: socket.socket) -> None:
+        self._limits, self._process, self._line = limits, process, line.fileno()
         self._descendants: set[psutil.Process] = set()
-        self.output, self.said = bytearray(), bytearray()
+        self.output, self.errors, self.said = bytearray(), bytearray(), bytearray()
 
     def _memory_bytes(self) -> int:
         total = 0
@@ -118,10 +126,12 @@ class _Watch:
         return total
 
     def until_it_ends(self, abandoned: threading.Event) -> str | None:
-        check, began = self._check, time.monotonic()
+        limits, began = self._limits, time.monotonic()
         measured, running = began, True
         with selectors.DefaultSelector() as selector:
-            selector.register(self._pipe, selectors.EVENT_READ, self.output)
+            for pipe, gathered in ((self._process.stdout, self.output), (self._process.stderr, self.errors)):
+                if pipe:
+                    selector.register(pipe, selectors.EVENT_READ, gathered)
             selector.register(self._line, selectors.EVENT_READ, self.said)
             while not abandoned.is_set():
                 # Once it has ended, take only what is there: a process that left the group may hold the pipe open.
@@ -133,15 +143,15 @@ class _Watch:
                     if not chunk:
                         selector.unregister(key.fd)
                         running = running and key.fd != self._line
-                if len(self.output) > check.output_kb * 2**10:
-                    return f"printed more than {check.output_kb:,} KB"
+                if len(self.output) + len(self.errors) > limits.output_kb * 2**10:
+                    return f"printed more than {limits.output_kb:,} KB"
                 now = time.monotonic()
-                if running and now - began > check.timeout:
-                    return f"did not finish within {check.timeout:g} s"
+                if running and now - began > limits.timeout:
+                    return f"did not finish within {limits.timeout:g} s"
                 if running and now - measured >= _POLL_SECONDS:
                     measured = now
-                    if self._memory_bytes() > check.memory_mb * 2**20:
-                        return f"used more than {check.memory_mb:,} MB of memory"
+                    if self._memory_bytes() > limits.memory_mb * 2**20:
+                        return f"used more than {limits.memory_mb:,} MB of memory"
         return "was abandoned"
 
     def end_all(self) -> None:
@@ -153,71 +163,75 @@ class _Watch:
                 process.kill()
 
 
-def _populate(scratch: Path, check: Subprocess, folder: Path, program: Program) -> None:
-    for name in (*check.copied, *program.files):
+def _populate(scratch: Path, limits: Limits, folder: Path, program: Program) -> None:
+    copied = limits.copied if isinstance(limits, Subprocess) else ()
+    for name in (*copied, *program.files):
         (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-    for name in check.copied:
+    for name in copied:
         shutil.copy(folder / name, scratch / name)
     for name, text in program.files.items():
         (scratch / name).write_bytes(text.encode(errors="replace"))
 
 
-def _environment(check: Subprocess, temporary: Path) -> dict[str, str]:
+def _environment(limits: Limits, temporary: Path) -> dict[str, str]:
     plain = plain_environment()
     path = os.pathsep.join([plain.get("PATH", os.defpath), str(Path(sys.executable).parent)])
     # A fixed hash seed, so that the order of a set cannot change a verdict.
-    return plain | {"PATH": path, "TMPDIR": str(temporary), "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"} | check.env
+    return plain | {"PATH": path, "TMPDIR": str(temporary), "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"} | limits.env
 
 
 def _report(path: Path) -> bytes | None:
     return path.read_bytes() if path.is_file() and path.stat().st_size <= _LARGEST_REPORT_BYTES else None
 
 
-def _run(check: Subprocess, folder: Path, program: Program, abandoned: threading.Event) -> Ended:
+def _run(limits: Limits, folder: Path, program: Program, abandoned: threading.Event) -> Ended:
     with tempfile.TemporaryDirectory(prefix="redraft-", ignore_cleanup_errors=True) as name:
         temporary = Path(name).resolve()
         (scratch := temporary / "work").mkdir()
-        _populate(scratch, check, folder, program)
+        _populate(scratch, limits, folder, program)
         ours, theirs = socket.socketpair()
-        supervisor = [sys.executable, "-I", "-S", str(_SUPERVISOR), str(theirs.fileno()), str(check.memory_mb * 2**20)]
+        supervisor = [sys.executable, "-I", "-S", str(_SUPERVISOR), str(theirs.fileno()), str(limits.memory_mb * 2**20)]
         with (
             ours,
             theirs,
             (scratch / program.stdin if program.stdin else Path(os.devnull)).open("rb") as stdin,
             subprocess.Popen(
                 [*supervisor, *program.words],
-                cwd=scratch,
-                env=_environment(check, temporary),
+                cwd=folder if program.is_step else scratch,
+                env={**_environment(limits, temporary), **program.secrets},
                 stdin=stdin,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
+                stderr=subprocess.PIPE if program.is_step else subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             ) as process,
         ):
             theirs.close()
-            watch = _Watch(check, process, ours)
+            watch = _Watch(limits, process, ours)
             try:
                 overran = watch.until_it_ends(abandoned)
             finally:
                 watch.end_all()
         said = dict(line.split(" ", 1) for line in watch.said.decode().splitlines())
         if "unstarted" in said or not (said or overran):
-            why = said.get("unstarted") or watch.output.decode(errors="replace")[-300:]
+            why = said.get("unstarted") or (watch.errors or watch.output).decode(errors="replace")[-300:]
             raise TrialFailed(f"'{program.words[0]}' could not be started: {why}")
         # The folder's name differs each time, and would make each repair prompt a new request.
         output = watch.output.decode(errors="replace").replace(f"{scratch}/", "").replace(str(scratch), ".")
         status = int(said["status"]) if "status" in said and not overran else None
+        if program.is_step:
+            return Ended(status, watch.errors.decode(errors="replace") or output, overran, bytes(watch.output))
         return Ended(status, output, overran, _report(scratch / program.report) if program.report else None)
 
 
-async def run_limited(check: Subprocess, folder: Path, program: Program) -> Ended:
+async def run_limited(limits: Limits, folder: Path, program: Program) -> Ended:
     """Raises TrialFailed where the program cannot be started."""
     if os.name != "posix":
-        raise TrialFailed(f"a {check.kind} check needs Linux or macOS")
+        raise TrialFailed(f"running '{program.words[0]}' needs Linux or macOS")
     abandoned = threading.Event()
     try:
-        return await asyncio.wrap_future(_POOL.submit(_run, check, folder, program, abandoned))
+        run = partial(_run, limits, folder, program, abandoned)
+        return await (in_thread(run) if program.is_step else asyncio.wrap_future(_POOL.submit(run)))
     except (OSError, ValueError) as error:
         raise TrialFailed(f"'{program.words[0]}' could not be started: {error}") from None
     finally:

@@ -19,6 +19,7 @@ from redraft.contracts.templates import as_text
 from redraft.contracts.trajectories import is_conversation, trajectory_of, unfinished
 from redraft.engine.repair.feedback import Feedback
 from redraft.engine.state import Trial
+from redraft.gateway.accounts import Account
 from redraft.gateway.calls import Call, fixed_price_call
 from redraft.gateway.replies import whole_text, without_reasoning
 from redraft.readers.names import folded
@@ -40,10 +41,20 @@ class StepRun:
         self.resource = trial.run.resources[step]
         """What the kind's `load` gave."""
         self.connections, self.redact = trial.run.connections, trial.run.gateway.redact
+        self.account = Account(self.connections.relay, trial.run.gateway, trial.calls, step.id)
+        """For the calls that users' code makes through a metered client or the proxy."""
         self._made: Counter[str] = Counter()
 
     async def send(self, call: Call[T]) -> T:
-        return await self.trial.run.gateway.call(self.trial.calls, call)
+        async def unless_refused() -> Reply:
+            # What users' code makes of a refusal must not be stored, or a resume would take it for the output.
+            try:
+                return await call.send()
+            finally:
+                self.account.raise_refusal()
+
+        sent = replace(call, send=unless_refused) if call.role in ("code", "tool") else call
+        return await self.trial.run.gateway.call(self.trial.calls, sent)
 
     def model_call(self, model: str, request: Request, part: str, read: Callable[[Reply], T]) -> Call[T]:
         """`part` tells the calls of one step apart."""

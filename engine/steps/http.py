@@ -1,7 +1,6 @@
 """The `http` step: a deployed app, or a search API."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -14,16 +13,15 @@ from redraft.contracts.candidate import StepOutput
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import FieldPath, narrow, parse_json
 from redraft.contracts.models import VariableName
-from redraft.contracts.money import Usd
 from redraft.contracts.secrets import fits_header, public_url
-from redraft.contracts.steps import PlannedCall
 from redraft.contracts.templates import Names, Template, TemplatedJson, as_text, fill, names_in
-from redraft.engine.steps.base import StepKind, StepRun
+from redraft.engine.steps.base import StepRun
+from redraft.engine.steps.proxied import ProxiedStep
 from redraft.engine.steps.streams import Events, events_in, streamed_text
 from redraft.gateway.calls import fixed_price_call
 
 
-class HttpStep(StepKind):
+class HttpStep(ProxiedStep):
     """Its templates can also name `repair`, and `query` where it has one."""
 
     url: Template
@@ -43,8 +41,6 @@ class HttpStep(StepKind):
     id_field: str = "id"
     """With `text_field`, the keys of each passage in a retrieval step's reply."""
     text_field: str = "text"
-    cost: Usd | None = None
-    """USD for each call. Required under a money cap; 0 is free."""
     timeout: PositiveFloat = 120
     retries: NonNegativeInt = 3
     requests_per_minute: PositiveInt | None = None
@@ -66,9 +62,6 @@ class HttpStep(StepKind):
     def own_names(self) -> set[str]:
         return {"case", "repair", *(["query"] if self.query else [])}
 
-    def planned_calls(self) -> Iterator[PlannedCall]:
-        yield PlannedCall(usd=self.cost)
-
     def addresses(self) -> dict[str, str]:
         return {"url": self.url}
 
@@ -85,7 +78,9 @@ class HttpStep(StepKind):
         service = run.connections.service(self.id, self.url, self.timeout)
 
         async def work() -> str | Events:
-            reply = await service.send(method, url, headers, json=body)
+            async with self.proxy_for(run) as proxy:
+                access = {"Redraft-Proxy-Url": proxy.url, "Redraft-Proxy-Key": proxy.key} if proxy else {}
+                reply = await service.send(method, url, headers | access, json=body)
             events = events_in(reply)
             return reply.text if events is None else events
 

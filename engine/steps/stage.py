@@ -31,7 +31,8 @@ async def run_step(trial: Trial, name: str, feedback: Feedback | None = None) ->
     run = StepRun(trial, step, feedback or Feedback(notes=trial.notes_against(name)))
     with trial.guarded(f"step '{name}'"):
         began = time.monotonic()
-        value = await step.run(run)
+        async with run.account.charging():
+            value = await step.run(run)
         output = value if isinstance(value, StepOutput) else step.output_of(run.redact(as_json_data(value)))
         output = step.as_retrieval(run, output) if step.role == "retrieval" else output
         took = trial.measure(name, trial.round) or Took(seconds=round(time.monotonic() - began, 6))

@@ -12,7 +12,7 @@ models:
     temperature: 0
 
 steps:
-  - {id: decision, kind: python, function: "policy:decide"}
+  - {id: decision, kind: python, function: "policy:decide", cost: 0}
   - id: message
     kind: model
     model: small

@@ -1,0 +1,1 @@
+"""`redraft proxy`: the budget for a program in any language."""

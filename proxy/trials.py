@@ -1,0 +1,58 @@
+"""Each request to the proxy is a trial of a live run, so that `list`, `spend` and the pages show it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from redraft.contracts.candidate import StepOutput
+from redraft.contracts.errors import HomeUnavailable, TrialFailed
+from redraft.contracts.records import Checkpoint, TrialRecord
+from redraft.contracts.watcher import Watcher
+from redraft.engine.context import Connections, RunContext
+from redraft.engine.state import Trial
+from redraft.engine.trial import Stage, run_trial
+from redraft.gateway.accounts import Account
+from redraft.gateway.calls import TrialCalls
+from redraft.gateway.gateway import Gateway
+from redraft.gateway.live_runs import LiveRuns
+from redraft.gateway.relay import Exchange, Refused
+from redraft.planning.job import Job
+from redraft.proxy.suite import STEP
+
+
+class RequestTrials:
+    def __init__(self, job: Job, runs: LiveRuns, watcher: Watcher) -> None:
+        self._job, self._runs, self._watcher, self._redact = job, runs, watcher, job.redactor()
+        self.connections = Connections(job.suite, job.spec, job.loaded.folder, watcher, self._redact)
+        self._context: RunContext | None = None
+
+    @asynccontextmanager
+    async def account(self, exchange: Exchange) -> AsyncIterator[Account]:
+        try:
+            async with self._runs.trial({"api": exchange.target.api, "model": exchange.target.endpoint.name}) as live:
+                context = self._context
+                if context is None or context.gateway.lease != live.lease or context.gateway.stop_reason:
+                    gateway = Gateway(self._runs, live.lease, 1, self._watcher, self._redact)
+                    job = self._job
+                    context = self._context = RunContext(job.suite, job.spec, job.resources, self.connections, gateway)
+                calls = TrialCalls(live.seq, live.case.id, 1, (), {})
+                account = Account(self.connections.relay, context.gateway, calls, STEP, replayable=False)
+                yield account
+                record = TrialRecord(seq=live.seq, case=live.case, trial=1, checkpoint=Checkpoint())
+                await _record(Trial(context, record, calls), account)
+        except HomeUnavailable as error:
+            raise Refused(503, "ledger_unavailable", str(error), transient=True) from None
+
+
+async def _record(trial: Trial, account: Account) -> None:
+    async def already_answered(trial: Trial, stage: Stage, work: Callable[[], Awaitable[None]]) -> None:
+        if stage.kind != "step":
+            return await work()
+        with trial.guarded("the request"):
+            account.raise_refusal()
+            if isinstance(account.last, TrialFailed):
+                raise account.last
+            return trial.produced(STEP, StepOutput(text=account.last.text, took=trial.measure(STEP, 1)))
+        return None
+
+    trial.calls.has_called = True  # a refused request has ended, and does not wait for a resume
+    await run_trial(trial, already_answered)

@@ -1,0 +1,97 @@
+"""`redraft proxy`, in a process of its own, between real SDKs and the stand-in."""
+
+import asyncio
+import json
+import re
+import threading
+
+import aiohttp
+import anthropic
+import openai
+import pytest
+
+from tests.project import wait_until
+from tests.stand_in import Say, fault
+
+KEY, PROVIDER_KEY = "proxy-secret-1", "sk-provider-0123456789abcdef"
+ASKED = {"model": "fast", "messages": [{"role": "user", "content": "Why?"}], "max_tokens": 50}
+
+
+def write_suite(project, **keys):
+    writer = project.provider.model("writer", api_key_env="WRITER_KEY")
+    models = {"fast": writer, "other": writer | {"provider": "anthropic"}}
+    project.write("proxy.yaml", json.dumps({"name": project.name, "models": models, **keys}))
+
+
+async def statuses_of(url, count):
+    async with aiohttp.ClientSession(headers={"authorization": f"Bearer {KEY}"}) as session:
+
+        async def post():
+            async with session.post(f"{url}/v1/chat/completions", json=ASKED) as response:
+                return response.status
+
+        return await asyncio.gather(*(post() for _ in range(count)))
+
+
+def test_the_proxy_meters_every_api_and_keeps_the_cap_and_the_key(project, provider):
+    write_suite(project, budget={"day": 0.004})
+    variables = {"REDRAFT_PROXY_KEY": KEY, "WRITER_KEY": PROVIDER_KEY}
+    proxy = project.spawn("proxy", "proxy.yaml", "--port", 0, **variables)
+    url = re.search(r"http://127\.0\.0\.1:\d+", proxy.stdout.readline() or proxy.communicate()[1])[0]
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key=KEY, max_retries=0)
+
+    with pytest.raises(openai.AuthenticationError):
+        client.with_options(api_key="wrong").chat.completions.create(**ASKED)
+    with pytest.raises(openai.NotFoundError, match="no model 'grader'"):
+        client.chat.completions.create(**ASKED | {"model": "grader"})
+    assert ([model.id for model in client.models.list()], provider.requests) == (["fast", "other"], [])
+
+    provider.scripts["writer"] = f"It is {PROVIDER_KEY}"
+    assert client.chat.completions.create(**ASKED).choices[0].message.content == "It is REDACTED"
+    assert client.responses.create(model="writer", input="Why?").output_text == "It is REDACTED"
+    assert client.embeddings.create(model="fast", input="Why?").data[0].embedding == [0.5, 0.25]
+    with anthropic.Anthropic(base_url=url, api_key=KEY).messages.stream(**ASKED | {"model": "other"}) as stream:
+        assert stream.get_final_text() == "It is REDACTED"
+    assert all(PROVIDER_KEY in str(seen.headers) and KEY not in str(seen.headers) for seen in provider.requests)
+    for status, passed_on in ((429, 429), (401, 502)):
+        provider.scripts["writer"] = lambda _, status=status: fault(status, f"not {PROVIDER_KEY}")
+        with pytest.raises(openai.APIStatusError) as failed:
+            client.chat.completions.create(**ASKED)
+        assert (failed.value.status_code, PROVIDER_KEY in failed.value.response.text) == (passed_on, False)
+
+    # The provider goes no further until the caller has its text, and then breaks off.
+    has_text = threading.Event()
+    provider.scripts["writer"] = Say("Half", before_the_end=lambda: asyncio.to_thread(has_text.wait, 30))
+    with pytest.raises(openai.APIError, match="ended before its last event"):
+        for chunk in client.chat.completions.create(**ASKED, stream=True):
+            if chunk.choices[0].delta.content:
+                has_text.set()
+    broken = provider.requests.pop()
+
+    provider.scripts["writer"] = "long " * 100
+    assert set(asyncio.run(statuses_of(url, 30))) == {200, 402}
+    proxy.terminate()
+    assert proxy.wait(30) == 0
+
+    run = wait_until(lambda: [run for run in project.type("list", "--json").json if run["suite"] == project.name])[0]
+    spend = run["spend"]
+    assert (run["status"], run["outcomes"]["not_run"], run["outcomes"]["error"]) == ("finished", 0, 3)
+    assert (spend["uncertain_calls"], spend["held_usd"], spend["unmetered_calls"]) == (1, 0, 0)
+    assert spend["usd"] - spend["uncertain_usd"] == pytest.approx(provider.billed_usd)
+    assert broken.input_tokens and 0.003 < spend["usd"] <= 0.004
+
+
+@pytest.mark.parametrize(
+    ("keys", "unset", "why"),
+    [
+        ({}, "REDRAFT_PROXY_KEY", "Set REDRAFT_PROXY_KEY"),
+        ({}, "WRITER_KEY", "WRITER_KEY"),
+        ({"budgit": {}}, "", "budget"),
+    ],
+)
+def test_the_proxy_does_not_start_without_its_keys_or_with_a_mistake(project, monkeypatch, keys, unset, why):
+    write_suite(project, **keys)
+    for name in ("REDRAFT_PROXY_KEY", "WRITER_KEY"):
+        monkeypatch.setenv(name, "" if name == unset else "a-secret")
+    typed = project.type("proxy", "proxy.yaml", "--port", 0)
+    assert (typed.status, why in typed.err) == (2, True), typed.err

@@ -1,0 +1,294 @@
+"""The official SDKs under `redraft.meter`, against the stand-in."""
+
+import asyncio
+import contextvars
+import inspect
+import json
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import anthropic
+import httpx2
+import openai
+import pytest
+from aiohttp import web
+
+import redraft
+from redraft.analysis.spend import SPEND_COLUMNS, Spend, calls_of
+from redraft.analysis.trials import cost_of, stories
+from redraft.front import load_suite, plan
+from redraft.gateway.calls import TrialCalls
+from redraft.ledger.recall import stored_calls
+from tests.engine import LocalLedger, run_job
+from tests.project import questions
+from tests.stand_in import Say, after, fault, in_turn
+
+KEY = "sk-the-clients-own-0123456789"
+ASKED = [{"role": "user", "content": "Why?"}]
+AT_ONCE = {"retry-after-ms": "1"}
+
+
+def client_of(provider, api="chat", is_async=False, **options):
+    http = (httpx2.AsyncClient if is_async else httpx2.Client)(verify=False)  # certificates are slow to load
+    options = {"api_key": KEY, "http_client": http, **options}
+    if api == "messages":
+        kind = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
+        return redraft.meter(kind(base_url=provider.url.removesuffix("/v1"), **options))
+    return redraft.meter((openai.AsyncOpenAI if is_async else openai.OpenAI)(base_url=provider.url, **options))
+
+
+def ask(client, api="chat", **fields):
+    if api == "responses":
+        return client.responses.create(model="writer", input="Why?", max_output_tokens=50, **fields)
+    create = client.messages.create if api == "messages" else client.chat.completions.create
+    return create(**{"model": "writer", "messages": ASKED, "max_tokens": 50, **fields})
+
+
+WHOLE = {
+    "chat": lambda reply: reply.choices[0].message.content,
+    "responses": lambda reply: reply.output_text,
+    "messages": lambda reply: reply.content[0].text,
+}
+PIECE = {
+    "chat": lambda chunk: chunk.choices[0].delta.content or "",
+    "responses": lambda event: getattr(event, "delta", ""),
+    "messages": lambda event: getattr(getattr(event, "delta", None), "text", ""),
+}
+
+
+def asking(client, api="chat", stream=False):
+    def answer(context):
+        reply = ask(client, api, stream=stream)
+        return "".join(map(PIECE[api], reply)) if stream else WHOLE[api](reply)
+
+    async def answer_async(context):
+        reply = await ask(client, api, stream=stream)
+        return "".join([PIECE[api](event) async for event in reply]) if stream else WHOLE[api](reply)
+
+    return answer_async if inspect.iscoroutinefunction(client.post) else answer
+
+
+class Ended:
+    def __init__(self, name, job, trials, reader):
+        self.name, self.job, self.trials, self._reader = name, job, trials, reader
+        self.finish, self.spent = trials[0].finish, trials[0].calls.spent
+        self.output = trials[0].outputs["reply"].text if trials[0].outputs else None
+        columns = "state, purpose, reply, error, nanousd, held_nanousd"
+        rows = reader.rows(f"SELECT {columns} FROM calls WHERE run = '{name}' AND role != 'code' ORDER BY created_at")
+        self.calls = [SimpleNamespace(**row) for row in rows]
+
+    @property
+    def timeline(self):
+        return stories(self._reader, self.name, "q0")[0].calls
+
+    @property
+    def spend(self):
+        return Spend(**self._reader.rows(f"SELECT {SPEND_COLUMNS} FROM {calls_of()}", {"run": self.name})[0])
+
+
+@pytest.fixture(scope="module")
+def ledger(tmp_path_factory):
+    return LocalLedger(tmp_path_factory.mktemp("meter") / "ledger.duckdb")
+
+
+@pytest.fixture
+def run(provider, ledger, tmp_path):
+    def run_step(function, cases=1, cache=False, step=None, **keys):
+        steps = [{"id": "reply", "kind": "python", "function": function, **(step or {})}]
+        suite = {"name": tmp_path.name, "models": {"w": provider.model("writer")}, "steps": steps, **keys}
+        name = f"r{len(ledger.store.database.rows('FROM runs'))}"
+        job = plan(load_suite(suite, tmp_path), cases=questions(cases), cache=cache)
+        return Ended(name, job, run_job(job, tmp_path, ledger, name).trials, ledger.store.database)
+
+    return run_step
+
+
+def states(ended):
+    return [call.state for call in ended.calls]
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+@pytest.mark.parametrize("api", WHOLE)
+def test_each_attempt_is_reserved_and_settled_and_the_cache_replays_it(provider, run, api, is_async, stream):
+    provider.scripts["writer"] = in_turn(fault(500, f"bad {KEY}", AT_ONCE), "It is fine.")
+    answer = asking(client_of(provider, api, is_async), api, stream)
+    first = run(answer, budget={"run": 1})
+    assert (first.output, states(first)) == ("It is fine.", ["released", "settled"]), first.finish.detail
+    assert first.spent == (round(provider.billed_usd * 1e9), provider.billed_tokens)
+    assert (first.calls[1].purpose, json.loads(first.calls[1].reply)["text"]) == (f"step:reply/{api} 1", "It is fine.")
+    assert first.calls[1].nanousd < first.calls[1].held_nanousd
+    assert KEY in str(provider.requests[1].headers)
+    assert KEY not in str(first.calls)
+
+    again = run(answer, cache=True)
+    assert (again.output, states(again), len(provider.requests)) == ("It is fine.", ["cached"], 2)
+
+
+def test_a_resume_replays_equal_calls_in_order_though_one_was_a_retry(provider, run, ledger, monkeypatch):
+    provider.scripts["writer"] = in_turn(fault(500, headers=AT_ONCE), "one", "two", "three")
+    client, got = client_of(provider), []
+
+    def answer(context):
+        got.append([WHOLE["chat"](ask(client)) for _ in range(2)])
+        raise ValueError("after its calls")
+
+    stored = stored_calls(ledger.store.database, run(answer).name, [0])[0]
+    monkeypatch.setattr(
+        "redraft.planning.trials.TrialCalls", lambda seq, case, n, _, cache: TrialCalls(seq, case, n, stored, cache)
+    )
+    run(answer)
+    assert (got, len(provider.requests)) == ([["one", "two"]] * 2, 3)
+
+
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_a_refusal_is_not_retried_and_stops_the_trial_even_if_it_is_caught(provider, run, api):
+    client, caught = client_of(provider, api), []
+
+    def answer(context):
+        try:
+            while True:
+                ask(client, api)
+        except (openai.APIStatusError, anthropic.APIStatusError) as error:
+            caught.append((error.status_code, error.request.headers["x-stainless-retry-count"]))
+            return "a fallback"
+
+    ended = run(answer, budget={"trial_tokens": 430})
+    assert (ended.finish.outcome, ended.finish.reason, ended.output) == ("stopped", "budget", None)
+    assert caught == [(402, "0")]
+    assert 0 < ended.spent.tokens == provider.billed_tokens <= 430
+    assert [call.reply for call in ended.timeline if call.role == "code"] == [None]
+
+
+def test_trials_that_share_a_client_each_pay_for_their_own_calls(provider, run):
+    provider.scripts["writer"] = after(0.02, "Yes.")
+    shared, plain = client_of(provider, is_async=True), client_of(provider)
+
+    async def answer(context):
+        await asyncio.gather(*(ask(shared) for _ in range(int(context.case["id"][1:]))), asyncio.to_thread(ask, plain))
+        return "done"
+
+    ended = run(answer, cases=4)
+    assert [trial.calls.spent.tokens for trial in ended.trials] == [4, 8, 12, 16]
+
+
+def test_a_call_outside_a_step_is_refused_and_not_sent(provider, run):
+    client = client_of(provider)
+    with pytest.raises(openai.BadRequestError, match="outside any step"):
+        ask(client)
+
+    def answer(context):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(contextvars.copy_context().run, ask, client).result()
+            return pool.submit(ask, client).result()
+
+    assert "copy_context" in run(answer).finish.detail
+    assert len(provider.requests) == 1
+
+
+def test_a_call_with_no_cap_is_given_the_models(provider, run, caplog):
+    client = client_of(provider)
+    run(lambda context: client.chat.completions.create(model="writer", messages=ASKED).id)
+    assert provider.requests[0].body["max_tokens"] == 100
+    assert "given one of 100 tokens" in caplog.text
+
+
+def test_a_model_outside_the_suite_is_priced_from_the_table_or_said_to_be_unpriced(provider, run):
+    provider.scripts |= dict.fromkeys(("gpt-6-luna", "text-embedding-3-small", "unknown"), "Yes.")
+    client = client_of(provider)
+
+    def known(context):
+        client.embeddings.create(model="text-embedding-3-small", input="x" * 399)
+        return ask(client, model="gpt-6-luna").id
+
+    assert [call.nanousd for call in run(known, budget={"run": 1}).calls] == [100 * 20, 2 * 100 + 2 * 500]
+
+    def unknown(context):
+        return ask(client, model="unknown").id
+
+    assert "price of 'unknown' is not known" in run(unknown, budget={"run": 1}).finish.detail
+    assert provider.asked("unknown") == []
+    uncapped = run(unknown)
+    assert (uncapped.spend.text, cost_of(uncapped.timeline)) == ("unpriced", "unpriced")
+
+
+def test_what_cannot_be_metered_is_refused_and_what_is_free_is_passed_on(provider):
+    provider.scripts["/v1/models"] = lambda _: web.json_response({"object": "list", "data": [{"id": "writer"}]})
+    client = client_of(provider)
+    assert [model.id for model in client.models.list()] == ["writer"]
+    with pytest.raises(openai.BadRequestError, match="cannot be metered"):
+        client.images.generate(prompt="A ferry")
+    with pytest.raises(TypeError, match="not str"):
+        redraft.meter("client")
+
+
+@pytest.mark.parametrize("api", WHOLE)
+def test_a_stream_that_ends_early_is_uncertain(provider, run, api):
+    provider.scripts["writer"] = Say("Half of it", before_the_end=lambda: asyncio.sleep(0, True))
+    (call,) = run(asking(client_of(provider, api), api, stream=True)).calls
+    assert (call.state, call.nanousd) == ("uncertain", call.held_nanousd)
+
+
+def test_no_hold_outlasts_its_step(provider, run):
+    provider.scripts["writer"] = in_turn("Never read.", after(5, "Late."))
+    client, kept = client_of(provider, is_async=True, max_retries=0), []
+
+    async def answer(context):
+        kept.append(await ask(client, stream=True))
+        await asyncio.wait_for(ask(client), 0.1)
+
+    ended = run(answer)
+    assert (states(ended), ended.spend.held_usd) == (["uncertain", "uncertain"], 0)
+
+
+def test_the_clients_own_transport_and_options_stay_and_metering_twice_charges_once(provider, run):
+    hooked = []
+    http = httpx2.Client(verify=False, event_hooks={"request": [hooked.append]})
+    client = redraft.meter(client_of(provider, http_client=http, default_headers={"x-team": "a"}))
+    ended = run(asking(client.with_options(api_key="sk-another")))
+    assert (states(ended), len(hooked)) == (["settled"], 1)
+    assert [provider.requests[0].headers[name] for name in ("x-team", "authorization")] == ["a", "Bearer sk-another"]
+
+
+def test_a_timeout_is_uncertain_and_a_refused_connection_is_released(provider, run):
+    provider.scripts["writer"] = after(5, "Late.")
+    slow = run(asking(client_of(provider, timeout=0.05, max_retries=0)))
+    assert (states(slow), "APITimeoutError" in slow.finish.detail) == (["uncertain"], True)
+
+    def refuse(request):
+        raise httpx2.ConnectError("refused")
+
+    http = httpx2.Client(transport=httpx2.MockTransport(refuse))
+    assert states(run(asking(client_of(provider, "messages", http_client=http, max_retries=0), "messages"))) == [
+        "released"
+    ]
+
+
+def test_an_agent_framework_is_metered_through_its_client(provider, run):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    provider.scripts["writer"] = in_turn(Say(None, tools=[("fare", {"route": "north"})]), "It costs 12.")
+    model = OpenAIChatModel("writer", provider=OpenAIProvider(openai_client=client_of(provider, is_async=True)))
+
+    def fare(route: str) -> int:
+        return 12
+
+    async def answer(context):
+        return (await Agent(model, tools=[fare]).run(context.case["question"])).output
+
+    ended = run(answer, budget={"trial": 1})
+    assert (ended.output, states(ended)) == ("It costs 12.", ["settled", "settled"])
+    assert ended.spend.usd == pytest.approx(provider.billed_usd)
+
+
+def test_a_step_with_no_cost_and_no_metered_call_is_not_shown_as_free(provider, run):
+    silent = run(lambda context: "Mine.", budget={"run": 1})
+    assert (silent.spend.text, cost_of(silent.timeline)) == ("not metered", "not metered")
+    assert "'reply' declares no `cost`" in next(silent.job.metering_warnings())
+    free = run(lambda context: "Mine.", budget={"run": 1}, step={"cost": 0})
+    assert (free.spend.text, list(free.job.metering_warnings())) == ("$0.00", [])
+    client = client_of(provider)
+    some = run(lambda context: ask(client).id if context.case["id"] == "q0" else "Mine.", cases=2)
+    assert (some.spend.text, cost_of(some.timeline)) == ("$0.000018 + not metered", "$0.000018")
