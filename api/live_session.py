@@ -62,6 +62,8 @@ class LiveSession:
         job = self._job
         CALLER.set(Caller(callers_loop))
         allow_open_files()
+        for warning in job.metering_warnings():
+            self._watcher.warning(warning)
         async with AsyncExitStack() as stack:
             client = stack.enter_context(HomeClient())
             client.be_quick()

@@ -2,7 +2,7 @@
 
 from redraft.contracts.trial import Cause
 from redraft.engine.state import Trial
-from redraft.engine.trial import run_trial
+from redraft.engine.trial import Driver, inline, run_trial
 
 
 def interrupt(trial: Trial, cause: Cause, why: str) -> None:
@@ -12,10 +12,10 @@ def interrupt(trial: Trial, cause: Cause, why: str) -> None:
     trial.run.gateway.abandon_calls(0, why)
 
 
-async def run_live(trial: Trial) -> None:
+async def run_live(trial: Trial, driver: Driver = inline) -> None:
     """It always ends with a stored outcome, since no resume will take it up."""
     is_stored = trial.is_active
-    await run_trial(trial)
+    await run_trial(trial, driver)
     if is_stored and trial.finish:
         return
     if stopped := trial.run.gateway.stop_reason:

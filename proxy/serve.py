@@ -19,8 +19,6 @@ from redraft.planning.job import Job
 from redraft.proxy.suite import proxy_job
 from redraft.proxy.trials import RequestTrials
 
-_OPEN_FILES = 16_384
-
 
 def _key() -> str:
     key = os.environ.get("REDRAFT_PROXY_KEY", "").strip()
@@ -32,7 +30,7 @@ def _key() -> str:
 async def serve(suite: Path, host: str, port: int, on_ready: Callable[[Job, str], None]) -> None:
     """Until Ctrl-C or SIGTERM. `on_ready` gets the address."""
     job, key = proxy_job(suite), _key()
-    allow_open_files(_OPEN_FILES)
+    allow_open_files()
     async with AsyncExitStack() as stack:
         client = stack.enter_context(HomeClient(Settings.load().home))
         client.connect()

@@ -8,8 +8,9 @@ from redraft.contracts.errors import HomeUnavailable, TrialFailed
 from redraft.contracts.records import Checkpoint, TrialRecord
 from redraft.contracts.watcher import Watcher
 from redraft.engine.context import Connections, RunContext
+from redraft.engine.live import run_live
 from redraft.engine.state import Trial
-from redraft.engine.trial import Stage, run_trial
+from redraft.engine.trial import Stage
 from redraft.gateway.accounts import Account
 from redraft.gateway.calls import TrialCalls
 from redraft.gateway.gateway import Gateway
@@ -17,6 +18,8 @@ from redraft.gateway.live_runs import LiveRuns
 from redraft.gateway.relay import Exchange, Refused
 from redraft.planning.job import Job
 from redraft.proxy.suite import STEP
+
+_FRESH = Checkpoint()
 
 
 class RequestTrials:
@@ -37,7 +40,7 @@ class RequestTrials:
                 calls = TrialCalls(live.seq, live.case.id, 1, (), {})
                 account = Account(self.connections.relay, context.gateway, calls, STEP, replayable=False)
                 yield account
-                record = TrialRecord(seq=live.seq, case=live.case, trial=1, checkpoint=Checkpoint())
+                record = TrialRecord(seq=live.seq, case=live.case, trial=1, checkpoint=_FRESH)
                 await _record(Trial(context, record, calls), account)
         except HomeUnavailable as error:
             raise Refused(503, "ledger_unavailable", str(error), transient=True) from None
@@ -46,13 +49,12 @@ class RequestTrials:
 async def _record(trial: Trial, account: Account) -> None:
     async def already_answered(trial: Trial, stage: Stage, work: Callable[[], Awaitable[None]]) -> None:
         if stage.kind != "step":
-            return await work()
+            await work()
+            return
         with trial.guarded("the request"):
             account.raise_refusal()
             if isinstance(account.last, TrialFailed):
                 raise account.last
-            return trial.produced(STEP, StepOutput(text=account.last.text, took=trial.measure(STEP, 1)))
-        return None
+            trial.produced(STEP, StepOutput(text=account.last.text, took=trial.measure(STEP, 1)))
 
-    trial.calls.has_called = True  # a refused request has ended, and does not wait for a resume
-    await run_trial(trial, already_answered)
+    await run_live(trial, already_answered)

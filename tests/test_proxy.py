@@ -1,4 +1,4 @@
-"""`redraft proxy`, in a process of its own, between real SDKs and the stand-in."""
+"""`redraft proxy` in a process of its own, and a metered client under `guard`, with a home server."""
 
 import asyncio
 import json
@@ -10,6 +10,7 @@ import anthropic
 import openai
 import pytest
 
+import redraft
 from tests.project import wait_until
 from tests.stand_in import Say, fault
 
@@ -95,3 +96,18 @@ def test_the_proxy_does_not_start_without_its_keys_or_with_a_mistake(project, mo
         monkeypatch.setenv(name, "" if name == unset else "a-secret")
     typed = project.type("proxy", "proxy.yaml", "--port", 0)
     assert (typed.status, why in typed.err) == (2, True), typed.err
+
+
+def test_a_guarded_function_pays_for_its_metered_calls(project, provider):
+    client = redraft.meter(openai.OpenAI(base_url=provider.url, api_key="none"))
+
+    @redraft.guard(name=project.name, models={"writer": provider.model("writer")}, budget={"trial_tokens": 600})
+    def answer(question: str) -> str:
+        messages = [{"role": "user", "content": question}]
+        return client.chat.completions.create(model="writer", messages=messages).choices[0].message.content
+
+    with redraft.loop_of(answer):
+        assert answer("Why?") == "A fine answer."
+        with pytest.raises(redraft.NotAccepted, match="trial's budget"):
+            answer("Why? " * 200)
+    project.assert_ledger_agrees(*(run for run in project.type("list", "--json").json if run["suite"] == project.name))
