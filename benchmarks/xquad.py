@@ -53,7 +53,9 @@ def main() -> None:
     corpus = str((arguments.data / "corpus.jsonl").resolve())
     prompt = "{{ passages | map(attribute='text') | join('\n\n') }}\n\nQuestion: {{ case.question }}"
     on_topic = {"id": "on_topic", "ask": "Does it answer the question?", "failure": "incomplete_answer", "soft": True}
-    settings = {"max_tokens": arguments.max_tokens, "temperature": 0} | ({"api": arguments.api} if arguments.api else {})
+    settings = {"max_tokens": arguments.max_tokens, "temperature": 0} | (
+        {"api": arguments.api} if arguments.api else {}
+    )
     if arguments.stop:
         settings["params"] = {"stop_sequences" if arguments.provider == "anthropic" else "stop": ["\n\n"]}
     suite = {

@@ -17,6 +17,9 @@ from ruamel.yaml import YAML
 from redraft.cli.main import exit_status
 
 REPLY = {"id": "reply", "kind": "model", "model": "writer", "prompt": "Answer: {{ case.question }}"}
+RECORDED = [{"id": "reply", "kind": "recorded", "field": "answer"}]
+SIGNED = {"id": "signed", "kind": "contains", "value": "Regards"}
+POLITE = {"id": "polite", "kind": "contains", "value": "please", "failure": "tone_mismatch"}
 
 
 def judge(*criteria, **settings):
@@ -34,6 +37,18 @@ def wait_until(condition, seconds=90):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return result
+
+
+def graded(project, unsigned=0, rude=0, **keys):
+    """Twenty recorded answers, of which the first few fail."""
+    answers = ["Regards " * (n >= unsigned) + "please " * (n >= rude) + "x" for n in range(20)]
+    cases = [{"id": f"c{n}", "answer": answer} for n, answer in enumerate(answers)]
+    project.suite(cases, steps=RECORDED, checks=[SIGNED, POLITE], mode="grade", **keys)
+
+
+def git(*words):
+    command = ["git", "-c", "user.name=n", "-c", "user.email=n@example.com", "-c", "commit.gpgsign=false", *words]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
 @dataclass

@@ -10,7 +10,7 @@ from redraft.engine.checks.python_code import python_in
 from redraft.engine.checks.schemas import schema_errors
 from redraft.engine.checks.similarity import token_f1
 from redraft.engine.judges.prompts import prompt_version
-from tests.test_checks_text import check, faults, marked
+from tests.checks import check, faults, marked
 
 VERDICTS = [
     ("exact_match", {"value": "2.75"}, ["2.75.", "$2.75"], ["27.5", "275"]),

@@ -8,7 +8,7 @@ import pytest
 from redraft.contracts.errors import TrialFailed
 from redraft.engine.steps.recorded import RecordedStep
 from redraft.readers.cases import read_cases
-from tests.test_checks_text import check, faults
+from tests.checks import check, faults
 
 ASK = {"role": "user", "content": "Clean the disk."}
 DONE = {"role": "assistant", "content": "Cleaned."}

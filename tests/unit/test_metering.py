@@ -10,8 +10,8 @@ from redraft.engine.metering import measured
 from redraft.engine.steps.http import HttpStep
 from redraft.engine.steps.model import ModelStep
 from redraft.ledger.recall import StoredCall
+from tests.checks import check
 from tests.engine import run_alone
-from tests.test_checks_text import check
 
 MODEL = ModelStep(id="s", kind="model", model="m", prompt="Hi")
 HTTP = {"id": "s", "kind": "http", "url": "http://localhost/"}

@@ -6,7 +6,7 @@ from redraft.contracts.code import FilePattern
 from redraft.readers.code import file_hash
 from redraft.readers.files import CannotOpen
 from redraft.readers.git import git_state
-from tests.test_changes import git
+from tests.project import git
 
 
 @pytest.mark.parametrize("pattern", ["prompts", "prompts/*.txt", "**/*.txt"])

@@ -1,0 +1,76 @@
+"""Each example as `redraft init` writes it, with only its models pointed at the stand-in."""
+
+import re
+
+from ruamel.yaml import YAML
+
+from tests.stand_in import Say, all_pass, verdict_on, verdicts
+
+
+def run_example(project, name, script):
+    assert project.type("init", name, "--to", ".").status == 0
+    project.provider.scripts["writer"] = script
+    suite = YAML(typ="safe").load(project.folder / "suite.yaml")
+    suite["models"] = {name: project.provider.model("writer") for name in suite.get("models", ())}
+    YAML(typ="safe").dump(suite, project.folder / "suite.yaml")
+    project.run()
+    return {trial["case"]: (trial["outcome"], *trial["repairs"]) for trial in project.trials()}
+
+
+def test_grounded(project, prefect):
+    def script(seen):
+        if seen.criteria:
+            return all_pass(seen)
+        passages = seen.text.rpartition("\n\nQuestion")[0].splitlines()[-1]
+        return passages.rpartition(". ")[2] if re.search(r"\d", passages) else "It takes 10 days."
+
+    results = run_example(project, "grounded", script)
+    assert (results["crossing"], results["refund"]) == (("accepted",), ("accepted", "re_retrieve"))
+
+
+def test_refunds(project):
+    def script(seen):
+        if seen.criteria:
+            return verdicts(verdict_on("courteous", "fail", "Tell"))
+        asked = seen.messages[1]["content"]
+        return asked if seen.is_repair or "Ines" not in asked else "You get 99 pounds."
+
+    results = run_example(project, "refunds", script)
+    assert results.pop("kettle") == ("accepted", "regenerate")
+    assert list(results.values()) == [("accepted",)] * 3
+    assert [round_["ran"] for round_ in project.story("kettle")["rounds"]] == [["decision", "message"], ["message"]]
+
+
+def test_code(project):
+    def script(seen):
+        if "clamp" in seen.text:
+            return (
+                f"```python\ndef clamp(v, low, high): return {'max(low, min(v, high))' if seen.is_repair else 'v'}\n```"
+            )
+        return "def initials(name): return 'AK'" if "initials" in seen.text else "def count_vowels(t): return 1 / 0"
+
+    assert run_example(project, "code", script) == {
+        "clamp": ("accepted", "regenerate"),
+        "initials": ("rejected",),
+        "vowels": ("escalated", "regenerate"),
+    }
+
+
+def test_agent(project, monkeypatch):
+    def script(seen):
+        loan, results = re.search(r"L-\d+", seen.text)[0], [m["content"] for m in seen.messages if m["role"] == "tool"]
+        if not results:
+            return Say(tools=[("look_up", {"loan": loan})]) if seen.is_repair or "left" not in seen.text else "Ages."
+        return Say(tools=[("renew", {"loan": loan})]) if loan == "L-17" and len(results) == 1 else results[-1]
+
+    assert run_example(project, "agent", script) == {
+        "renew": ("accepted",),
+        "reserved": ("accepted",),
+        "due": ("accepted", "rerun_step"),
+    }
+
+
+def test_logs(project):
+    results = run_example(project, "logs", None)
+    assert [case for case, result in results.items() if result == ("rejected",)] == ["m2", "m3", "t2"]
+    assert (len(results), project.provider.requests) == (6, [])

@@ -1,0 +1,98 @@
+import pytest
+
+from tests.project import SIGNED, judge
+from tests.stand_in import fault
+
+GOLD = {"checks": [{"id": "gold", "kind": "contains", "value": "right"}]}
+# For each kind of case: its blind draws in order, and what a repair makes of it.
+KINDS = {
+    "easy": (["right Regards", "wrong Regards 2", "wrong Regards 3"], None),
+    "lucky": (["wrong", "right Regards", "wrong 3"], "right Regards"),
+    "stubborn": (["wrong", "wrong 2", "wrong 3"], "right Regards"),
+    "harmed": (["right", "right 2", "right 3"], "wrong Regards"),
+}
+COUNTS = {"easy": 4, "lucky": 2, "stubborn": 12, "harmed": 1}
+
+
+def scripted(project, provider, **keys):
+    def writer(seen):
+        draws, repaired = KINDS[seen.text.split()[1]]
+        return repaired if seen.is_repair else draws[sum(other.text == seen.text for other in provider.billed)]
+
+    provider.scripts["writer"] = writer
+    rows = [{"question": f"{kind} {number}"} for kind, count in COUNTS.items() for number in range(count)]
+    project.suite(rows, **{"checks": [SIGNED], "judges": [judge()], "holdout": GOLD, "stop": {"rounds": 3}, **keys})
+    return writer
+
+
+def test_four_arms_go_on_from_the_same_first_attempts_and_survive_a_stop(project, provider, visitor, prefect):
+    writer = scripted(project, provider)
+    provider.scripts["writer"] = lambda seen: fault(401) if seen.is_repair else writer(seen)
+    stopped = project.type("study", "suite.yaml", "--cap-tokens", 5000)
+    assert (stopped.status, "--resume" in stopped.err) == (3, True)
+    assert "redraft study --resume" in visitor.page("/studies")
+    provider.scripts["writer"] = writer
+    typed = project.type("study", "--resume", "last", "--plot", "plot.svg", "--json")
+    assert typed.status == 0, typed.err
+    arms = {arm["name"]: arm for arm in typed.json["arms"]}
+    assert {name: (arm["accepted"], arm["mended"], arm["harmed"]) for name, arm in arms.items()} == {
+        "no_repair": (5, 0, 0),
+        "blind_retry": (7, 2, 0),
+        "best_of_n": (7, 2, 0),
+        "targeted": (18, 14, 1),
+    }
+    assert sum(not seen.is_repair for seen in provider.asked("writer")) == 19 * 3
+    paid = arms["best_of_n"]["cost"] + arms["targeted"]["cost"] - arms["no_repair"]["cost"]
+    assert 19 * paid == pytest.approx(provider.billed_tokens)
+    assert arms["no_repair"]["cost"] < arms["blind_retry"]["cost"] < arms["best_of_n"]["cost"]
+    assert typed.json["usd"] == pytest.approx(provider.billed_usd)
+    duel = typed.json["targeted"][0]
+    assert (duel["against"], duel["same_cap"]["value"]) == ("blind_retry", pytest.approx(11 / 19))
+    assert duel["same_cap"]["low"] > 0
+    assert duel["same_spend"]["value"] < duel["same_cap"]["value"]
+    plot = (project.folder / "plot.svg").read_text()
+    assert ("targeted repair" in plot, "kozea.github.io" in plot) == (True, False)
+    assert "ahead" in project.type("study", "--resume", typed.json["study"]).out
+    assert "targeted repair: 95% at" in visitor.page("/studies")
+
+
+def test_the_first_attempt_counts_against_each_arms_cap(project, provider):
+    scripted(project, provider, judges=[])
+    first = project.run("--limit", 1)
+    (hold,) = project.sql(f"SELECT tokens FROM holds WHERE run = '{first['run']}'")
+    provider.requests.clear()
+    typed = project.type("study", "suite.yaml", "--cap-tokens", hold["tokens"] + 1, "--limit", 2, "--json")
+    assert typed.status == 0, typed.err
+    assert len(provider.requests) == 2
+    assert "no room for a second attempt" in typed.json["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags", "said"),
+    [
+        ({"writer": {"temperature": 0}}, ["--cap", 1], "does not sample"),
+        ({"writer": {"seed": 7}}, ["--cap", 1], "does not sample"),
+        ({"holdout": {}}, ["--cap", 1], "held-out"),
+        ({}, [], "--cap"),
+    ],
+)
+def test_a_suite_that_cannot_be_studied_is_refused(project, provider, keys, flags, said):
+    scripted(project, provider, **keys)
+    typed = project.type("study", "suite.yaml", *flags)
+    assert (typed.status, said in typed.err, provider.requests) == (2, True, [])
+
+
+def test_the_runs_budget_is_for_the_whole_study(project, provider):
+    scripted(project, provider, judges=[])
+    assert project.type("study", "suite.yaml", "--cap", 1, "--limit", 4, "--budget", 0.00088).status == 3
+    assert 4 <= len(provider.requests) < 12
+    assert project.type("study", "--resume", "last", "--budget", 1).status == 0
+    assert len(provider.requests) == 12
+
+
+def test_a_first_attempt_whose_judge_breaks_is_an_error_in_every_arm(project, provider, visitor):
+    scripted(project, provider)
+    provider.scripts["grader"] = lambda _: fault(400)
+    study = project.type("study", "suite.yaml", "--cap-tokens", 5000, "--limit", 1, "--json").json
+    assert [arm["errors"] for arm in study["arms"]] == [1, 1, 1, 1]
+    assert "holds the targeted repairs of a study" in visitor.page(f"/runs/{study['runs']['targeted']}")
