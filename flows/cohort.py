@@ -22,6 +22,14 @@ from redraft.flows.repairs import SUBFLOWS
 from redraft.gateway.tracing import under_current_span
 from redraft.tasks.stages import SERVE, TASKS
 
+_LABELS = {
+    "step": "step {}",
+    "checks": "checks on {}",
+    "judge": "judge {}",
+    "holdout": "held-out checks",
+    "repair": "{}",
+}
+
 
 class _OpenStage:
     """One task or subflow."""
@@ -61,7 +69,7 @@ class _OpenStage:
     async def _serve(self) -> int:
         """The body of the task or subflow."""
         stage, cohort = self._stage, self._cohort
-        cohort.working(f"{stage.name if stage.kind == 'repair' else f'{stage.kind} {stage.name}'}, round {stage.round}")
+        cohort.working(f"{_LABELS[stage.kind].format(stage.name)}, round {stage.round}")
         if stage.kind == "repair":
             flow = FlowRunContext.get()
             assert flow and flow.flow_run
