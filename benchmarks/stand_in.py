@@ -14,6 +14,8 @@ _PASS = json.dumps({"criteria": [{"id": "good", "evidence": "", "verdict": "pass
 
 def _reply_to(body: dict, prompt: str) -> dict:
     """Each tool's judge gets a pass in the form that it asks for."""
+    if body["model"] == "structured":
+        return {"content": '{"text": "The answer is 42."}'}
     if body["model"] != "grader":
         return {"content": "No idea." if "tricky" in prompt and "these problems" not in prompt else "The answer is 42."}
     if tools := body.get("tools"):
@@ -28,7 +30,7 @@ def _straggling(seed: int, model: str, prompt: str) -> float:
     return 30 if random.Random(call).random() < 0.01 else 1
 
 
-async def serve(median_seconds: float, stragglers: bool, seed: int) -> None:
+async def serve(median_seconds: float, stragglers: bool, steady: bool, seed: int) -> None:
     delays = random.Random(seed)
     totals: dict[str, float] = dict.fromkeys(("requests", "input_tokens", "output_tokens", "reply_seconds"), 0)
 
@@ -36,7 +38,7 @@ async def serve(median_seconds: float, stragglers: bool, seed: int) -> None:
         body = await request.json()
         prompt = json.dumps(body["messages"])
         factor = _straggling(seed, body["model"], prompt) if stragglers else delays.lognormvariate(0, SIGMA)
-        message, delay = _reply_to(body, prompt), median_seconds * factor
+        message, delay = _reply_to(body, prompt), median_seconds * (1 if steady else factor)
         usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": len(message["content"] or "") // 4}
         for name, amount in zip(totals, (1, *usage.values(), delay), strict=True):
             totals[name] += amount
@@ -61,5 +63,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("median_seconds", type=float)
     parser.add_argument("--stragglers", action="store_true", help="one call in 100 takes 30 times as long as the rest")
+    parser.add_argument("--steady", action="store_true", help="every call takes the same time")
     parser.add_argument("--seed", type=int, default=0)
     asyncio.run(serve(**vars(parser.parse_args())))

@@ -21,6 +21,8 @@ from redraft.ledger.watchdog import in_background
 
 # What nobody waits for shares a commit with whatever comes within this time.
 _GATHER_SECONDS = 0.1
+# Storing trials costs the server about as much for one as for a hundred, and reservations wait meanwhile.
+_SAVE_EVERY_SECONDS = 0.25
 _RETRY_SECONDS = 0.25
 
 
@@ -151,7 +153,7 @@ class Outbox:
                     future.set_exception(_unavailable(error))
 
     async def _send_trials(self) -> None:
-        await asyncio.sleep(_GATHER_SECONDS)
+        await asyncio.sleep(_SAVE_EVERY_SECONDS)
         for lease, (added, updates) in list(self._trials.items()):
             ask = SaveTrials.model_construct(lease=lease, added=added[:], updates=_merged(updates))
             sent = len(updates)
