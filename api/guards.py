@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -182,7 +183,8 @@ class _Guard:
         with checking_arguments():
             LoopSettings.model_validate(self._options)
         self._suite = self._suite_round(function, source, options)
-        self.loops: dict[None, Loop] = {}
+        self._loop: Loop | None = None
+        self._lock = threading.Lock()
 
     def _suite_round(
         self, function: Callable[..., Any], source: SuiteSource | None, keys: dict[str, Any]
@@ -216,7 +218,10 @@ class _Guard:
     @property
     def loop(self) -> Loop:
         """Made at the first call, when the keys are set and the function's module has been imported."""
-        return self.loops.get(None) or self.loops.setdefault(None, Loop(self._suite, **self._options))
+        if self._loop is None:
+            with self._lock:
+                self._loop = self._loop or Loop(self._suite, **self._options)
+        return self._loop
 
     def start(self, args: Any, kwargs: Any, caller: Caller) -> tuple[_Call, LiveRequest]:
         bound, loop = self._signature.bind_partial(*args, **kwargs), self.loop

@@ -1,5 +1,6 @@
 """The manual's examples run, and its references lead somewhere."""
 
+import asyncio
 import io
 import json
 import os
@@ -11,6 +12,7 @@ import pytest
 from aiohttp import web
 from ruamel.yaml import YAML
 
+import redraft
 from redraft.cli.main import app
 from redraft.front import plan
 from tests.engine import run_job
@@ -160,6 +162,25 @@ def test_the_commands_run_as_they_are_written(project, provider, beside, monkeyp
         ):
             typed = project.type(*(re.sub("^RUN_.$", run, word).removeprefix("/backups/") for word in words))
             assert typed.status == 0, (words, typed.err)
+
+
+def test_the_examples_of_services_run(project, provider, monkeypatch):
+    provider.scripts["gpt-6.1-terra"] = "Because."
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    project.suite()
+    names = {}
+    exec("".join(blocks("docs/service.md", "python")), names)
+    assert names["result"].outcome == "accepted"
+    # The bundled price is for OpenAI's own address.
+    models = f"models={{'m': {provider.model('gpt-6.1-terra')}}}, checks="
+    exec(blocks("README.md", "python")[0].replace("checks=", models), names)
+
+    async def ask():
+        async with redraft.loop_of(names["answer"]):
+            return await names["answer"]("Why?")
+
+    assert asyncio.run(ask()) == "Because."
 
 
 def test_the_python_examples_run(project, capsys):

@@ -1,9 +1,13 @@
 """Each example as `redraft init` writes it, with only its models pointed at the stand-in."""
 
 import re
+import subprocess
+import sys
 
 from ruamel.yaml import YAML
 
+from redraft.front import plan
+from tests.engine import run_job
 from tests.stand_in import Say, all_pass, verdict_on, verdicts
 
 
@@ -74,3 +78,24 @@ def test_logs(project):
     results = run_example(project, "logs", None)
     assert [case for case, result in results.items() if result == ("rejected",)] == ["m2", "m3", "t2"]
     assert (len(results), project.provider.requests) == (6, [])
+
+
+def test_service(project, provider, monkeypatch):
+    """In a batch the function runs without its guard. Then the example's own test runs, as its user would run it."""
+
+    def script(seen):
+        if seen.criteria:
+            return all_pass(seen)
+        return "Monday to Friday; 4 pounds under 50; 30 days." if seen.is_repair else "Within 99 days."
+
+    assert project.type("init", "service", "--to", ".").status == 0
+    provider.scripts["gpt-6.1-terra"] = script
+    suite = project.folder / "suite.yaml"
+    suite.write_text(suite.read_text().replace("max_tokens:", f"base_url: {provider.url}, max_tokens:"))
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    trials = run_job(plan("suite.yaml"), project.folder).trials
+    assert {(trial.finish.outcome, trial.repairs) for trial in trials} == {("accepted", ("regenerate",))}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "test_app.py"], check=True, timeout=120)
+    (live,) = project.trials()
+    assert (live["outcome"], live["repairs"], live["usd"] > 0) == ("accepted", ["regenerate"], True)
