@@ -1,7 +1,7 @@
 """Each example as `redraft init` writes it, with only its models pointed at the stand-in."""
 
 import re
-import subprocess
+import runpy
 import sys
 
 from ruamel.yaml import YAML
@@ -81,7 +81,7 @@ def test_logs(project):
 
 
 def test_service(project, provider, monkeypatch):
-    """In a batch the function runs without its guard. Then the example's own test runs, as its user would run it."""
+    """In a batch the function runs without its guard. Then the example's own test runs."""
 
     def script(seen):
         if seen.criteria:
@@ -96,6 +96,7 @@ def test_service(project, provider, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "none")
     trials = run_job(plan("suite.yaml"), project.folder).trials
     assert {(trial.finish.outcome, trial.repairs) for trial in trials} == {("accepted", ("regenerate",))}
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "test_app.py"], check=True, timeout=120)
+    del sys.modules["app"]  # its client is bound to the batch's event loop
+    runpy.run_path("test_app.py")["test_it_answers_from_the_policy"]()
     (live,) = project.trials()
     assert (live["outcome"], live["repairs"], live["usd"] > 0) == ("accepted", ["regenerate"], True)
