@@ -8,11 +8,15 @@ models:
   hosted: {provider: openai, model: gpt-6.1-terra, max_tokens: 1000}
 
 steps:
-  - {id: reply, kind: python, function: "app:answer", arguments: {question: "{{ case.question }}"}}
+  - id: reply
+    kind: python
+    function: "app:answer"
+    arguments: {question: "{{ case.question }}"}
+    cost: 0                   # it spends nothing but through its metered client
 
 checks:
   - {id: brief, kind: word_count, max: 30}
-  - {id: known_figures, kind: python, function: "policy:states_known_figures"}
+  - {id: known_figures, kind: python, function: "policy:states_known_figures", arguments: {question: "{{ case.question }}"}}
 
 judges:
   - {id: relevant, kind: relevance, model: hosted}

@@ -5,10 +5,12 @@ import threading
 
 import pytest
 from mypy import api as mypy
+from openai import AsyncOpenAI
 from pydantic import BaseModel
 
 import redraft
-from tests.project import judge
+from tests.project import judge, wait_until
+from tests.stand_in import after
 
 
 class Reply(BaseModel):
@@ -95,6 +97,30 @@ def test_a_deadline_raises_with_the_best_attempt_and_shadow_mode_never_does(guar
         == guard(checks=[within_limit], shadow=True)(answer)("Refund?")
         == Reply(text="first", refund=90)
     )
+
+
+def test_a_metered_call_that_is_cancelled_leaves_no_hold_and_one_over_the_cap_is_not_sent(guard, project, provider):
+    provider.scripts["writer"] = after(60, "Late.")
+    client = redraft.meter(AsyncOpenAI(base_url=provider.url, api_key="none"))
+
+    @guard(models={"writer": provider.model("writer")}, budget={"day": 0.005}, cost=0)
+    async def answer(question):
+        messages = [{"role": "user", "content": question}]
+        await client.chat.completions.create(model="writer", messages=messages, max_tokens=1000)
+
+    async def main():
+        request = asyncio.create_task(answer("Why?"))
+        await asyncio.to_thread(wait_until, lambda: provider.requests)
+        request.cancel()
+        await asyncio.gather(request, return_exceptions=True)
+        await redraft.loop_of(answer).aflush()
+        states = project.sql(f"SELECT state FROM calls WHERE suite = '{project.name}' AND role != 'code'")
+        assert states == [{"state": "uncertain"}]
+        with pytest.raises(redraft.NotAccepted, match="the day's budget"):
+            await answer("Why?")
+
+    asyncio.run(main())
+    assert len(provider.requests) == 1
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_coroutines_and_the_lifespan_run_on_the_callers_loop(suite):
     asyncio.run(main())
 
 
-def test_arun_case_runs_coroutines_on_the_callers_loop(suite, prefect):
+def test_arun_case_runs_coroutines_on_the_callers_loop_and_shares_the_day_with_a_loop(project, suite, prefect):
     async def main():
         async def reply(ctx):
             return ctx.ask("writer", "Why?") if asyncio.get_running_loop() is mine else "another loop"
@@ -98,6 +98,11 @@ def test_arun_case_runs_coroutines_on_the_callers_loop(suite, prefect):
         return await redraft.arun_case(suite(steps=[reply]), ASKED)
 
     assert asyncio.run(main()).output == "A fine answer."
+    (call,) = project.sql(f"FROM calls WHERE suite = '{project.name}' AND tokens > 0")
+    for short, reason in ((1, "budget"), (0, "passed")):
+        budget = {"day_tokens": call["tokens"] + call["held_tokens"] - short}
+        with redraft.Loop(suite(steps=[REPLY | {"prompt": "Why?"}], budget=budget)) as loop:
+            assert loop.run(ASKED).reason == reason
 
 
 def test_a_deadline_gives_the_best_candidate_and_cancelling_leaves_no_hold(project, provider, suite):
