@@ -98,6 +98,7 @@ def litellm_proxy(python: Path, folder: Path, provider: str, workers: int) -> It
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = {"config": "litellm.yaml", "host": "127.0.0.1", "port": port, "num_workers": workers, "telemetry": False}
+    flags["timeout_worker_healthcheck"] = 300  # or a worker that is slow to start is started again, for ever
     command = [python.with_name("litellm"), *(f"--{name}={value}" for name, value in flags.items())]
     variables = plain_environment() | {f"LITELLM_LOCAL_{name}": "True" for name in _OFFLINE}
     variables |= {"LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION", "DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}

@@ -81,10 +81,16 @@ def describe(job: Job) -> dict[str, Any]:
             "least_usd": estimate.least.nanousd * trials / NANO,
             "most_usd": min([uncapped, *(cap for cap in caps if cap is not None)]),
             "most_without_budget_usd": uncapped,
-            "unmetered_steps": [step.id for step in suite.steps if step.unmetered(asked_a_model=False)],
+            "uncounted_steps": [
+                step.id for step in suite.steps if step.unmetered(asked_a_model=False) or getattr(step, "proxy", False)
+            ],
             "unpriced_models": [name for name, price in job.spec.prices.items() if price is None],
         },
     }
+
+
+def _amount(cost: dict[str, Any], key: str) -> str:
+    return "not known" if not cost[key] and (cost["uncounted_steps"] or cost["unpriced_models"]) else dollars(cost[key])
 
 
 def print_plan(plan: dict[str, Any]) -> None:
@@ -117,14 +123,14 @@ def print_plan(plan: dict[str, Any]) -> None:
     worst = "every round and re-ask at its hold"
     most = f"the budget; {worst} would be {dollars(cost['most_without_budget_usd'])}" if capped else worst
     say(
-        f"\nLeast cost: {dollars(cost['least_usd'])}",
+        f"\nLeast cost: {_amount(cost, 'least_usd')}",
         plain("  every trial passes at once, with the shortest replies", "dim"),
     )
-    say(f"Most cost:  {dollars(cost['most_usd'])}", plain(f"  {most}", "dim"))
+    say(f"Most cost:  {_amount(cost, 'most_usd')}", plain(f"  {most}", "dim"))
     if cost["unpriced_models"]:
         say(plain(f"Not counted, since no price is known: {', '.join(cost['unpriced_models'])}", "yellow"))
-    if cost["unmetered_steps"]:
-        say(plain(f"Not counted, since they declare no `cost`: {', '.join(cost['unmetered_steps'])}", "yellow"))
+    if cost["uncounted_steps"]:
+        say(plain(f"Not counted, since their own code decides it: {', '.join(cost['uncounted_steps'])}", "yellow"))
     for warning in plan["warnings"]:
         say(plain(f"Warning: {warning}", "yellow"))
 

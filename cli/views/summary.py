@@ -49,8 +49,8 @@ def spend_text(spend: Spend) -> str:
         f"{counted(spend.over_hold_calls, 'call')} billed above the hold": spend.over_hold_calls,
     }
     total = f"{spend.text} for {counted(spend.calls, 'call')} and {counted(spend.tokens, 'token')}"
-    if spend.unmetered_calls and not (spend.calls or spend.cached_calls):
-        total = spend.text
+    if spend.unmetered_calls and not spend.usd:
+        total = f"{spend.text} ({counted(spend.calls, 'call')}, {counted(spend.tokens, 'token')})"
     return "; ".join([total, *(note for note, applies in notes.items() if applies)])
 
 
