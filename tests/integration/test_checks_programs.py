@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -166,10 +167,10 @@ def test_a_command_ends_when_redraft_is_killed(tmp_path):
     pid = tmp_path / "pid"
     script = f"""
 import asyncio, pathlib
-from redraft.contracts.checks.programs import Subprocess
+from redraft.engine.checks.command import Command
 from redraft.engine.checks.processes import Program, run_limited
 program = Program(["sh", "-c", "echo $$ > {pid}; exec sleep 99"], {{}})
-asyncio.run(run_limited(Subprocess(id="a", kind="command"), pathlib.Path(), program))
+asyncio.run(run_limited(Command(id="a", kind="command", command=["sh"]), pathlib.Path(), program))
 """
     with subprocess.Popen(
         [PYTHON, "-P", "-c", script], env={"TMPDIR": str(tmp_path), "PATH": "/bin:/usr/bin"}
@@ -197,9 +198,9 @@ def test_commands_take_turns_leave_the_loop_free_and_end_when_cancelled(tmp_path
 
 
 def returned(function, **keys):
-    rule = check("python", function="mine:polite", **keys)
+    rule = check("python", function=function, **keys)
     given = subject('{"n": 2}', {"n": 3}, plan=subject("a plan").output)
-    return rule.conclude(verified(asyncio.run(rule.evaluate(replace(given, resource=function))), ["wrong_result"]))
+    return rule.conclude(verified(asyncio.run(rule.evaluate(replace(given, resource=rule.load(Path())))), ["wrong_result"]))
 
 
 def seen(**keys):
