@@ -200,7 +200,9 @@ def test_commands_take_turns_leave_the_loop_free_and_end_when_cancelled(tmp_path
 def returned(function, **keys):
     rule = check("python", function=function, **keys)
     given = subject('{"n": 2}', {"n": 3}, plan=subject("a plan").output)
-    return rule.conclude(verified(asyncio.run(rule.evaluate(replace(given, resource=rule.load(Path())))), ["wrong_result"]))
+    return rule.conclude(
+        verified(asyncio.run(rule.evaluate(replace(given, resource=rule.load(Path())))), ["wrong_result"])
+    )
 
 
 def seen(**keys):
