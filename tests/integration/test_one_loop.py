@@ -61,7 +61,7 @@ def test_seeded_replies_and_faults_give_the_same_rounds_calls_and_outcomes(proje
     provider.scripts = scripted(seed)
     alone = run_job(plan("suite.yaml"), project.folder)
     provider.scripts = scripted(seed)
-    summary = project.run("--cohort", 40, status=3)
+    summary = project.run("--cohort", 60, status=3)
 
     for table, query in QUERIES.items():
         under_prefect = project.sql(f"{query} WHERE run = '{summary['run']}' ORDER BY ALL")

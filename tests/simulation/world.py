@@ -221,12 +221,12 @@ class World:
     def restart(self):
         self.server.restart()
         self._server_forgot("server restarted")
+        for worker in self.workers:
+            worker.heard_at = self.server.now  # it cannot know who was silent, so each gets a whole term
 
     def _server_forgot(self, why):
         self.seen[why] += 1
         self.accounts.forget_queue()
-        for worker in self.workers:
-            worker.heard_at = self.server.now  # it cannot know who was silent, so each gets a whole term
         self._check_rows()
 
     def save(self):
