@@ -13,9 +13,11 @@ from redraft.ledger.reader import Reader, Row
 
 MANY_VERSIONS = 5
 
+_MANY_FIXES, _MANY_FIXES_SHARE = 5, 0.2
+
 
 class Caution(Contract):
-    kind: Literal["held_out_fell", "held_out_reused", "blind_retry"]
+    kind: Literal["held_out_fell", "held_out_reused", "blind_retry", "frequent_fix"]
     message: str
 
 
@@ -126,13 +128,33 @@ def _blind_retries(reader: Reader, run: RunSummary) -> Caution | None:
     )
 
 
+def _frequent_fixes(reader: Reader, run: RunSummary) -> list[Caution]:
+    if run.fixes < _MANY_FIXES:
+        return []
+    rows = reader.rows(
+        """
+        SELECT decision ->> '$.findings[0].check' AS name, count(DISTINCT seq) AS n FROM rounds
+        WHERE run = $run AND (decision ->> 'repair') = 'fix' GROUP BY ALL HAVING n >= $least ORDER BY n DESC, name
+        """,
+        {"run": run.run, "least": max(_MANY_FIXES, _MANY_FIXES_SHARE * run.pass_rate.n)},
+    )
+    return [
+        Caution(
+            kind="frequent_fix",
+            message=f"The fix from '{row['name']}' was needed in {row['n']:,} of {counted(run.pass_rate.n, 'trial')}. "
+            "What it corrects probably belongs in the prompt.",
+        )
+        for row in rows
+    ]
+
+
 def cautions(reader: Reader, run: RunSummary, rounds: Sequence[RoundRecord] | None = None) -> list[Caution]:
     """Cheap enough for the end of every run: it makes no call, and reads little unless there is a `holdout`."""
     (row,) = reader.rows("SELECT count(holdout) AS n FROM trials WHERE run = $run", {"run": run.run})
     if rounds is None:
         scoring = held_out_scoring(reader, run.run)
         rounds = round_records(reader, run.run, scoring["id"]) if scoring else ()
-    found = [_blind_retries(reader, run), _fell_over_rounds(rounds)]
+    found = [_blind_retries(reader, run), *_frequent_fixes(reader, run), _fell_over_rounds(rounds)]
     if row["n"] and run.kind in WORKING_KINDS:
         found += [_fell_since_last_run(reader, run), _reused(reader, run)]
     return [caution for caution in found if caution]

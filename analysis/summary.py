@@ -17,9 +17,13 @@ from redraft.analysis.trust import Trust, trust_in
 from redraft.contracts.base import Contract
 from redraft.contracts.money import Budget
 from redraft.contracts.records import GitState, RunSpec, RunStatus
-from redraft.contracts.routes import RepairName
+from redraft.contracts.routes import REPAIR_FOR, RepairName
 from redraft.contracts.trial import Outcome
 from redraft.ledger.reader import Reader, Row
+
+_SAVED = """
+    if(contains(outputs::VARCHAR, '"saved_tokens"'), (outputs ->> ('/' || step || '/saved_tokens'))::BIGINT, NULL)
+"""
 
 
 class JudgeReplies(Contract):
@@ -55,6 +59,11 @@ class RunSummary(Contract):
     first_pass_rate: TrialRate
     """Accepted with no repair."""
     repairs: dict[RepairName, int]
+    """Those that ran a step."""
+    fixes: int = 0
+    """Those that a check made, with no call."""
+    saved_tokens: int = 0
+    """About how many fewer the repairs took, by replacing a span and not writing a whole output again."""
     blind_repairs: dict[RepairName, int] = Field(default_factory=dict)
     """Those of `repairs` that were blind retries, since the step read no feedback."""
     gates: tuple[Gate, ...] = ()
@@ -94,9 +103,9 @@ class RunSummary(Contract):
 
     @property
     def repair_counts(self) -> dict[str, int]:
-        """With the blind retries counted apart."""
+        """With the blind retries and the fixes counted apart."""
         informed = {str(name): n - self.blind_repairs.get(name, 0) for name, n in self.repairs.items()}
-        return informed | {BLIND_RETRY: sum(self.blind_repairs.values())}
+        return informed | {BLIND_RETRY: sum(self.blind_repairs.values()), "fix": self.fixes}
 
 
 def summaries(reader: Reader, run: str | Sequence[str] | None = None) -> list[RunSummary]:
@@ -119,7 +128,11 @@ def summaries(reader: Reader, run: str | Sequence[str] | None = None) -> list[Ru
         ("run", "stage"),
         names,
     )
-    repairs = by_run(f"repair, count(*) AS n, count(*) FILTER ({BLIND}) AS blind", "rounds", "repair IS NOT NULL")
+    repairs = by_run(
+        f"repair, count(*) AS n, count(*) FILTER ({BLIND}) AS blind, sum({_SAVED}) AS saved",
+        "rounds",
+        "repair NOT NULL",
+    )
     spend = by_run(SPEND_COLUMNS, calls_of(scope))
     judges = by_run(
         "regexp_extract(purpose, ':([^/]*)', 1) AS judge, count(*) AS replies, "
@@ -153,13 +166,16 @@ def _summary(
         outcomes[group["outcome"] or "not_run"] += group["n"]
     first, final = (passes[run["run"], stage].rate() for stage in ("first", "final"))
     spec = RunSpec.model_validate_json(run.pop("spec"))
+    made = Counter({row["repair"]: row["n"] for row in repairs})
     return RunSummary(
         trust=trust_in(reader, run["run"], spec),
         **run,
         outcomes={outcome: outcomes[outcome] for outcome in get_args(Outcome)},
         pass_rate=final,
         first_pass_rate=first,
-        repairs=dict.fromkeys(get_args(RepairName), 0) | {row["repair"]: row["n"] for row in repairs},
+        repairs={name: made[name] for name in REPAIR_FOR.values()},
+        fixes=made["fix"],
+        saved_tokens=sum(row["saved"] or 0 for row in repairs),
         blind_repairs={row["repair"]: row["blind"] for row in repairs if row["blind"]},
         gates=GateRecord.model_validate_json(gates[0]["body"]).gates if gates else (),
         review=ReviewCounts(**{row["state"]: row["n"] for row in review}),

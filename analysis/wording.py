@@ -28,8 +28,9 @@ OUTCOMES = {
     "not_run": "not begun, or not ended",
 }
 REPAIRS = {
+    "fix": "a check corrected the output in code, with no call",
     "regenerate": "revised the output against what was wrong",
-    "rerun_step": "ran an earlier step again",
+    "rerun_step": "ran a step afresh, told what was wrong",
     "replan": "made a new plan",
     "re_retrieve": "searched again and added passages",
 }
@@ -71,7 +72,13 @@ def repair_text(round_: "Round") -> str:
     output = round_.candidate.outputs.get(round_.step or "")
     if output and output.blind:
         return f"{BLIND_RETRY} of {round_.step}, which read no feedback"
+    if output and output.saved_tokens:
+        return f"{round_.repair} one span of {round_.step}, which saved about {counted(output.saved_tokens, 'token')}"
     return f"{round_.repair} {round_.step}"
+
+
+def saved_text(tokens: int) -> str:
+    return f"Replacing spans, and not whole outputs, saved about {counted(tokens, 'token')}."
 
 
 def spoken(name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from redraft.contracts.base import shorten
 from redraft.contracts.fields import json_path
 from redraft.contracts.findings import Evaluation, Evidence, Finding, Observation, Source, Verdict
 from redraft.contracts.routes import Scope
@@ -10,6 +11,7 @@ from redraft.contracts.rules import Rule
 from redraft.contracts.suite import Suite
 
 _FINDINGS_PER_RULE = 20
+_FACTS_PER_FINDING = 10
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ def _finding(suite: Suite, seen: Assessment, observation: Observation, candidate
             "evidence": _evidence(observation, seen.field),
             "reproduce": observation.reproduce or f"{seen.source} '{seen.name}' on '{seen.step}' of {candidate}",
             "explanation": observation.explanation,
+            "facts": tuple(shorten(fact, 1000) for fact in observation.facts[:_FACTS_PER_FINDING]),
+            "fix": observation.fix,
         }
     )
 

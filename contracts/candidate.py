@@ -74,6 +74,8 @@ class StepOutput(Contract):
     """A repair made it without reading the findings, so that repair was a plain retry."""
     took: Took | None = Field(default=None, exclude_if=not_)
     """It stays with an output that another run takes over."""
+    saved_tokens: int = Field(default=0, exclude_if=not_)
+    """A repair replaced one span of it, and took about this many fewer tokens than writing all of it again."""
 
     @classmethod
     def of_passages(cls, passages: Collection[Passage], query: str | None = None) -> "StepOutput":
@@ -83,9 +85,7 @@ class StepOutput(Contract):
     @cached_property
     def hash(self) -> str:
         return digest(
-            self.model_dump(
-                mode="json", exclude={"query", "truncated", "out_of_turns", "blind", "took"}, exclude_defaults=True
-            )
+            self.model_dump(mode="json", include={"text", "data", "passages", "calls"}, exclude_defaults=True)
         )
 
     @property

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, NamedTuple
 
+from pydantic import JsonValue
+
 from redraft.contracts.base import shorten
 from redraft.contracts.candidate import StepOutput, ToolUse
 from redraft.contracts.cells import list_or_text, unpacked
@@ -164,8 +166,10 @@ class Demand:
     def met(self, observed: str, evidence: Evidence | None) -> Observation:
         return self.saw(True, observed, evidence)
 
-    def missed(self, observed: str, evidence: Evidence | None) -> Observation:
-        return self.saw(False, observed, evidence)
+    def missed(
+        self, observed: str, evidence: Evidence | None, facts: Iterable[str] = (), fix: JsonValue = None
+    ) -> Observation:
+        return self.saw(False, observed, evidence).model_copy(update={"facts": tuple(facts), "fix": fix})
 
 
 class CheckedStep(NamedTuple):
@@ -191,6 +195,8 @@ class Check(Rule, Kind):
     negate: bool = False
     """Pass where the check would fail, and fail where it would pass."""
     scope: Scope | None = None
+    fix: bool = False
+    """Try the fix that the check offers, which costs no call, before any repair by a model."""
 
     @abstractmethod
     def evaluate(self, subject: Subject) -> Seen | Awaitable[Seen]:
@@ -229,7 +235,8 @@ class Check(Rule, Kind):
         if unusable := [o for o in observations if isinstance(o, Unusable) or o.failure == "contract_conflict"]:
             return unusable
         failed = [each for each in observations if not each.passed]
-        return [each.model_copy(update={"passed": bool(failed)}) for each in failed[:1] or observations]
+        negated = {"passed": bool(failed), "facts": (), "fix": None}
+        return [each.model_copy(update=negated) for each in failed[:1] or observations]
 
 
 AnyCheck = Annotated[Check, Check.registry]

@@ -73,6 +73,12 @@ def _unknown_names(suite: Suite) -> Iterator[Problem]:
             yield from _unknown(("steps", index, key), model, "model", suite.models)
         for needed in step.needs:
             yield from _unknown(("steps", index, "needs"), needed, "step", steps)
+    for failure in suite.routes:
+        for depth, rung in enumerate(suite.ladders[failure].rungs):
+            path: KeyPath = ("routes", failure, *["then"] * depth, "model")
+            yield from _unknown(path, rung.model, "model", suite.models)
+            if rung.model and not any(step.writer or step.asks_any_model for step in suite.steps):
+                yield Problem(path, "no step calls a model, so there is none for this one to take the place of.")
     for path, evaluator in suite.evaluators():
         yield from _unknown((*path, "step"), evaluator.step, "step", steps)
         if isinstance(evaluator, Judge):

@@ -5,17 +5,19 @@
     HoldOut ─ HeldOut ─► Finish                        any action ─ Blocked ─► Finish
     Finish ─ Reviewed ─► Draft, from the reviewer's candidate
 
-Every `Drafted` counts a round and no repair is asked for at the last one, so every trial ends.
+Every `Drafted` counts a round, no repair is asked for at the last one, and each allows only a few fixes, so every
+trial ends.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from redraft.contracts.base import digest
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.findings import Evaluation, Evidence, Finding
 from redraft.contracts.graph import Graph
-from redraft.contracts.routes import REPAIR_FOR, Ladder, Scope
+from redraft.contracts.routes import REPAIR_FOR, Ladder, Rung, Scope
 from redraft.contracts.suite import Mode, Stop, Suite
 from redraft.contracts.trial import (
     Action,
@@ -41,6 +43,7 @@ Decision = tuple[TrialState, Action]
 
 # Scores are sums of floats: 0.72 - 0.70 must count as a gain of 0.02.
 _EPSILON = 1e-9
+_FIXES_PER_ATTEMPT = 4
 _BLOCKED: Mapping[str, Outcome] = {
     "budget": "stopped",
     "error": "error",
@@ -77,6 +80,7 @@ class _Remedy:
     finding: Finding
     scope: Scope
     step: str
+    rung: Rung
 
 
 def decide(policy: Policy, state: TrialState, event: Event) -> Decision:
@@ -147,27 +151,52 @@ def _drafted(policy: Policy, state: TrialState, event: Drafted) -> Decision:
         return _with(
             state, awaiting=event.candidate, seen=(*state.seen, event.candidate), repairing=repairing
         ), Evaluate()
-    # Nothing new: further attempts on the same rung would only give the same again.
-    used = dict(state.used)
-    for failure in {finding.failure for finding in state.repairing.findings} if state.repairing else ():
-        if used.get(failure):
-            used[failure] = _rung_end(policy.ladders[failure], used[failure] - 1)
-    return next_action(policy, _with(state, used=used, stalled=state.stalled + (state.reference is not None)))
+    return next_action(policy, _after_repeat(policy, state))
+
+
+def _is_fixing(state: TrialState) -> bool:
+    return state.repairing is not None and state.repairing.repair == "fix"
+
+
+def _after_repeat(policy: Policy, state: TrialState) -> TrialState:
+    """The same kind of repair would give the same again, so another kind follows, or else the next rung."""
+    repair, used = state.repairing, dict(state.used)
+    if _is_fixing(state):
+        return state
+    state = _with(state, stalled=state.stalled + (state.reference is not None))
+    if repair is None or repair.blind:
+        return state
+    if repair.repair == "regenerate":
+        return _with(state, afresh=True)
+    failures = {finding.failure for finding in repair.findings if used.get(finding.failure)}
+    if repair.repair == "re_retrieve" and all(finding.step != repair.step for finding in repair.findings):
+        # No answer was attempted, so the attempt is given back.
+        used |= {failure: used[failure] - 1 for failure in failures}
+        return _with(state, used=used, nothing_new=(*state.nothing_new, repair.step))
+    used |= {failure: _rung_end(policy.ladders[failure], used[failure] - 1) for failure in failures}
+    return _with(state, used=used)
+
+
+def _breaks(before: Evaluation, after: Evaluation) -> bool:
+    passed = {verdict.check for verdict in before.verdicts if verdict.status == "pass"}
+    return any(finding.check in passed for finding in _hard(after))
 
 
 def _evaluated(policy: Policy, state: TrialState, event: Evaluated) -> Decision:
     evaluation = event.evaluation
     _require(policy, evaluation, state.awaiting)
     latest = Standing(round=state.round, evaluation=evaluation)
-    best = state.best
-    if best is None or latest.rank > best.rank or (latest.rank == best.rank and not evaluation.valid):
+    best, is_fix = state.best, _is_fixing(state)
+    if is_fix and state.latest and _breaks(state.latest.evaluation, evaluation):
+        latest = state.latest  # further repairs start from what was there before the fix
+    elif best is None or latest.rank > best.rank or (latest.rank == best.rank and not evaluation.valid):
         best = latest
     reference, stalled = state.reference, state.stalled
     gain = max(policy.stop.min_gain - _EPSILON, _EPSILON)
     if evaluation.valid and (reference is None or evaluation.score - reference >= gain):
         reference, stalled = evaluation.score, 0
     elif reference is not None:
-        stalled += 1
+        stalled += not is_fix
     spent = state.spent_nanousd + event.cost_nanousd
     state = _with(state, awaiting=None, latest=latest, best=best, reference=reference, stalled=stalled)
     return next_action(policy, _with(state, spent_nanousd=spent))
@@ -178,6 +207,8 @@ def next_action(policy: Policy, state: TrialState) -> Decision:
     assert state.best and state.latest
     if state.order:
         return _obey(policy, _with(state, order=None), state.latest, state.order)
+    if fix := _next_fix(policy, state, state.latest):
+        return fix
     best = state.best.evaluation
     good_enough = best.valid and best.score >= policy.stop.target - _EPSILON
     if policy.strategy != "targeted":
@@ -185,6 +216,27 @@ def next_action(policy: Policy, state: TrialState) -> Decision:
     if good_enough:
         return state, HoldOut()
     return _improve_score(policy, state, state.best) if best.valid else _repair_failures(policy, state, state.latest)
+
+
+def _next_fix(policy: Policy, state: TrialState, base: Standing) -> Decision | None:
+    if policy.mode == "grade" or len(state.fixes) >= _FIXES_PER_ATTEMPT * state.attempts:
+        return None
+    for finding in sorted(base.evaluation.findings, key=lambda finding: policy.graph.position(finding.step)):
+        if finding.fix is None or (name := digest([finding.candidate, finding.step, finding.fix])) in state.fixes:
+            continue
+        if not _unrepeatable(policy, state, policy.graph.downstream(finding.step)):
+            others = _others(state, base, (finding,))
+            reason = f"{finding.check} offered it"
+            fix = Repair(
+                repair="fix",
+                step=finding.step,
+                base_round=base.round,
+                findings=(finding,),
+                others=others,
+                reason=reason,
+            )
+            return _with(state, fixes=(*state.fixes, name), repairing=fix), fix
+    return None
 
 
 def _obey(policy: Policy, state: TrialState, seen: Standing, order: Order) -> Decision:
@@ -223,7 +275,7 @@ def _draft_again(policy: Policy, state: TrialState, good_enough: bool) -> Decisi
     ending = _out_of_room(policy, state)
     if good_enough and (ending or policy.strategy == "retry"):
         return state, HoldOut()
-    return ending or (state, Draft())
+    return ending or (_with(state, repairing=None), Draft())
 
 
 def _repair_failures(policy: Policy, state: TrialState, base: Standing) -> Decision:
@@ -270,7 +322,7 @@ def _improve_score(policy: Policy, state: TrialState, best: Standing) -> Decisio
 
 
 def _out_of_room(policy: Policy, state: TrialState) -> Decision | None:
-    if state.round >= policy.stop.rounds:
+    if state.attempts >= policy.stop.rounds:
         return state, Finish(outcome="stopped", reason="rounds", detail=f"`stop.rounds` is {policy.stop.rounds}")
     if policy.budget_nanousd is not None and state.spent_nanousd >= max(policy.budget_nanousd, 1):
         return state, Finish(outcome="stopped", reason="budget", detail="the trial's budget is spent")
@@ -304,37 +356,59 @@ def _remedy(policy: Policy, state: TrialState, finding: Finding) -> _Remedy | Fi
     named = finding.repair_step
     fits = named is not None and (index == 0 or policy.graph.steps[named].role == scope)
     step = (named if fits else policy.graph.nearest(scope, finding.step)) or finding.step
-    return _obstacle(policy, state, step) or _Remedy(finding, scope, step)
+    rung = ladder.rungs[index]
+    if scope == "retrieval" and step in state.nothing_new and step != finding.step:
+        scope, step = "artifact", finding.step
+    if not rung.feedback:
+        scope, step = "step", finding.step
+    if scope == "artifact" and state.afresh:
+        scope = "step"
+    return _obstacle(policy, state, step) or _Remedy(finding, scope, step, rung)
 
 
 def _obstacle(policy: Policy, state: TrialState, step: str) -> Finish | None:
     graph = policy.graph
     if not graph.steps[step].can_run:
         return Finish(outcome="escalated", reason="unrepairable", detail=f"'{step}' is recorded and cannot run again")
-    for affected in sorted({step, *graph.downstream(step)}):
-        if not graph.steps[affected].repeatable and affected in state.ran:
+    return _unrepeatable(policy, state, {step, *graph.downstream(step)})
+
+
+def _unrepeatable(policy: Policy, state: TrialState, steps: set[str]) -> Finish | None:
+    for affected in sorted(steps):
+        if not policy.graph.steps[affected].repeatable and affected in state.ran:
             detail = f"the repair would run '{affected}' again, which is not repeatable"
             return Finish(outcome="escalated", reason="unrepeatable", detail=detail)
     return None
+
+
+def _others(state: TrialState, base: Standing, chosen: Sequence[Finding]) -> tuple[Finding, ...]:
+    untold = state.repairing.others if state.repairing and not base.evaluation.valid else ()
+    return tuple(dict.fromkeys(f for f in (*base.evaluation.findings, *untold) if f not in chosen))
 
 
 def _repair(policy: Policy, state: TrialState, base: Standing, remedies: Sequence[_Remedy]) -> Decision:
     # On one step, a fresh run outranks a revision, which would keep the fault's cause.
     first = min(remedies, key=lambda remedy: (policy.graph.position(remedy.step), remedy.scope == "artifact"))
     chosen = tuple(remedy.finding for remedy in remedies if remedy.step == first.step)
+    rungs = [remedy.rung for remedy in remedies if remedy.step == first.step]
     used, reasons = dict(state.used), []
     for failure in dict.fromkeys(finding.failure for finding in chosen):
         used[failure] = used.get(failure, 0) + 1
         reasons.append(
             f"{failure}, attempt {used[failure]} of {sum(r.attempts for r in policy.ladders[failure].rungs)}"
         )
-    untold = state.repairing.others if state.repairing and not base.evaluation.valid else ()
+    model = next((rung.model for rung in rungs if rung.model), None)
     repair = Repair(
         repair=REPAIR_FOR[first.scope],
         step=first.step,
         base_round=base.round,
         findings=chosen,
-        others=tuple(dict.fromkeys(f for f in (*base.evaluation.findings, *untold) if f not in chosen)),
-        reason="; ".join(reasons),
+        others=_others(state, base, chosen),
+        reason="; ".join(reasons) + f"; by {model}" * bool(model),
+        model=model,
+        blind=not any(rung.feedback for rung in rungs),
+        span=first.scope == "artifact" and all(rung.span for rung in rungs),
     )
-    return _with(state, used=used, repairing=repair), repair
+    # A search may find more once what it searches for has changed.
+    nothing_new = tuple(step for step in state.nothing_new if first.step not in policy.graph.upstream[step])
+    return _with(state, used=used, repairing=repair, afresh=False, nothing_new=nothing_new), repair

@@ -3,7 +3,9 @@
 import copy
 import json
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from functools import reduce
+from operator import getitem
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
 from pydantic import AfterValidator
 
@@ -69,6 +71,18 @@ def narrow(output: StepOutput, path: str) -> StepOutput | None:
         return None
     value = values[0] if query.singular_query() else values
     return StepOutput(text=as_text(value), data=None if isinstance(value, str) else json.loads(json.dumps(value)))
+
+
+def with_field(output: StepOutput, path: str, value: Any) -> str | None:
+    """The output's text with another value in one field. None where the path does not name one place in it."""
+    if output.calls is not None:
+        return as_text(value) if json_path(path) == "$.answer" else None
+    query, root = _query(path), [json.loads(json.dumps(data_of(output)))]
+    if not query.singular_query():
+        return None
+    *parents, key = (0, *query.find(root[0])[0].location)
+    reduce(getitem, parents, cast(Any, root))[key] = value
+    return json.dumps(root[0], ensure_ascii=False)
 
 
 def replace_paths(old: Any, new: Any, paths: Iterable[str]) -> Any:

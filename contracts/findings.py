@@ -1,8 +1,9 @@
 """What evaluators report: observations, and the findings and verdicts made of them."""
 
+from operator import not_
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from redraft.contracts.base import Contract, shorten
 from redraft.contracts.routes import Scope
@@ -47,6 +48,10 @@ class Observation(Contract):
     """In place of the rule's class."""
     scope: Scope | None = None
     """In place of the rule's scope."""
+    facts: tuple[str, ...] = ()
+    """What the check knows that would help a repair. Each is a short sentence."""
+    fix: JsonValue = None
+    """All of what was checked, with this defect removed. It is tried where the check has `fix: true`."""
 
 
 class RepairNote(Contract):
@@ -57,6 +62,7 @@ class RepairNote(Contract):
     expected: str | None = None
     observed: str | None = None
     evidence: Evidence | None = None
+    facts: tuple[str, ...] = Field(default=(), exclude_if=not_)
 
 
 class Finding(Contract):
@@ -82,6 +88,9 @@ class Finding(Contract):
     """A judge's own words, for people."""
     advisory: bool = False
     """It opens a review, and neither blocks nor starts a repair."""
+    facts: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    fix: str | None = Field(default=None, exclude_if=lambda fix: fix is None)
+    """The step's whole output as the check would have it."""
 
     def note(self) -> RepairNote:
         return RepairNote(
@@ -90,6 +99,7 @@ class Finding(Contract):
             expected=self.expected,
             observed=self.observed and shorten(self.observed, 600),
             evidence=self.evidence,
+            facts=self.facts,
         )
 
 

@@ -9,7 +9,8 @@ from pydantic import NonNegativeInt
 from redraft.contracts.base import Contract
 
 Scope = Literal["artifact", "step", "plan", "retrieval", "human"]
-RepairName = Literal["regenerate", "rerun_step", "replan", "re_retrieve"]
+RepairName = Literal["regenerate", "rerun_step", "replan", "re_retrieve", "fix"]
+"""`fix` is made by a check, in code. Each of the others runs a step."""
 Ending = Literal["escalate", "abstain"]
 
 REPAIR_FOR: Mapping[Scope, RepairName] = {
@@ -40,6 +41,12 @@ class Route(Contract):
     """Where the repair happens. Left out: the class's default, else `artifact`."""
     attempts: NonNegativeInt | None = None
     """How many repairs this rung may make in one trial. Left out: the class's default, else 1."""
+    model: str | None = None
+    """Makes this rung's repairs, in place of the step's own model."""
+    feedback: bool = True
+    """False makes this rung a blind retry: the step runs again, and is told nothing."""
+    span: bool = True
+    """A revision of a long text replaces only the faulty part. False has all of it written again."""
     then: "Ending | Route" = "escalate"
     """What follows when the attempts are used up."""
 
@@ -50,6 +57,13 @@ class Rung:
     attempts: int
     explicit: bool
     """The suite named the scope, so it may not fall back to `artifact`."""
+    model: str | None = None
+    feedback: bool = True
+    span: bool = True
+
+    def __str__(self) -> str:
+        by = f" by {self.model}" if self.model else ""
+        return f"{self.scope if self.feedback else 'blind retry'} x{self.attempts}{by}"
 
 
 @dataclass(frozen=True)
@@ -60,7 +74,7 @@ class Ladder:
     ending: Ending
 
     def __str__(self) -> str:
-        repairs = [f"{rung.scope} x{rung.attempts}" for rung in self.rungs if rung.attempts]
+        repairs = [str(rung) for rung in self.rungs if rung.attempts]
         return " → ".join([*repairs, self.ending])
 
 
@@ -70,7 +84,8 @@ def _ladder(route: Route, default: tuple[Scope, int]) -> Ladder:
     while isinstance(link, Route):
         scope = link.scope or default[0]
         attempts = (default[1] or 1) if link.attempts is None else link.attempts
-        rungs.append(Rung(scope, 0 if scope == "human" else attempts, explicit=link.scope is not None))
+        attempts = 0 if scope == "human" else attempts
+        rungs.append(Rung(scope, attempts, link.scope is not None, link.model, link.feedback, link.span))
         if scope == "human" and isinstance(link.then, Route):
             return Ladder(tuple(rungs), "escalate")
         link, default = link.then, ("artifact", 1)

@@ -155,12 +155,18 @@ class Suite(Contract):
             return set(self.models)  # its function may ask any of them
         return {name for step in self.steps for name in step.model_names().values()}
 
+    def rung_models(self) -> set[str]:
+        return {rung.model for ladder in self.ladders.values() for rung in ladder.rungs if rung.model}
+
+    def used_models(self) -> list[str]:
+        return sorted(self.step_models() | self.rung_models() | self.judge_models())
+
     def judge_models(self) -> set[str]:
         return {name for judge in (*self.judges, *self.holdout.judges) for name in judge.model_names}
 
     def key_variables(self) -> Iterator[tuple[KeyPath, str]]:
         """The environment variables that must hold keys."""
-        for name in sorted(self.step_models() | self.judge_models()):
+        for name in self.used_models():
             if variable := self.models[name].key_variable:
                 yield ("models", name, "api_key_env"), variable
         for index, step in enumerate(self.steps):
@@ -183,7 +189,7 @@ class Suite(Contract):
     def contract_version(self, file_hashes: Mapping[str, str]) -> str:
         files = [file for _, evaluator in self.evaluators() for file in evaluator.files()]
         parts = {"checks", "judges", "holdout", "routes", "stop", "hidden", "certify"}
-        return self._version(parts, self.judge_models(), files, file_hashes)
+        return self._version(parts, self.judge_models() | self.rung_models(), files, file_hashes)
 
     def steps_version(self, file_hashes: Mapping[str, str]) -> str:
         files = [file for step in self.steps for file in step.files()]

@@ -1,5 +1,6 @@
 """A trial's state, the events that change it, and the actions that the controller asks for."""
 
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -56,6 +57,12 @@ class Repair(Contract):
     others: tuple[Finding, ...] = ()
     """Those that later steps are told of, if they run again."""
     reason: str = ""
+    model: str | None = Field(default=None, exclude_if=not_)
+    """In place of the step's own."""
+    blind: bool = Field(default=False, exclude_if=not_)
+    """The step is told nothing."""
+    span: bool = Field(default=False, exclude_if=not_)
+    """It may replace only the faulty part of a long text."""
 
 
 class HoldOut(Contract):
@@ -106,6 +113,16 @@ class TrialState(Contract):
     """It decides what follows the next evaluation, in place of the routes."""
     refused: str | None = Field(default=None, exclude_if=lambda refused: refused is None)
     """The hash of the artifact that a reviewer sent for repair."""
+    fixes: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """A hash of each fix that was tried. Their rounds do not count towards `stop.rounds`."""
+    afresh: bool = Field(default=False, exclude_if=not_)
+    """The last revision gave nothing new, so the next attempt is not shown the old answer."""
+    nothing_new: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """Retrieval steps that found the same passages again."""
+
+    @property
+    def attempts(self) -> int:
+        return self.round - len(self.fixes)
 
 
 class Drafted(Contract):

@@ -8,7 +8,7 @@ from redraft.contracts.base import shorten, storable
 from redraft.contracts.candidate import Candidate, StepOutput, Took, names_for
 from redraft.contracts.controller import decide
 from redraft.contracts.errors import TrialFailed
-from redraft.contracts.findings import Evaluation, RepairNote, Verdict
+from redraft.contracts.findings import Evaluation, Verdict
 from redraft.contracts.records import Checkpoint, Round, TrialRecord, TrialUpdate
 from redraft.contracts.routes import RepairName
 from redraft.contracts.templates import Names
@@ -105,10 +105,6 @@ class Trial:
             return output.took
         same = [n for n, past in self.rounds.items() if past.candidate.outputs.get(step) == output]
         return self.measure(step, self.calls.round if step in self.ran or not same else min(same)) or NO_FIGURES
-
-    def notes_against(self, step: str) -> list[RepairNote]:
-        findings = (*self.repair.findings, *self.repair.others) if self.repair else ()
-        return [finding.note() for finding in findings if finding.step == step]
 
     def begin_round(self) -> None:
         self._base = dict(self.rounds[self.repair.base_round].candidate.outputs) if self.repair else {}

@@ -1,8 +1,9 @@
 """The loop for one trial.
 
     steps ──► checks ──► judges ──► controller ──► held-out checks ──► accepted | rejected
-      ▲                                 │
-      └── regenerate · rerun_step · replan · re_retrieve ◄─┴─► escalate · abstain · stop
+      ▲                                 ├──► escalate · abstain · stop
+      │                                 ▼
+      └─────── fix · regenerate · rerun_step · replan · re_retrieve
 
 A driver decides only where each stage runs. Batch runs have one that puts them in Prefect's tasks and subflows.
 """
@@ -23,7 +24,7 @@ from redraft.engine.steps.stage import run_step, take_given_outputs
 
 class Stage(NamedTuple):
     round: int
-    kind: Literal["step", "checks", "judge", "holdout", "repair"]
+    kind: Literal["step", "checks", "judge", "holdout", "fix", "repair"]
     name: str = ""
     """The step's or the judge's id, or the repair's name."""
 
@@ -58,7 +59,10 @@ async def _round(trial: Trial, driver: Driver) -> None:
     trial.begin_round()
     with round_span(trial):
         if trial.repair:
-            await driver(trial, Stage(trial.round, "repair", trial.repair.repair), partial(run_repair, trial))
+            name = trial.repair.repair
+            await driver(
+                trial, Stage(trial.round, "fix" if name == "fix" else "repair", name), partial(run_repair, trial)
+            )
         else:
             take_given_outputs(trial)
         if trial.answer_early:

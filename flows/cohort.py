@@ -27,6 +27,7 @@ _LABELS = {
     "checks": "checks on {}",
     "judge": "judge {}",
     "holdout": "held-out checks",
+    "fix": "fix",
     "repair": "{}",
 }
 

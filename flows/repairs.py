@@ -26,7 +26,7 @@ async def replan(cohort: int, round: int) -> int:
 
 @plain_flow("re_retrieve", "re_retrieve" + _WHERE)
 async def re_retrieve(cohort: int, round: int) -> int:
-    """Searches again with the evidence, and merges unseen passages in with the old ones."""
+    """Searches again, and merges unseen passages in with the old ones."""
     return await SERVE.get()()
 
 

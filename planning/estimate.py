@@ -99,6 +99,11 @@ class Estimator:
     def _hold(self, model: str | None, prompt_bytes: int) -> Amount:
         return self._pricing[model].hold(prompt_bytes + _FRAMING) if model else Amount()
 
+    def _repair_hold(self, step: Step, model: str | None, prompt_bytes: int) -> Amount:
+        """With whichever of the routes' models holds most."""
+        models = [model, *(self._suite.rung_models() if model and model == step.writer else ())]
+        return Amount(*map(max, zip(*(self._hold(each, prompt_bytes) for each in models), strict=True)))
+
     def _bill(self, model: str | None, prompt_bytes: int) -> Amount:
         usage = Usage(input=prompt_bytes // _BYTES_PER_TOKEN, output=1)
         return Amount(self._pricing[model].price.bill(usage), usage.input + 1) if model else Amount()
@@ -126,9 +131,11 @@ class Estimator:
             for call in step.planned_calls():
                 price = Amount(to_nano(call.usd or 0), 0)
                 hold = price.plus(self._hold(call.model, largest + call.more_bytes))
-                noted = price.plus(self._hold(call.model, largest + self._output_bytes(step) + _NOTES_BYTES))
+                told = largest + self._output_bytes(step) + _NOTES_BYTES
+                noted = price.plus(self._repair_hold(step, call.model, told))
                 if call.when == "sometimes":
-                    most = most.plus(hold, rounds)
+                    later = price.plus(self._repair_hold(step, call.model, largest + call.more_bytes))
+                    most = most.plus(hold).plus(later, rounds - 1)
                     continue
                 most = most.plus(noted, rounds - 1)
                 if call.when == "always" and not step.recorded and any(hold):

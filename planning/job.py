@@ -194,7 +194,7 @@ def prepare(
     """Raises BadInput, with the place of each mistake. Without `check_holds`, some calls may never be made."""
     suite, pool = loaded.suite, _POOL.get()
     if prices is None:
-        prices = {name: price_of(suite.models[name]) for name in sorted(suite.step_models() | suite.judge_models())}
+        prices = {name: price_of(suite.models[name]) for name in suite.used_models()}
     lacking = case_problems(suite, cases) if cases else ()  # a live run has none beforehand
     keys = () if pool else _missing_keys(suite)
     loaded.refuse([*lacking, *keys, *_unpriced(suite, prices), *_unbounded(suite, prices)])

@@ -39,4 +39,10 @@ async def holdout(name: str, cohort: int, round: int) -> int:
     return await SERVE.get()()
 
 
-TASKS = {each.name: each for each in (step, checks, judge, holdout)}
+@task(name="fix", task_run_name="fix" + _WHERE, cache_policy=NO_CACHE, retries=0, persist_result=False)
+async def fix(name: str, cohort: int, round: int) -> int:
+    """Makes a new candidate of what a check offered. It calls nothing."""
+    return await SERVE.get()()
+
+
+TASKS = {each.name: each for each in (step, checks, judge, holdout, fix)}

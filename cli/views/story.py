@@ -66,17 +66,18 @@ def _verdicts(evaluation: Evaluation) -> Iterator[RenderableType]:
         for finding in (finding for finding in evaluation.findings if finding.check == verdict.check):
             evidence = finding.evidence
             # A reproduction that only names the check and the candidate says nothing new here.
-            facts = {
+            lines = {
                 "class": f"{finding.failure}, scope {finding.scope}",
                 "expected": finding.expected,
                 "observed": finding.observed,
                 "missing" if evidence and evidence.kind == "absence" else "evidence": evidence
                 and shorten(evidence.text),
                 "at": evidence and evidence.path,
+                "facts": "\n".join(finding.facts),
                 "reproduce": None if finding.candidate in (finding.reproduce or "") else finding.reproduce,
                 "judge says": finding.explanation,
             }
-            yield _indented(table(("", ""), [(plain(name, "dim"), fact) for name, fact in facts.items() if fact]), 2)
+            yield _indented(table(("", ""), [(plain(name, "dim"), line) for name, line in lines.items() if line]), 2)
     yield from (_indented(plain(f"- {verdict.check} (skipped)", "dim"), 1) for verdict in evaluation.skipped)
 
 

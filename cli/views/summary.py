@@ -17,6 +17,7 @@ from redraft.analysis.wording import (
     REPAIRS,
     REVIEW_STATES,
     VALIDATE_RUN,
+    saved_text,
     share_text,
     under_way_text,
 )
@@ -79,6 +80,8 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
     yield from (("", plain(note, "yellow")) for note in run.trust.notes())
     yield from _counts("Outcomes", {str(name): n for name, n in run.outcomes.items()}, OUTCOMES)
     yield from _counts("Repairs", run.repair_counts, REPAIRS | {BLIND_RETRY: BLIND_RETRY_MEANING})
+    if run.saved_tokens:
+        yield "", plain(saved_text(run.saved_tokens), "dim")
     if run.review.waiting or run.review.accepted or run.review.rejected:
         yield from _counts("Review", {state: getattr(run.review, state) for state in REVIEW_STATES}, REVIEW_STATES)
     cap = "" if run.budget.run is None else f"; the run's budget is {dollars(run.budget.run)}"

@@ -3,9 +3,10 @@
 import inspect
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cache
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from redraft.contracts.assessment import Assessment
 from redraft.contracts.base import storable
@@ -13,11 +14,12 @@ from redraft.contracts.candidate import StepOutput
 from redraft.contracts.checks import Check, Seen, Subject, Unusable, readable
 from redraft.contracts.conflicts import case_conflict
 from redraft.contracts.errors import TrialFailed, suggest
-from redraft.contracts.fields import FieldPath, json_path, narrow
+from redraft.contracts.fields import FieldPath, json_path, narrow, parse_json, with_field
 from redraft.contracts.findings import Evidence, Observation, Verdict
 from redraft.contracts.money import NANO
 from redraft.contracts.rules import Rule
 from redraft.contracts.steps import Step
+from redraft.contracts.templates import as_text
 from redraft.engine.state import Trial
 
 _EACH = re.compile(r"\[\s*[*?]|\.\*")
@@ -73,7 +75,29 @@ async def _observe(trial: Trial, check: Check, held_out: bool) -> list[Observati
         each if each.passed else type(each).model_validate(run.gateway.redact(storable(each.model_dump())))
         for each in check.conclude(verified(seen, suite.ladders))
     ]
+    if held_out:
+        observations = [each.model_copy(update={"facts": ()}) for each in observations]
+    # The rest of a reply that was cut off is not known, so nothing may make it look whole.
+    whole = trial.outputs[step]
+    may_fix = check.fix and not (held_out or whole.truncated or whole.passages is not None)
+    offers = [_fixed(whole, check.field, output, each.fix) if may_fix else None for each in observations]
+    observations = [
+        each if each.fix is None else each.model_copy(update={"fix": None if offer in offers[:place] else offer})
+        for place, (each, offer) in enumerate(zip(observations, offers, strict=True))
+    ]
     return within_field(observations, check.field) if check.field else observations
+
+
+def _fixed(whole: StepOutput, field: str | None, checked: StepOutput, fix: JsonValue) -> str | None:
+    """The step's text with a fix in the place of what was checked."""
+    if fix is None:
+        return None
+    if field is None:
+        return as_text(fix)
+    if isinstance(fix, str) and checked.data is not None:
+        with suppress(ValueError):
+            fix = parse_json(fix)
+    return with_field(whole, field, fix)
 
 
 def verified(seen: Seen, failures: Collection[str]) -> Seen:

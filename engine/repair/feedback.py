@@ -12,6 +12,7 @@ from redraft.contracts.routes import RepairName
 from redraft.contracts.templates import printable
 
 _MOST_NOTES = 12
+_MOST_FACTS = 20
 _REVISE = {
     "regenerate": "Your answer has these problems:\n{problems}\n\n"
     "Write it again without them. Reply with the new answer only.",
@@ -28,22 +29,38 @@ class Feedback:
     """None for a first run, and for a step that runs because its inputs changed."""
     notes: Sequence[RepairNote] = ()
     previous: StepOutput | None = None
+    model: str | None = None
+    """The route's, in place of the step's own."""
+    may_replace_span: bool = False
+    withheld: str = ""
+    """The old answer, where the step starts afresh. Evidence that is all of it is not quoted."""
+    as_before: "Feedback | None" = None
+    """What a release without facts or spans would have told it, so that the replies which that stored are found."""
 
     @property
     def text(self) -> str:
         """The notes as lines for a prompt."""
-        return "\n".join(list(dict.fromkeys(map(_line, self.notes)))[:_MOST_NOTES])
+        problems = list(dict.fromkeys(_line(note, self.withheld) for note in self.notes))[:_MOST_NOTES]
+        facts = list(dict.fromkeys(f"- {fact}" for note in self.notes for fact in note.facts))[:_MOST_FACTS]
+        return "\n".join([*problems, "Facts:", *facts] if facts else problems)
 
     @property
     def names(self) -> Any:
         """`repair`, as templates see it."""
         findings = [note.model_dump(exclude_none=True) for note in self.notes]
         previous = self.previous and self.previous.value
-        return printable({"action": self.repair, "feedback": self.text, "findings": findings, "previous": previous})
+        names = {"action": self.repair, "feedback": self.text, "findings": findings, "previous": previous}
+        return printable(names | {"model": self.model} if self.model else names)
 
     def extend_query(self, query: str) -> str:
-        evidence = dict.fromkeys(note.evidence.text for note in self.notes if note.evidence and note.evidence.text)
-        return " ".join([query, *evidence])
+        """With what is missing. A claim that was made up would only find passages that sound like it."""
+        wanted = (
+            note.evidence.text
+            for note in self.notes
+            if note.evidence and note.failure != "unsupported_claim"
+            if note.evidence.kind == "absence" or note.failure == "missing_context"
+        )
+        return " ".join([query, *filter(None, dict.fromkeys(wanted))])
 
     def request(self, prompt: str, system: str | None) -> Request:
         if self.previous is not None and self.repair in _REVISE:
@@ -54,12 +71,12 @@ class Feedback:
         return Request.of(_AFRESH.format(problems=self.text, prompt=prompt) if self.notes else prompt, system=system)
 
 
-def _line(note: RepairNote) -> str:
+def _line(note: RepairNote, withheld: str) -> str:
     if note.expected is None:
         return f"- {note.check} failed ({note.failure})."
     evidence = note.evidence
     where = f" in {evidence.path}" if evidence and evidence.path else ""
     line = f"- {note.check}{where}: expected {note.expected}; got: {note.observed}."
-    if evidence and evidence.text and evidence.text not in (note.observed or ""):
+    if evidence and evidence.text and evidence.text not in (note.observed or "") and evidence.text != withheld:
         line += f' {"Missing" if evidence.kind == "absence" else "At fault"}: "{shorten(evidence.text, 300)}"'
     return line

@@ -1,17 +1,17 @@
 """Carrying out a repair. It runs only its target step; the round then runs whatever that made stale."""
 
-from redraft.engine.repair.feedback import Feedback
 from redraft.engine.state import Trial
 from redraft.engine.steps.base import as_kind
 from redraft.engine.steps.stage import run_step
 
 
 async def run_repair(trial: Trial) -> None:
-    repair, graph = trial.repair, trial.run.suite.graph
+    repair = trial.repair
     assert repair
-    # A new plan must prevent what went wrong further on, too.
-    affected = {repair.step, *graph.downstream(repair.step)} if repair.repair == "replan" else set()
-    findings = (*repair.findings, *(finding for finding in repair.others if finding.step in affected))
-    afresh = repair.repair == "rerun_step" and not as_kind(graph.steps[repair.step]).continues
-    previous = None if afresh else trial.outputs.get(repair.step)
-    await run_step(trial, repair.step, Feedback(repair.repair, [finding.note() for finding in findings], previous))
+    if repair.repair != "fix":
+        await run_step(trial, repair.step)
+        return
+    step, text = as_kind(trial.run.suite.graph.steps[repair.step]), repair.findings[0].fix
+    assert text is not None
+    with trial.guarded(f"the fix from check '{repair.findings[0].check}'"):
+        trial.produced(step.id, step.edited(trial.outputs[step.id], text))

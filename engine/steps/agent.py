@@ -65,17 +65,22 @@ class AgentStep(StepKind):
 
     async def run(self, run: StepRun) -> StepOutput:
         prompt, system = self.prompt.render(run.names), self.system and self.system.render(run.names)
-        feedback, made = run.feedback, _sound_calls(run.feedback)
+        made = _sound_calls(run.feedback)
         _require_no_lost_effect(run, made)
-        if feedback.repair == "regenerate" and feedback.previous and len(made) == len(feedback.previous.calls or ()):
-            # Only the words were at fault, so it gets the results and no tools.
-            results = "\n".join(f"{use.name}({as_text(use.arguments)}) returned: {use.result}" for use in made)
-            request = feedback.request(f"{prompt}\n\nTools were called for you:\n{results}" if made else prompt, system)
-        else:
+
+        def opening(feedback: Feedback) -> Request:
+            if feedback.repair == "regenerate" and feedback.previous and made == list(feedback.previous.calls or ()):
+                # Only the words were at fault, so it gets the results and no tools.
+                results = "\n".join(f"{use.name}({as_text(use.arguments)}) returned: {use.result}" for use in made)
+                return feedback.request(
+                    f"{prompt}\n\nTools were called for you:\n{results}" if made else prompt, system
+                )
             told = feedback if feedback.repair == "replan" else replace(feedback, previous=None)
             request = told.request(prompt, system).model_copy(update={"tools": run.resource.schemas})
-            request = request.followed_by(*(message for use in made for message in _exchange("", [use])))
-        return await self._converse(run, request, made)
+            return request.followed_by(*(message for use in made for message in _exchange("", [use])))
+
+        run.prefer_stored(self.model, "/turn 1", opening)
+        return await self._converse(run, opening(run.feedback), made)
 
     async def _converse(self, run: StepRun, request: Request, made: list[ToolUse]) -> StepOutput:
         for turn in range(1, self.max_turns + 1):

@@ -58,9 +58,20 @@ class StepRun:
 
     def model_call(self, model: str, request: Request, part: str, read: Callable[[Reply], T]) -> Call[T]:
         """`part` tells the calls of one step apart."""
+        if self.feedback.model and self.step.writer in (model, None):
+            model = self.feedback.model
         if model not in self.connections.models:
             raise TrialFailed(f"there is no model called '{model}'. {suggest(model, self.connections.models)}")
         return self.connections.models[model].call(request, f"step:{self.step.id}{part}", "generator", read)
+
+    def prefer_stored(self, model: str, part: str, request: Callable[[Feedback], Request]) -> None:
+        """Goes back to the feedback of an earlier release, where the ledger has its reply to that."""
+        if before := self.feedback.as_before:
+            call, calls = self.model_call(model, request(before), part, whole_text), self.trial.calls
+            if (
+                key := calls.key(call.purpose, call.fingerprint, call.any_round)
+            ) in calls.replies or key in calls.cache:
+                self.feedback = before
 
     def _numbered(self, verb: str, request: object) -> str:
         # Only equal requests are numbered, so that a resume finds each reply in whatever order they are made.

@@ -35,7 +35,7 @@ class HttpStep(ProxiedStep):
     api_key_header: str = "Authorization"
     """Authorization gets `Bearer` before the key. Any other header gets the key alone."""
     query: Template | None = None
-    """A search query, which `re_retrieve` extends with the evidence."""
+    """A search query, which `re_retrieve` extends with what is missing."""
     output: FieldPath | None = None
     """Where in the reply the output is. Left out: the whole reply."""
     id_field: str = "id"

@@ -11,10 +11,11 @@ from redraft.contracts.candidate import StepOutput
 from redraft.contracts.checks import Check
 from redraft.contracts.code import SchemaSource
 from redraft.contracts.fields import replace_paths
-from redraft.contracts.models import Reply
+from redraft.contracts.models import Reply, Request
 from redraft.contracts.templates import Template
 from redraft.engine.checks.schemas import FitsSchema, Schema
 from redraft.engine.repair.feedback import Feedback
+from redraft.engine.repair.span import faulty_span
 from redraft.engine.steps.base import StepKind, StepRun, structured
 from redraft.gateway.calls import Unreadable
 
@@ -28,6 +29,8 @@ class ModelStep(StepKind):
     system: Template | None = None
     shape: SchemaSource | None = Field(None, alias="schema")
     """A JSON Schema, a file that holds one, or `module:Class`. An output that breaks it is a `schema_violation`."""
+    fix: bool = False
+    """Try the fixes that the check of `schema` offers, which cost no call."""
 
     def load(self, folder: Path) -> dict[str, Any] | None:
         return None if self.shape is None else Schema(self.shape, folder).schema
@@ -37,7 +40,7 @@ class ModelStep(StepKind):
             return []
         # Its id has a dot, so that no check of the suite's own can have it.
         fits = FitsSchema.model_validate({"id": self.id, "kind": "json_schema", "schema": self.shape})
-        return [fits.model_copy(update={"id": f"{self.id}.schema", "step": self.id})]
+        return [fits.model_copy(update={"id": f"{self.id}.schema", "step": self.id, "fix": self.fix})]
 
     def output_of(self, value: Any) -> StepOutput:
         output = super().output_of(value)
@@ -49,8 +52,17 @@ class ModelStep(StepKind):
         if schema is not None:
             # In words as well, for servers that do not enforce it.
             system = "\n\n".join(filter(None, [system, f"Reply with JSON that fits this schema: {json.dumps(schema)}"]))
-        request = run.feedback.request(self.prompt.render(run.names), system).model_copy(update={"json_schema": schema})
+        prompt = self.prompt.render(run.names)
+
+        def whole(feedback: Feedback) -> Request:
+            return feedback.request(prompt, system).model_copy(update={"json_schema": schema})
+
+        run.prefer_stored(self.model, "", whole)
+        span = faulty_span(run.feedback) if schema is None else None
+        request = span.request(prompt, system) if span else whole(run.feedback)
         reply = await run.send(replace(run.model_call(self.model, request, "", _no_calls), once=not self.repeatable))
+        if span and reply.finish != "length":
+            return span.replaced(request, reply)
         output = StepOutput(text=reply.text) if schema is None else _repaired(run.feedback, structured(reply.text))
         return output.model_copy(update={"truncated": True}) if reply.finish == "length" else output
 

@@ -128,6 +128,8 @@ class StepContext:
         """The outputs of the steps that this one needs."""
         self.repair = run.feedback.repair
         """Which repair this is. None on a first run, and where only the inputs have changed."""
+        self.model = run.feedback.model
+        """The name of the model that the route wants for this repair, if any. `ask` calls it in place of any other."""
         self._run = run
         self._loop = asyncio.get_running_loop()
         self._calls: list[Future[str]] = []

@@ -76,7 +76,7 @@ class SearchStep(StepKind):
     query: Template
     top_k: PositiveInt = 3
     rewrite_with: str | None = None
-    """A model that rewrites the query for a repair. Left out: the query is extended with the evidence."""
+    """A model that rewrites the query for a repair. Left out: the query is extended with what is missing."""
 
     @model_validator(mode="after")
     def _has_room(self) -> Self:

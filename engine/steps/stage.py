@@ -1,12 +1,14 @@
 """Running one step of one trial, whatever its kind."""
 
 import time
+from dataclasses import replace
 
 from redraft.contracts.candidate import StepOutput, Took
+from redraft.contracts.suite import Suite
 from redraft.contracts.trial import Draft
 from redraft.engine.repair.feedback import Feedback
 from redraft.engine.state import Trial
-from redraft.engine.steps.base import StepRun, as_kind
+from redraft.engine.steps.base import StepKind, StepRun, as_kind
 from redraft.gateway.calls import as_json_data
 
 _REPLY_FIELDS = ("output", "messages", "conversation")
@@ -26,9 +28,43 @@ def take_given_outputs(trial: Trial) -> None:
                 trial.produced(step.id, step.recorded_output(trial.case.fields, step in replies))
 
 
-async def run_step(trial: Trial, name: str, feedback: Feedback | None = None) -> None:
+def _is_built_in(suite: Suite, check: str) -> bool:
+    kinds = [type(each) for each in suite.checks if each.id == check]
+    return all(kind.__module__.startswith("redraft.") and "function" not in kind.model_fields for kind in kinds)
+
+
+def _feedback(trial: Trial, step: StepKind) -> Feedback:
+    """What the round's repair tells its own step, or a later one that runs because its inputs changed."""
+    repair, graph = trial.repair, trial.run.suite.graph
+    if repair is None:
+        return Feedback()
+    target = graph.steps[repair.step]
+    # A search has no model, so the route's then writes the answer from what it finds.
+    takers = {target.id} if target.writer or target.asks_any_model else {each.step for each in repair.findings}
+    model = repair.model if step.id in takers else None
+    if repair.blind:
+        return Feedback(repair.repair if step.id == repair.step else None, model=model)
+    if step.id != repair.step:
+        findings = [each for each in (*repair.findings, *repair.others) if each.step == step.id]
+        told = Feedback(notes=[each.note() for each in findings], model=model)
+    else:
+        # A new plan must prevent what went wrong further on, too.
+        affected = {step.id, *graph.downstream(step.id)} if repair.repair == "replan" else set()
+        findings = [*repair.findings, *(each for each in repair.others if each.step in affected)]
+        previous = None if repair.repair == "rerun_step" and not step.continues else trial.outputs.get(step.id)
+        told = Feedback(repair.repair, [each.note() for each in findings], previous, model, repair.span)
+        if previous is None and step.writer and step.id in trial.outputs:
+            told = replace(told, withheld=trial.outputs[step.id].text)
+    bare = [
+        note.model_copy(update={"facts": ()}) if _is_built_in(trial.run.suite, note.check) else note
+        for note in told.notes
+    ]
+    return replace(told, as_before=replace(told, notes=bare, may_replace_span=False, withheld=""))
+
+
+async def run_step(trial: Trial, name: str) -> None:
     step = as_kind(trial.run.suite.graph.steps[name])
-    run = StepRun(trial, step, feedback or Feedback(notes=trial.notes_against(name)))
+    run = StepRun(trial, step, _feedback(trial, step))
     with trial.guarded(f"step '{name}'"):
         began = time.monotonic()
         async with run.account.charging():
@@ -36,4 +72,5 @@ async def run_step(trial: Trial, name: str, feedback: Feedback | None = None) ->
         output = value if isinstance(value, StepOutput) else step.output_of(run.redact(as_json_data(value)))
         output = step.as_retrieval(run, output) if step.role == "retrieval" else output
         took = trial.measure(name, trial.round) or Took(seconds=round(time.monotonic() - began, 6))
-        trial.produced(name, output.model_copy(update={"took": took}))
+        blind = output.blind or bool(run.feedback.repair and trial.repair and trial.repair.blind)
+        trial.produced(name, output.model_copy(update={"took": took, "blind": blind}))
