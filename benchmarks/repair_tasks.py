@@ -1,0 +1,114 @@
+"""Writes a task's suite and cases for measuring repair: a part to tune on, or the other part, to report.
+
+uv run python -m benchmarks.repair_tasks geoquery DATA OUT --url http://127.0.0.1:8080/v1 --part tune
+"""
+
+import argparse
+import json
+import random
+import shutil
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import walk_tree
+
+from benchmarks.xquad import model_at, write_rows
+
+Row = dict[str, Any]
+SEED = 0
+TUNING_CASES = 100
+
+
+def read_rows(path: Path) -> list[Row]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def split(rows: list[Row], group: Callable[[Row], Any], most_of_a_group: int) -> dict[str, list[Row]]:
+    """No group is in both parts. A group's cases are alike, so only a few of each are taken."""
+    chance = random.Random(SEED)
+    groups: dict[Any, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(group(row), []).append(row)
+    parts: dict[str, list[Row]] = {"tune": [], "report": []}
+    for members in chance.sample(list(groups.values()), len(groups)):
+        part = parts["tune" if len(parts["tune"]) < TUNING_CASES else "report"]
+        part += chance.sample(members, min(len(members), most_of_a_group))
+    return parts
+
+
+def tables_with_rows(database: Path) -> str:
+    lines = []
+    with closing(sqlite3.connect(database)) as connection:
+        for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            cursor = connection.execute(f'SELECT * FROM "{table}"')
+            rows = [tuple(round(v) if isinstance(v, float) else v for v in row) for row in cursor]
+            columns = ", ".join(column[0] for column in cursor.description)
+            lines.append(f"{table}({columns})\n  {rows[0]}, {rows[len(rows) // 2]}")
+    return "\n".join(lines)
+
+
+def geoquery(data: Path, out: Path, part: str) -> tuple[list[Row], Row, Row]:
+    # A question whose right answer is empty could never pass the gate.
+    questions = [row for row in read_rows(data / "questions.jsonl") if row["rows"]]
+    chosen = split(questions, lambda row: row["template"], 2)[part]
+    cases = [{key: row[key] for key in ("id", "template", "question", "rows")} for row in chosen]
+    database = Path(shutil.copyfile(data / "geography.sqlite", out / "geography.sqlite"))
+    # All that is fixed comes first, so that a server reads it once.
+    system = (
+        f"These are the tables of a SQLite database, each with two of its rows.\n\n{tables_with_rows(database)}\n\n"
+        "All text is stored in lower case. Answer the question with one SQLite query and no explanation. "
+        "Select only the column that is asked for, and join tables only where you must."
+    )
+    on = {"database": database.name}
+    suite = {
+        "hidden": ["rows"],
+        "steps": [
+            {"id": "query", "kind": "model", "model": "small", "system": system, "prompt": "{{ case.question }}"}
+        ],
+        "checks": [{"id": "runs", "kind": "sql_runs", **on, "fix": True}],
+        "holdout": {"checks": [{"id": "gold", "kind": "sql_rows", **on, "rows": "{{ case.rows }}", "distinct": True}]},
+    }
+    # An explanation after the query would cost time, and be cut off.
+    return cases, suite, {"max_tokens": 120, "params": {"stop": [";", "\n```\n"]}}
+
+
+TASKS = {"geoquery": geoquery}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("data", type=Path, help="the folder with the task's files")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--url", required=True, help="a server with the model")
+    parser.add_argument("--strong-url", help="a server with a stronger model, which makes the last repair")
+    parser.add_argument("--part", choices=["tune", "report"], required=True)
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    cases, task, settings = TASKS[arguments.task](arguments.data, arguments.out, arguments.part)
+    urls = {"small": arguments.url} | ({"strong": arguments.strong_url} if arguments.strong_url else {})
+    models = {
+        name: model_at(url, "openai", model=name, temperature=0.7, timeout=3600, **settings)
+        for name, url in urls.items()
+    }
+    last = {"scope": "step", "attempts": 1} | ({"model": "strong"} if arguments.strong_url else {})
+    route = {"scope": "step", "attempts": 1, "then": last}
+    suite = {"name": f"{arguments.task}-{arguments.part}", "cases": "cases.jsonl", "models": models, **task}
+    suite |= {
+        "routes": {check.get("failure", "wrong_result"): route for check in task["checks"]},
+        "stop": {"rounds": 3},
+    }
+    write_rows(arguments.out / "cases.jsonl", cases)
+    # Through JSON, so that a value which stands twice is written twice, and can be edited in one place.
+    suite = json.loads(json.dumps(suite))
+    walk_tree(suite["steps"])  # prompts as blocks of text
+    YAML().dump(suite, arguments.out / "suite.yaml")
+    print(f"Wrote {len(cases)} cases and suite.yaml in {arguments.out}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,213 @@
+"""The `sql_runs` and `sql_rows` checks: the query in an output, run on a database that it cannot change."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.cells import unpacked
+from redraft.contracts.checks import Check, Subject, Unusable
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.fences import Block, blocks, fences
+from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.templates import Template, as_text, fill
+from redraft.engine.checks.sql_database import Database, Dialect, Result, open_database, sql_value
+
+if TYPE_CHECKING:
+    from redraft.engine.checks.sql_facts import Unstored
+
+_LANGUAGES = ("sql", "sqlite", "sqlite3", "duckdb", "postgres", "postgresql", "mysql")
+_IN_BACKTICKS = re.compile(r"\s*`([^`]+)`\s*")
+_SHOWN_ROWS = 5
+
+
+def _queries_in(reply: str) -> list[Block]:
+    if inline := _IN_BACKTICKS.fullmatch(reply):
+        return [Block(reply, *inline.span(1))]
+    marked = [fence.block for fence in fences(reply) if fence.language in _LANGUAGES]
+    return [block for block in marked or blocks(reply, _LANGUAGES) if block.code.strip()]
+
+
+def _place(block: Block, offset: int) -> int:
+    """Of a character of the code, in the reply, whose lines may have a margin."""
+    start = block.start
+    for line, whole in zip(block.lines, Block(block.reply, block.start, block.end).lines, strict=True):
+        if offset < len(line):
+            return start + len(whole) - len(line) + offset
+        start, offset = start + len(whole), offset - len(line)
+    return block.end
+
+
+def _span(block: Block, value: "Unstored") -> tuple[int, int]:
+    return _place(block, value.literal.start), _place(block, value.literal.end - 1) + 1
+
+
+def _with_stored_values(block: Block, values: Sequence["Unstored"]) -> str:
+    reply = block.reply
+    for value in reversed(values):
+        start, end = _span(block, value)
+        reply = reply[:start] + sql_value(value.respelt) + reply[end:]
+    return reply
+
+
+class RunsSql(Check):
+    loads = ("database",)
+
+    database: str
+    """A SQLite or DuckDB file, or a `.sql` script that makes the tables."""
+    dialect: Dialect | None = None
+    """What runs a script. Left out: `sqlite`."""
+    timeout: PositiveFloat = 10
+    """Seconds for the query."""
+    memory_mb: PositiveInt = 2048
+    max_rows: PositiveInt = 10_000
+    """A query that returns more fails."""
+
+    def files(self) -> tuple[str, ...]:
+        return (*super().files(), self.database)
+
+    def load(self, folder: Path) -> Database:
+        return open_database(folder / self.database, self.dialect, self.timeout, self.memory_mb)
+
+    def query(self, subject: Subject) -> Block | Unusable:
+        found = _queries_in(subject.text)
+        if len(found) == 1:
+            return found[0]
+        observed, evidence = (f"{len(found)} blocks", subject.whole) if found else ("none", Evidence.absent("a query"))
+        return Unusable(expected="one SQL query", observed=observed, evidence=evidence)
+
+
+class SqlRuns(RunsSql):
+    """The query runs and returns rows. A failure brings what the database knows about it."""
+
+    min_rows: NonNegativeInt = 1
+    """A lone row of NULLs, as from `max` of nothing, counts as none."""
+    only_stored_values: bool = False
+    """Fail a query that compares a column with text that none of its rows holds."""
+    show_values: bool = True
+    """False keeps stored values and sample rows out of the facts."""
+
+    @model_validator(mode="after")
+    def _can_pass(self) -> Self:
+        if self.min_rows > self.max_rows:
+            raise ValueError("`min_rows` is more than `max_rows`")
+        return self
+
+    def _fault(self, result: Result) -> str | None:
+        if result.error is not None:
+            return shorten(result.error, 400)
+        if len(result.rows) > self.max_rows:
+            return f"more than {counted(self.max_rows, 'row')}"
+        if self.min_rows and len(result.rows) == 1 and all(value is None for value in result.rows[0]):
+            return "only NULL"
+        if len(result.rows) < self.min_rows:
+            return counted(len(result.rows), "row") if result.rows else "no rows"
+        return None
+
+    async def evaluate(self, subject: Subject) -> Observation:
+        from redraft.engine.checks import sql_facts, sql_query  # sqlglot is slow to import
+
+        if isinstance(block := self.query(subject), Unusable):
+            return block
+        database: Database = subject.resource
+        outline = sql_query.outline(block.code, database)
+        probes = map(sql_facts.is_stored_query, outline.compared)
+        result, *stored = await database.run([block.code, *probes], self.max_rows + 1)
+        fault = self._fault(result)
+        if self.only_stored_values and not fault and (error := next((r.error for r in stored if r.error), None)):
+            raise TrialFailed(f"the stored values could not be looked up: {error}")
+        absent = [each for each, seen in zip(outline.compared, stored, strict=True) if not (seen.rows or seen.error)]
+        unstored, samples = await sql_facts.look_up(database, outline, absent) if fault or absent else ([], [])
+        # A query that also asks for the stored spelling is only being careful.
+        asked = {(each.table, each.column, each.text) for each in outline.compared}
+        unstored = [each for each in unstored if (each.literal.table, each.literal.column, each.respelt) not in asked]
+        misspelt = [each for each in unstored if each.respelt is not None]
+        wrong = unstored if self.only_stored_values else misspelt
+
+        rows = f"at least {self.min_rows:,} rows" if self.min_rows > 1 else "rows"
+        demand = self.demand("a query that runs" + f" and returns {rows}" * bool(self.min_rows), "a query that fails")
+        if fault is None and not wrong:
+            return demand.met(counted(len(result.rows), "row"), subject.whole)
+        evidence = subject.whole
+        if fault is None:
+            literal, evidence = wrong[0].literal, Evidence.span(subject.text, *_span(block, wrong[0]))
+            demand = self.demand("a query that compares columns with values as they are stored")
+            fault = f"{sql_facts.shown(literal.text)}, which is not in {literal.table}.{literal.column}"
+        facts = list(sql_facts.name_facts(database, outline)) if result.error else []
+        facts += [*(each.fact for each in unstored), *samples] if self.show_values else []
+        fix = _with_stored_values(block, misspelt) if misspelt else None
+        missed = demand.missed(fault, evidence, dict.fromkeys(facts), fix)
+        return Unusable.model_validate(missed.model_dump()) if result.is_limit else missed
+
+
+def _comparable(value: Any) -> Any:
+    """1, 1.0 and true are one value, as they are to SQLite. Sums differ in their last digits with their order."""
+    if isinstance(value, float) and not value.is_integer():
+        value = float(f"{value:.12g}")
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    return [_comparable(item) for item in value] if isinstance(value, list) else value
+
+
+def _listed(rows: Sequence[list[Any]]) -> str:
+    some = ", ".join(f"({', '.join(map(sql_value, row))})" for row in rows[:_SHOWN_ROWS])
+    return f"{counted(len(rows), 'row')}: {shorten(some, 300)}{', …' * (len(rows) > _SHOWN_ROWS)}".removesuffix(": ")
+
+
+class SqlRows(RunsSql):
+    """The query returns the rows of a reference. It brings no facts and no fix, since they would give that away."""
+
+    rows: Template | list[JsonValue] | None = None
+    """A list of rows, each a list of values, or one value where there is one column."""
+    reference: Template | None = None
+    """A query that gives the rows, in place of `rows`."""
+    ordered: bool = False
+    """The rows must come in the same order."""
+    distinct: bool = False
+    """A repeated row counts once."""
+
+    @model_validator(mode="after")
+    def _has_one_reference(self) -> Self:
+        if (self.rows is None) == (self.reference is None):
+            raise ValueError("needs either `rows` or `reference`")
+        return self
+
+    async def _wanted(self, subject: Subject) -> Sequence[list[Any]]:
+        if self.reference is not None:
+            database: Database = subject.resource
+            [result] = await database.run([self.reference.render(subject.names)], self.max_rows + 1)
+            if result.error is not None:
+                raise TrialFailed(f"the reference query failed: {shorten(result.error)}")
+            rows = result.rows
+        else:
+            given = unpacked(fill(self.rows, subject.names))
+            if not isinstance(given, list):
+                raise TrialFailed(f"`rows` gives {shorten(as_text(given), 80)!r}, which is not a list of rows")
+            if any(isinstance(row, dict) for row in given):
+                raise TrialFailed("`rows` gives objects, whose keys have no order. Write each row as a list")
+            rows = [row if isinstance(row, list) else [row] for row in given]
+        if len(rows) > self.max_rows:
+            raise TrialFailed(f"the reference has more rows than `max_rows`, which is {self.max_rows:,}")
+        return rows
+
+    def _compared(self, rows: Sequence[list[Any]]) -> list[str] | Counter[str]:
+        texts = [json.dumps(_comparable(list(row)), sort_keys=True) for row in rows]
+        texts = list(dict.fromkeys(texts)) if self.distinct else texts
+        return texts if self.ordered else Counter(texts)
+
+    async def evaluate(self, subject: Subject) -> Observation:
+        wanted = await self._wanted(subject)
+        if isinstance(block := self.query(subject), Unusable):
+            return block
+        database: Database = subject.resource
+        [result] = await database.run([block.code], self.max_rows + 1)
+        demand = self.demand(f"a query that returns{', in order,' * self.ordered} {_listed(wanted)}")
+        if result.error is not None or len(result.rows) > self.max_rows:
+            observed = shorten(result.error or f"more than {counted(self.max_rows, 'row')}", 400)
+            return Unusable(expected=demand.expected, observed=observed, evidence=subject.whole)
+        return demand.saw(self._compared(result.rows) == self._compared(wanted), _listed(result.rows), subject.whole)

@@ -1,0 +1,101 @@
+"""The database of a SQL check: its tables, and running queries on it within limits."""
+
+import json
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from redraft.contracts.errors import BadInput, TrialFailed
+from redraft.engine.checks import sql_runner
+from redraft.engine.checks.processes import Limits, Program, run_limited
+
+Dialect = Literal["sqlite", "duckdb"]
+_SECONDS_TO_OPEN = 60
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    types: dict[str, str]
+    """By column."""
+
+    def column(self, name: str) -> str | None:
+        return next((column for column in self.types if column.lower() == name.lower()), None)
+
+    @property
+    def text_columns(self) -> list[str]:
+        """A column without a type, as SQLite allows, may hold text."""
+        kinds = ("CHAR", "TEXT", "CLOB", "STRING", "ENUM")
+        return [name for name, kind in self.types.items() if not kind or any(k in kind.upper() for k in kinds)]
+
+
+@dataclass(frozen=True)
+class Result:
+    rows: Sequence[list[Any]] = ()
+    error: str | None = None
+    is_limit: bool = False
+    """The error is that it took too much time or memory."""
+
+
+@dataclass(frozen=True)
+class Database:
+    path: Path
+    dialect: Dialect
+    is_script: bool
+    tables: dict[str, Table]
+    """By name, in lower case."""
+    timeout: float
+    memory_mb: int
+
+    async def run(self, queries: Sequence[str], most_rows: int) -> list[Result]:
+        """One result for each query. Raises TrialFailed where the database cannot be opened."""
+        job = {"dialect": self.dialect, "path": str(self.path), "is_script": self.is_script}
+        text = json.dumps(job | {"queries": queries, "most_rows": most_rows, "timeout": self.timeout})
+        words = [sys.executable, "-I", "-B", sql_runner.__file__]
+        limits = Limits(timeout=2 * self.timeout + _SECONDS_TO_OPEN, memory_mb=self.memory_mb)
+        program = Program(words, {sql_runner.JOB: text}, report=sql_runner.RESULTS)
+        ended = await run_limited(limits, self.path.parent, program)
+        if ended.report is None:
+            raise TrialFailed(f"{self.path.name} could not be queried: Python {ended.how}. {ended.tail(200)}".strip())
+        results = [Result(**json.loads(line)) for line in ended.report.split(b"\n")[:-1]]
+        how = f"did not finish within {self.timeout:g} s" if ended.status == -signal.SIGALRM else ended.how
+        return results + [Result(error=f"it {how}", is_limit=True)] * (len(queries) - len(results))
+
+
+def open_database(path: Path, dialect: Dialect | None, timeout: float, memory_mb: int) -> Database:
+    """Raises BadInput."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(16)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+    found: Dialect | None = "sqlite" if head == b"SQLite format 3\0" else "duckdb" if head[8:12] == b"DUCK" else None
+    if found is None and path.suffix.lower() != ".sql":
+        raise BadInput(f"{path.name} is not a SQLite database, a DuckDB database or a .sql script.")
+    if found and dialect not in (None, found):
+        raise BadInput(f"{path.name} is a {found} database, and `dialect` says {dialect}.")
+    path, dialect, is_script = path.resolve(), found or dialect or "sqlite", found is None
+    try:
+        opened = sql_runner.connect(dialect, path, is_script)
+        with closing(opened.connection):
+            columns = opened.columns()
+    except Exception as error:  # the two engines share no narrower class
+        raise BadInput(f"{path.name} cannot be opened with {dialect}: {sql_runner.reason(error)}.") from None
+    tables: dict[str, Table] = {}
+    for table, column, kind in columns:
+        tables.setdefault(table.lower(), Table(table, {})).types[column] = kind
+    return Database(path, dialect, is_script, tables, timeout, memory_mb)
+
+
+def sql_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def sql_value(value: Any) -> str:
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return "NULL" if value is None else json.dumps(value, ensure_ascii=False)

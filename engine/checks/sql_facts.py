@@ -1,0 +1,144 @@
+"""What a database knows about a query that failed: where columns and values are, and what its rows look like."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rapidfuzz import fuzz, process
+
+from redraft.contracts.base import shorten
+from redraft.engine.checks.sql_database import Database, Table, sql_name, sql_value
+from redraft.engine.checks.sql_query import Compared, Outline, Unresolved
+
+_MOST_VALUES = 10_000
+_MOST_LOOKED_UP = 5
+_MOST_COLUMNS = 200
+_MOST_SAMPLES = 3
+_NEAR = 75
+
+
+@dataclass(frozen=True)
+class Unstored:
+    """Text that no row of its column holds."""
+
+    literal: Compared
+    respelt: str | None
+    """The one stored value that is the same text, written otherwise."""
+    nearest: list[str]
+    elsewhere: list[str]
+    """The other columns that hold it."""
+
+    @property
+    def fact(self) -> str:
+        literal = self.literal
+        fact = f"{literal.table}.{literal.column} never holds {shown(literal.text)}."
+        if self.respelt is not None:
+            return f"{fact} It is stored as {shown(self.respelt)}."
+        if self.elsewhere:
+            fact += f" That value is in {', '.join(self.elsewhere[:6])}."
+        if self.nearest:
+            fact += f" The nearest values in {literal.column} are {', '.join(map(shown, self.nearest))}."
+        return fact
+
+
+def shown(value: object) -> str:
+    return shorten(sql_value(value), 80)
+
+
+def _folded(text: str) -> str:
+    """Without case, accents, spacing or the marks within names. Beside digits a mark has a meaning, as in 1.5."""
+    text = re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", unicodedata.normalize("NFD", text.casefold()))
+    if not re.search(r"\d", text):
+        text = re.sub(r"(?<=\w)[_-](?=\w)", " ", re.sub(r"(?<=\w)(?:['\u2019]|\.(?!\w))", "", text))
+    return " ".join(text.split())
+
+
+def is_stored_query(literal: Compared) -> str:
+    return (
+        f"SELECT 1 FROM {sql_name(literal.table)} WHERE {sql_name(literal.column)} = {sql_value(literal.text)} LIMIT 1"
+    )
+
+
+def _matches(column: str, text: str) -> str:
+    return f"lower(trim(CAST({sql_name(column)} AS TEXT))) = lower(trim({sql_value(text)}))"
+
+
+def _values_query(literal: Compared) -> str:
+    # In a column with more values than are read, those that differ only in case are still among them.
+    column, first = sql_name(literal.column), _matches(literal.column, literal.text)
+    return f"SELECT {column} FROM {sql_name(literal.table)} GROUP BY {column} ORDER BY {first} DESC, {column}"
+
+
+def _holders_query(database: Database, literal: Compared) -> str:
+    columns = [(table.name, column) for table in database.tables.values() for column in table.text_columns]
+    return " UNION ALL ".join(
+        f"SELECT {sql_value(f'{table}.{column}')} "
+        f"WHERE EXISTS (SELECT 1 FROM {sql_name(table)} WHERE {_matches(column, literal.text)})"
+        for table, column in columns[:_MOST_COLUMNS]
+    )
+
+
+def _unstored(literal: Compared, values: list[str], holders: list[str]) -> Unstored:
+    wanted = _folded(literal.text)
+    same = [value for value in values if _folded(value) == wanted]
+    others = set(holders) - {f"{literal.table}.{literal.column}"}
+    elsewhere = sorted(others, key=lambda name: (not name.startswith(f"{literal.table}."), name))
+    ranked = process.extract(literal.text, values, scorer=fuzz.WRatio, processor=_folded, limit=3)
+    nearest = [value for value, score, _ in ranked if score >= _NEAR]
+    if not nearest and not elsewhere:  # a few values still show what the column is for
+        nearest = [value for value, _, _ in ranked]
+    return Unstored(literal, same[0] if len(same) == 1 and wanted else None, nearest, elsewhere)
+
+
+def _holders(database: Database, column: str) -> list[Table]:
+    return [table for table in database.tables.values() if table.column(column)]
+
+
+async def look_up(database: Database, query: Outline, absent: Sequence[Compared]) -> tuple[list[Unstored], list[str]]:
+    """What is stored in place of each absent text, and sample rows as facts. What takes too long is left out."""
+    absent = absent[:_MOST_LOOKED_UP]
+    tables = query.tables[:_MOST_SAMPLES]
+    values = {each: _values_query(each) for each in absent}
+    holders = {each: _holders_query(database, each) for each in absent}
+    samples = [f"SELECT {', '.join(map(sql_name, t.types))} FROM {sql_name(t.name)} LIMIT 1" for t in tables]
+    queries = list(dict.fromkeys([*samples, *values.values(), *holders.values()]))
+    results = dict(zip(queries, await database.run(queries, _MOST_VALUES) if queries else [], strict=True))
+
+    def texts(query: str) -> list[str]:
+        return [row[0] for row in results[query].rows if isinstance(row[0], str)]
+
+    rows = [
+        f"A row of {table.name}: {', '.join(f'{c} = {shown(v)}' for c, v in zip(table.types, row, strict=True))}."
+        for table, sample in zip(tables, samples, strict=True)
+        for row in results[sample].rows
+    ]
+    return [_unstored(each, texts(values[each]), texts(holders[each])) for each in absent], rows
+
+
+def name_facts(database: Database, query: Outline) -> Iterator[str]:
+    """About the tables and columns that it names wrongly."""
+    for name in query.unknown_tables:
+        near = process.extract(name.lower(), list(database.tables), scorer=fuzz.WRatio, limit=20)
+        names = ", ".join(database.tables[key].name for key, _, _ in near)
+        which = "tables" if len(near) == len(database.tables) else "nearest tables"
+        yield f"There is no table {name}. The {which} are {names}."
+    for column in query.unresolved:
+        yield _column_fact(database, column)
+
+
+def _column_fact(database: Database, column: Unresolved) -> str:
+    name, holders = column.name, _holders(database, column.name)
+    tables = list({table.name: table for table in column.looked_in}.values())
+    if any(table.column(name) for table in tables):
+        return f"{name} is in {' and in '.join(table.name for table in column.looked_in)}, so it needs a table's name."
+    if tables:
+        fact = " ".join(f"{table.name} has no column {name}, only {', '.join(table.types)}." for table in tables)
+    else:
+        fact = f"No table in FROM is called {column.qualifier}." if column.qualifier else f"No FROM has {name}."
+    if holders:
+        return f"{name} is a column of {', '.join(table.name for table in holders[:8])}. {fact}"
+    every = {f"{table.name}.{each}": each for table in database.tables.values() for each in table.types}
+    near = process.extract(name, every, scorer=fuzz.WRatio, processor=_folded, limit=3, score_cutoff=_NEAR)
+    nearest = f" The nearest are {', '.join(key for _, _, key in near)}." if near else ""
+    return f"No table has a column {name}.{nearest} {fact}"

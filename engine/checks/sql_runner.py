@@ -1,0 +1,133 @@
+"""A script that runs queries on one database, read-only, and writes a line of JSON for each.
+
+It is a process of its own, since only a signal stops every query and only the system bounds its memory. It imports
+nothing of Redraft, so that it starts quickly.
+"""
+
+import json
+import math
+import signal
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+JOB, RESULTS = "job.json", "results.jsonl"
+_LARGEST_RESULT_MB = 8
+_NOT_A_QUERY = "only a query that reads is allowed"
+_READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+# SQLite asks for these when it first opens a virtual table, such as json_each. The connection still cannot write.
+_OPENS_A_TABLE = ((sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version"))
+_DUCKDB_SETTINGS: dict[str, Any] = {
+    "temp_directory": "",
+    "threads": 1,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+def _authorize(action: int, name: str | None, *_: str | None) -> int:
+    return sqlite3.SQLITE_OK if action in _READS or (action, name) in _OPENS_A_TABLE else sqlite3.SQLITE_DENY
+
+
+class SQLite:
+    def __init__(self, path: Path, script: str | None) -> None:
+        self.connection = sqlite3.connect(f"{path.as_uri()}?mode=ro" if script is None else ":memory:", uri=True)
+        self.connection.text_factory = lambda text: text.decode(errors="replace")
+        self.connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        self.connection.executescript(f"{script or ''}\n;PRAGMA query_only = ON")
+
+    def columns(self) -> list[tuple[str, str, str]]:
+        return self.connection.execute(
+            "SELECT t.name, c.name, c.type FROM sqlite_master t, pragma_table_xinfo(t.name) c "
+            "WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' AND c.hidden != 1 ORDER BY t.name, c.cid"
+        ).fetchall()
+
+    def execute(self, query: str) -> Any:
+        self.connection.set_authorizer(_authorize)
+        try:
+            cursor = self.connection.execute(query)
+        except sqlite3.DatabaseError as error:
+            is_denied = str(error) in ("not authorized", "authorization denied")
+            raise ValueError(_NOT_A_QUERY if is_denied else str(error)) from None
+        if cursor.description is None:
+            raise ValueError(_NOT_A_QUERY)
+        return cursor
+
+
+class DuckDB:
+    def __init__(self, path: Path, script: str | None) -> None:
+        import duckdb
+
+        self.connection = duckdb.connect(path if script is None else ":memory:", script is None, _DUCKDB_SETTINGS)
+        self.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+        self.connection.execute(f"{script or ''}\n;BEGIN TRANSACTION READ ONLY")
+
+    def columns(self) -> list[tuple[str, str, str]]:
+        return self.connection.execute(
+            "SELECT table_name, column_name, data_type FROM information_schema.columns "
+            "WHERE table_schema = current_schema() ORDER BY table_name, ordinal_position"
+        ).fetchall()
+
+    def execute(self, query: str) -> Any:
+        import duckdb
+
+        statements = self.connection.extract_statements(query)
+        if len(statements) > 1:
+            raise ValueError("only one statement is allowed")
+        if not statements or statements[0].type != duckdb.StatementType.SELECT:
+            raise ValueError(_NOT_A_QUERY)
+        return self.connection.execute(statements[0])
+
+
+def connect(dialect: str, path: Path, is_script: bool) -> SQLite | DuckDB:
+    script = path.read_text(encoding="utf-8-sig") if is_script else None
+    return (SQLite if dialect == "sqlite" else DuckDB)(path, script)
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it."""
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, bytes):
+        return value.hex()
+    is_json = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_json else str(value)
+
+
+def reason(error: Exception) -> str:
+    """Without the copy of the query that DuckDB adds."""
+    return " ".join(str(error).partition("\n\nLINE ")[0].split()).removesuffix(".")
+
+
+def _result(database: SQLite | DuckDB, query: str, most_rows: int) -> str:
+    try:
+        rows: Sequence[Any] = database.execute(query).fetchmany(most_rows)
+        line = json.dumps({"rows": _plain(rows)})
+    except MemoryError:
+        return json.dumps({"error": "it ran out of memory", "is_limit": True})
+    except Exception as error:  # the two engines share no narrower class
+        return json.dumps({"error": reason(error), "is_limit": type(error).__name__ == "OutOfMemoryException"})
+    too_large = {"error": f"its result is larger than {_LARGEST_RESULT_MB} MB", "is_limit": True}
+    return line if len(line) <= _LARGEST_RESULT_MB * 2**20 else json.dumps(too_large)
+
+
+def main() -> None:
+    job = json.loads(Path(JOB).read_text(encoding="utf-8"))
+    database = connect(job["dialect"], Path(job["path"]), job["is_script"])
+    with closing(database.connection), Path(RESULTS).open("w", encoding="utf-8") as results:
+        for number, query in enumerate(job["queries"]):
+            if number < 2:  # the first query has the time limit to itself, and the others share it
+                signal.setitimer(signal.ITIMER_REAL, job["timeout"])
+            print(_result(database, query, job["most_rows"]), file=results, flush=True)
+
+
+if __name__ == "__main__":
+    main()
