@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import JsonValue
 
@@ -186,6 +186,8 @@ class Check(Rule, Kind):
 
     registry = Registry("redraft.checks")
     public_name = "CheckKind"
+    offers_fix: ClassVar[bool] = False
+    """Of a built-in kind. Any other is taken to."""
 
     kind: str
     step: str | None = None

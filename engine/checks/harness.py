@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import ast
 import json
+import linecache
 import os
+import re
 import reprlib
 import sys
 import traceback
@@ -28,7 +30,8 @@ class _Recorder(ast.NodeTransformer):
 
     def _noting(self, node: ast.expr, source: str, function: str | None) -> ast.expr:
         self._wrapped += 1
-        return ast.Call(ast.Name("_redraft_note", ast.Load()), [ast.Constant(source), ast.Constant(function), node], [])
+        begun = ast.Call(ast.Name("_redraft_begin", ast.Load()), [ast.Constant(source), ast.Constant(function)], [])
+        return ast.Call(ast.Name("_redraft_note", ast.Load()), [begun, node], [])
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if isinstance(node.func, ast.Name) and node.func.id in self._defined:
@@ -61,20 +64,41 @@ def _fault(error: BaseException) -> dict[str, Any]:
     return {"error": type(error).__name__, "message": str(error)[:300], "line": lines[-1] if lines else None}
 
 
+def _variables(error: BaseException) -> dict[str, str]:
+    """Those that the solution's line read when it raised."""
+    frames = [each for each in traceback.walk_tb(error.__traceback__) if each[0].f_code.co_filename == SOLUTION]
+    if not frames:
+        return {}
+    frame, number = frames[-1]
+    read = set(re.findall(r"\w+", linecache.getline(SOLUTION, number)))
+    return {name: _shown(value) for name, value in frame.f_locals.items() if name in read and not callable(value)}
+
+
 def _run_test(source: str, names: dict[str, Any], defined: set[str]) -> dict[str, Any]:
     noted: deque[tuple[str, str | None, Any]] = deque(maxlen=2)
 
-    def note(expression: str, function: str | None, value: Any) -> Any:
-        noted.append((expression, function, value))
+    unfinished: list[tuple[str, str | None]] = []
+
+    def begin(expression: str, function: str | None) -> tuple[str, str | None]:
+        unfinished[:] = [(expression, function)]
+        return expression, function
+
+    def note(begun: tuple[str, str | None], value: Any) -> Any:
+        unfinished.clear()
+        noted.append((*begun, value))
         return value
 
-    names["_redraft_note"] = note
+    names.update(_redraft_begin=begin, _redraft_note=note)
     try:
         tree = ast.fix_missing_locations(_Recorder(defined).visit(ast.parse(source)))
         exec(compile(tree, "<test>", "exec", dont_inherit=True, optimize=0), names)
     except BaseException as error:
-        values = [{"expression": text, "function": name, "value": _shown(value)} for text, name, value in noted]
-        return {**_fault(error), "values": values}
+        values = [
+            {"expression": text, "function": name, "value": _shown(value), "type": type(value).__name__}
+            for text, name, value in noted
+        ]
+        call = next((text for text, name in unfinished if name), None)
+        return {**_fault(error), "values": values, "call": call, "variables": _variables(error)}
     return {}
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,9 +14,11 @@ from redraft.contracts.candidate import StepOutput
 from redraft.contracts.checks import Check, Demand, Subject
 from redraft.contracts.code import CodeRef, SchemaSource, schema_problem
 from redraft.contracts.errors import TrialFailed
-from redraft.contracts.fields import data_of
+from redraft.contracts.fields import data_of, parse_json
 from redraft.contracts.findings import Evidence, Observation
 from redraft.engine.checks.differences import path_of, shown
+from redraft.engine.checks.json_fixes import json_in, respelt
+from redraft.engine.checks.schema_facts import SchemaWords
 from redraft.readers.code import load_object
 from redraft.readers.files import CannotOpen, read_text
 from redraft.readers.yaml_tree import parse_yaml
@@ -24,6 +26,8 @@ from redraft.readers.yaml_tree import parse_yaml
 if TYPE_CHECKING:
     from jsonschema import FormatChecker
     from jsonschema import ValidationError as SchemaViolation
+
+_Violation = tuple[str, Evidence, list[str]]
 
 
 @cache
@@ -50,9 +54,11 @@ def schema_errors(schema: dict[str, Any], data: Any) -> list["SchemaViolation"]:
         raise TrialFailed(f"the schema's $ref '{error.ref}' is not within the schema itself") from None
 
 
-def _violation(keys: Sequence[str | int], message: str, value: Any, missing: bool = False) -> tuple[str, Evidence]:
+def _violation(
+    keys: Sequence[str | int], message: str, value: Any, facts: list[str], missing: bool = False
+) -> _Violation:
     text = str(keys[-1]) if missing else shown(value)
-    return shorten(message), Evidence(kind="absence" if missing else "path", text=text, path=path_of(keys))
+    return shorten(message), Evidence(kind="absence" if missing else "path", text=text, path=path_of(keys)), facts
 
 
 def _place(data: Any, location: Sequence[str | int], missing: bool) -> list[str | int]:
@@ -82,40 +88,56 @@ class Schema:
             if problem := schema_problem(source) if isinstance(source, dict) else "is not a JSON object":
                 raise CannotOpen(f"{path} {problem}.")
         self.schema: dict[str, Any] = source
+        self._words = SchemaWords(source)
 
-    def observe(self, output: StepOutput, demand: Demand) -> list[Observation]:
+    def observe(self, output: StepOutput, demand: Demand, with_fix: bool = False) -> list[Observation]:
         whole = Evidence.span(output.text, 0, len(output.text))
         try:
             data = data_of(output)
         except ValueError as error:
-            return [demand.missed(f"text that is not valid JSON: {error}", whole)]
-        violations = self._by_class(self._adapter, data) if self._adapter else self._by_schema(data)
-        return [demand.missed(*violation) for violation in violations] or [demand.met("JSON that fits it", whole)]
+            inner = json_in(output.text) if with_fix else None
+            fix = inner and (self._fix(parse_json(inner)) or inner)
+            return [demand.missed(f"text that is not valid JSON: {error}", whole, self._words.facts_at(()), fix)]
+        violations = self._violations(data)
+        # An agent's calls were made as they were.
+        fix = self._fix(data) if violations and with_fix and output.calls is None else None
+        return [demand.missed(*each, fix) for each in violations] or [demand.met("JSON that fits it", whole)]
 
-    @staticmethod
-    def _by_class(adapter: TypeAdapter[Any], data: Any) -> Iterator[tuple[str, Evidence]]:
+    def _violations(self, data: Any) -> list[_Violation]:
+        return list(self._by_class(self._adapter, data) if self._adapter else self._by_schema(data))
+
+    def _fix(self, data: Any) -> str | None:
+        fixed = json.dumps(respelt(data, partial(schema_errors, self.schema)), ensure_ascii=False)
+        return None if fixed == json.dumps(data, ensure_ascii=False) else fixed
+
+    def _by_class(self, adapter: TypeAdapter[Any], data: Any) -> Iterator[_Violation]:
         try:
             # Strict, since templates and later checks see the JSON as it is: "3" must not pass for 3.
             adapter.validate_json(json.dumps(data), strict=True)
         except ValidationError as failure:
             for error in failure.errors():
                 missing = error["type"] == "missing"
-                yield _violation(_place(data, error["loc"], missing), error["msg"], error["input"], missing)
+                keys = _place(data, error["loc"], missing)
+                facts = self._words.facts_at(keys, error["input"])
+                yield _violation(keys, error["msg"], error["input"], facts, missing)
 
-    def _by_schema(self, data: Any) -> Iterator[tuple[str, Evidence]]:
+    def _by_schema(self, data: Any) -> Iterator[_Violation]:
         for error in schema_errors(self.schema, data):
-            keys = list(error.absolute_path)
+            keys, part = list(error.absolute_path), cast(Any, error.schema)
             if error.validator == "required":
                 name = next(
                     name for name in cast(list[str], error.validator_value) if error.message.startswith(repr(name))
                 )
-                yield _violation([*keys, name], error.message, None, missing=True)
+                facts = self._words.facts([*keys, name], part.get("properties", {}).get(name))
+                yield _violation([*keys, name], error.message, None, facts, missing=True)
             else:
-                yield _violation(keys, error.message, error.instance)
+                whose = "propertyNames" not in error.schema_path and part
+                yield _violation(keys, error.message, error.instance, self._words.facts(keys, whose, error.instance))
 
 
 class FitsSchema(Check):
     loads = ("schema",)
+    offers_fix = True
 
     failure: str = "schema_violation"
     shape: SchemaSource = Field(alias="schema")
@@ -126,4 +148,4 @@ class FitsSchema(Check):
 
     def evaluate(self, subject: Subject) -> list[Observation]:
         schema: Schema = subject.resource
-        return schema.observe(subject.output, self.demand("JSON that fits the schema"))
+        return schema.observe(subject.output, self.demand("JSON that fits the schema"), self.fix)

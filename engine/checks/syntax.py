@@ -1,4 +1,4 @@
-"""Checks that an output parses. It may be the whole of one code fence, and nothing is repaired."""
+"""Checks that an output parses. It may be the whole of one code fence."""
 
 import json
 import logging
@@ -10,9 +10,10 @@ from pydantic import field_validator
 from redraft.contracts.base import shorten
 from redraft.contracts.checks import Check, Subject
 from redraft.contracts.errors import suggest
-from redraft.contracts.fences import sole_block
+from redraft.contracts.fences import fences, sole_block
 from redraft.contracts.fields import parse_json
 from redraft.contracts.findings import Observation
+from redraft.engine.checks.json_fixes import json_in
 
 
 class Malformed(Exception):
@@ -22,12 +23,29 @@ class Malformed(Exception):
 
 
 class Parses(Check):
+    offers_fix = True
+
     failure: str = "schema_violation"
     language: ClassVar[str]
+    labels: ClassVar[tuple[str, ...]] = ()
+    """How the label of a fence in this language ends."""
 
     def parse(self, code: str) -> None:
         """Raises Malformed."""
         raise NotImplementedError
+
+    def without_prose(self, text: str) -> str | None:
+        """The inside of the only fence, where that is closed and parses."""
+        found = list(fences(text))
+        if len(found) != 1 or not text[found[0].block.end : found[0].end].strip():
+            return None
+        if not found[0].language.endswith(self.labels) and found[0].language:
+            return None
+        try:
+            self.parse(code := found[0].block.code)
+        except (Malformed, RecursionError):
+            return None
+        return code.rstrip("\r\n") if self.language != "YAML" else code  # in YAML, a last line break may be data
 
     def evaluate(self, subject: Subject) -> Observation:
         demand = self.demand(f"valid {self.language} and nothing else", f"text that is not {self.language}")
@@ -36,7 +54,9 @@ class Parses(Check):
             self.parse(block.code)
         except Malformed as error:
             place = f" (line {error.line})" if error.line else ""
-            return demand.missed(f"invalid {self.language}: {shorten(str(error))}{place}", block.line(error.line))
+            observed, fix = f"invalid {self.language}: {shorten(str(error))}{place}", self.without_prose(subject.text)
+            facts = [f"The {self.language} itself is valid. The fault is the text around it."] if fix else []
+            return demand.missed(observed, block.line(error.line), facts, fix)
         except RecursionError:
             return demand.missed(f"{self.language} that is nested too deeply", block.evidence)
         return demand.met(f"valid {self.language}", block.evidence)
@@ -44,6 +64,9 @@ class Parses(Check):
 
 class ValidJson(Parses):
     language = "JSON"
+
+    def without_prose(self, text: str) -> str | None:
+        return json_in(text)
 
     def parse(self, code: str) -> None:
         try:
@@ -58,6 +81,7 @@ class ValidXml(Parses):
     """Well formed, with one root. Entity declarations are refused."""
 
     language = "XML"
+    labels = ("xml", "svg")
 
     def parse(self, code: str) -> None:
         from defusedxml import DefusedXmlException, ElementTree
@@ -75,6 +99,7 @@ class ValidYaml(Parses):
     """Mappings or lists. Nearly any prose is a YAML scalar, so a scalar alone does not pass."""
 
     language = "YAML"
+    labels = ("yaml", "yml")
 
     def parse(self, code: str) -> None:
         from ruamel.yaml import YAML
@@ -96,6 +121,7 @@ class ValidSql(Parses):
     """Statements that sqlglot can parse. Tables and columns are not looked up."""
 
     language = "SQL"
+    labels = ("sql", "sqlite")
     dialect: str | None = None
     """Such as `postgres`, `mysql`, `sqlite` or `bigquery`."""
 

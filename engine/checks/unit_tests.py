@@ -16,6 +16,7 @@ from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.templates import as_text
 from redraft.engine.checks import harness
+from redraft.engine.checks.failed_tests import facts_of
 from redraft.engine.checks.processes import Ended, Program, Subprocess, run_limited
 from redraft.engine.checks.python_code import Source, python_in
 
@@ -51,9 +52,8 @@ class UnitTests(Subprocess):
             stopped = (f"it {ended.how} before any test ran", block.evidence)
             observed, evidence = _failure(results[1], block, self) if len(results) > 1 else stopped
             expected = "Python code that loads without an error and does not exit"
-            return [
-                Unusable(expected=expected, observed=observed, evidence=evidence, reproduce=_reproduction(setup, []))
-            ]
+            facts, reproduce = facts_of(results[1], "", block.code) if results[1:] else (), _reproduction(setup, [])
+            return [Unusable(expected=expected, observed=observed, evidence=evidence, reproduce=reproduce, facts=facts)]
         faults: list[Observation] = []
         for number, test in enumerate(tests):
             result = results[number + 2] if number + 2 < len(results) else None
@@ -66,8 +66,16 @@ class UnitTests(Subprocess):
             observed, evidence = _failure(result, block, self) if result else stopped
             kind = Observation if result and result["error"] != "SystemExit" else Unusable
             reproduce = _reproduction(setup, tests[: number + 1])
+            facts = facts_of(result, test, block.code) if result else ()
             faults.append(
-                kind(passed=False, expected=expected, observed=observed, evidence=evidence, reproduce=reproduce)
+                kind(
+                    passed=False,
+                    expected=expected,
+                    observed=observed,
+                    evidence=evidence,
+                    reproduce=reproduce,
+                    facts=facts,
+                )
             )
             if result is None:
                 break

@@ -1,0 +1,147 @@
+"""Corrections to JSON that leave its meaning as it is. Where there is more than one reading, there is none."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from functools import reduce
+from operator import getitem
+from typing import TYPE_CHECKING, Any
+
+from redraft.contracts.errors import KeyPath
+from redraft.contracts.fences import fences
+from redraft.contracts.fields import parse_json
+from redraft.engine.checks.differences import canonical
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+
+_OPENING = re.compile(r"[\[{]")
+# A citation, a link's text or an index.
+_PROSE_BRACKETS = re.compile(r"\[[\w ,.^-]*\]")
+# Signs that a value is only a part of some larger JSON, which is broken or cut off.
+_MORE_JSON = re.compile(r"""[\[\]{}]|["']\s*:\s*\0|\0\s*(?:,\s*(?:["'\d\0]|$)|["'][^\n]*["']\s*:)""")
+_PASSES = 4
+_KINDS = {"integer": (int,), "number": (int, float), "boolean": (bool,), "object": (dict,), "array": (list,)}
+
+
+def _stands_apart(text: str, start: int, end: int) -> bool:
+    before, after = text[:start].rpartition("\n")[2].strip(" \t`*"), text[end:].partition("\n")[0].strip(" \t\r`*.")
+    return not after and (not before or before.endswith(":"))
+
+
+def json_in(text: str) -> str | None:
+    """The one object or list in a text, as it was written."""
+    found, prose, position, decoder = [], "", 0, json.JSONDecoder()
+    while opening := _OPENING.search(text, position):
+        start, in_prose = opening.start(), _PROSE_BRACKETS.match(text, opening.start())
+        prose += text[position:start]
+        try:
+            position = decoder.raw_decode(text, start)[1]
+            value = parse_json(text[start:position])
+        except (ValueError, RecursionError):
+            if not in_prose or _stands_apart(text, *in_prose.span()):
+                return None
+            position = in_prose.end()
+            continue
+        is_index = isinstance(value, list) and text[start - 1 : start].isalnum()
+        if _stands_apart(text, start, position) or not (in_prose or is_index or value == {}):
+            found.append((start, position, canonical(value)))
+            prose += "\0"
+    if len({value for _, _, value in found}) != 1 or _MORE_JSON.search(prose + text[position:]):
+        return None
+    start, end, _ = found[0]
+    for fence in fences(text):
+        is_open = not text[fence.block.end : fence.end].strip() and fence.block.code.strip()
+        is_part = fence.block.start <= start < fence.block.end and fence.block.code.strip()[0] not in "[{"
+        if is_open or is_part or (fence.block.start <= start and text[end : fence.block.end].strip()):
+            return None
+    return text[start:end]
+
+
+def _other_types(value: Any) -> Iterator[Any]:
+    """Not "007" or "1,000", which are more than a number, nor 1.10 as text, whose last digit is lost by now."""
+    if isinstance(value, int):
+        yield json.dumps(value)
+    elif isinstance(value, str):
+        text = value.strip()
+        with suppress(ValueError, ArithmeticError):
+            other = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+            written = json.dumps(other, allow_nan=False)
+            if not isinstance(other, float):
+                yield other
+            elif Decimal(written) == Decimal(text):
+                yield int(Decimal(text)) if other.is_integer() else other
+
+
+def _caseless(value: Any) -> str:
+    return canonical(value.strip().lower() if isinstance(value, str) else value)
+
+
+def _with_key(error: "ValidationError") -> Iterator[dict[str, Any]]:
+    """The object with its keys in the schema's letter case."""
+    given: Any = error.instance
+    schema: Any = error.schema
+    known = {*schema.get("properties", ()), *schema.get("required", ())}
+    renamed = {}
+    for key in given.keys() - known:
+        names = [name for name in known if name.lower() == key.lower()]
+        if len(names) == 1 and sum(other.lower() == key.lower() for other in given) == 1:
+            renamed[key] = names[0]
+    if renamed:
+        yield {renamed.get(key, key): value for key, value in given.items()}
+
+
+def _readings(error: "ValidationError") -> Iterator[Any]:
+    """What the value at fault may have been meant as."""
+    value: Any = error.instance
+    rule: Any = error.validator_value
+    if error.validator in ("enum", "const"):
+        spellings = set(map(_caseless, [value, *_other_types(value)]))
+        yield from (each for each in (rule if error.validator == "enum" else [rule]) if _caseless(each) in spellings)
+    elif error.validator == "type":
+        kinds = _KINDS | {"null": (type(None),), "string": (str,)}
+        names = rule if isinstance(rule, list) else [rule]
+        yield from (other for other in _other_types(value) if any(type(other) in kinds.get(n, ()) for n in names))
+    elif error.validator in ("required", "additionalProperties") and isinstance(rule, list | bool):
+        yield from _with_key(error)
+    elif error.validator in ("anyOf", "oneOf"):
+        branches = defaultdict(list)
+        for inner in error.context or ():
+            branches[inner.relative_schema_path[0] if inner.relative_schema_path else None].append(inner)
+        for inners in branches.values():
+            if all(_reading(inner) for inner in inners):
+                yield _corrected(value, inners)
+
+
+def _reading(error: "ValidationError") -> list[Any]:
+    """The only one, or none."""
+    readings = list({canonical(each): each for each in _readings(error)}.values())
+    return readings if len(readings) == 1 else []
+
+
+def _corrected(data: Any, errors: Iterable["ValidationError"]) -> Any:
+    edits: dict[KeyPath, dict[str, Any]] = defaultdict(dict)
+    for error in errors:
+        # An error under `propertyNames` is about a key, and has the path of its object.
+        if reduce(getitem, error.relative_path, data) is error.instance:
+            edits[tuple(error.relative_path)] |= {canonical(each): each for each in _reading(error)}
+    root = [json.loads(json.dumps(data))]
+    # Of an object whose keys change, the values wait for the next pass.
+    for path in sorted(edits, key=len, reverse=True):
+        if len(edits[path]) == 1:
+            *parents, key = (0, *path)
+            holder: Any = root
+            reduce(getitem, parents, holder)[key] = next(iter(edits[path].values()))
+    return root[0]
+
+
+def respelt(data: Any, errors_in: Callable[[Any], Iterable["ValidationError"]]) -> Any:
+    """With each value and key in the letter case and of the type that a schema wants."""
+    for _ in range(_PASSES):
+        before, data = data, _corrected(data, errors_in(data))
+        if json.dumps(before) == json.dumps(data):
+            break
+    return data

@@ -1,0 +1,127 @@
+"""What a JSON Schema allows, in words."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from redraft.contracts.base import shorten
+from redraft.engine.checks.differences import path_of, shown
+
+_TYPES = {
+    "string": "a string",
+    "integer": "an integer",
+    "number": "a number",
+    "boolean": "true or false",
+    "array": "a list",
+    "object": "an object",
+}
+_LIMITS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "more than {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "less than {}",
+    "multipleOf": "a multiple of {}",
+    "minLength": "at least {} characters long",
+    "maxLength": "at most {} characters long",
+    "minItems": "with at least {} items",
+    "maxItems": "with at most {} items",
+    "pattern": "matching /{}/",
+    "format": "in the format {}",
+}
+_EXAMPLES = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
+_MOST_CHARACTERS = 700
+_MOST_LEVELS = 4
+
+
+def nearest_first(given: str, choices: Sequence[str]) -> list[str]:
+    from rapidfuzz import fuzz
+
+    return sorted(choices, key=lambda choice: -fuzz.ratio(given, choice, processor=str.casefold))
+
+
+def some_of(choices: Sequence[str], given: str = "") -> str:
+    """All of them in their order, or else the nearest. A list that is not whole says so."""
+    if len(listed := ", ".join(choices)) <= _MOST_CHARACTERS:
+        return listed
+    kept, room = [], _MOST_CHARACTERS
+    for choice in nearest_first(given, choices):
+        if (room := room - len(choice) - 2) < 0:
+            break
+        kept.append(choice)
+    return f"{', '.join(kept)} and {len(choices) - len(kept):,} more"
+
+
+class SchemaWords:
+    def __init__(self, root: dict[str, Any]) -> None:
+        self._root = root
+
+    def _resolved(self, schema: Any) -> dict[str, Any]:
+        from referencing import Registry
+        from referencing.exceptions import Unresolvable
+        from referencing.jsonschema import DRAFT202012
+
+        if not isinstance(schema, dict):
+            return {}
+        if "$ref" not in schema:
+            return schema
+        resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(self._root))
+        try:
+            target = resolver.lookup(schema["$ref"]).contents
+        except Unresolvable:
+            return schema
+        return target | schema if isinstance(target, dict) else schema
+
+    def _choices(self, schema: Any) -> list[dict[str, Any]]:
+        schema = self._resolved(schema)
+        return list(map(self._resolved, schema.get("anyOf") or schema.get("oneOf") or [schema]))
+
+    def described(self, schema: Any, given: Any = "", levels: int = _MOST_LEVELS) -> str:
+        """Empty where there is nothing to say, or a part of it cannot be put in words."""
+        choices = [", ".join(self._parts(choice, given, levels)) for choice in self._choices(schema)]
+        return "; or ".join(choices) if all(choices) else ""
+
+    def _parts(self, schema: dict[str, Any], given: Any, levels: int) -> Iterator[str]:
+        if "const" in schema or "enum" in schema:
+            allowed = list(map(shown, [schema["const"]] if "const" in schema else schema["enum"]))
+            yield "one of " * (len(allowed) > 1) + some_of(allowed, shown(given))
+            return
+        types = schema.get("type") or ["object"] * ("properties" in schema)
+        if types:
+            yield " or ".join(
+                _TYPES.get(str(name), str(name)) for name in ([types] if isinstance(types, str) else types)
+            )
+        for key, words in _LIMITS.items():
+            if key in schema and not isinstance(schema[key], bool):
+                yield words.format(_EXAMPLES.get(schema[key], schema[key]) if key == "format" else schema[key])
+        if levels and (items := self.described(schema.get("items"), levels=levels - 1)):
+            yield f"each item being {items}"
+        if levels and (properties := schema.get("properties")):
+            keys = []
+            for name, inner in properties.items():
+                required = schema.get("required")
+                optional = "optional" * (not isinstance(required, list) or name not in required)
+                said = "; ".join(filter(None, [optional, self.described(inner, levels=levels - 1)]))
+                keys += [shown(name) + f" ({said})" * bool(said)] * (inner is not False)
+            yield f"with {'only ' * (schema.get('additionalProperties') is False)}the keys {', '.join(keys)}"
+
+    def facts(self, keys: Sequence[str | int], schema: Any, given: Any = "", whole: str = "The JSON") -> list[str]:
+        """Of the value at `keys`, whose part of the schema is `schema`."""
+        name = path_of(keys) if keys else whole
+        # With less depth where all of it would be too long.
+        tries = (self.described(schema, given, levels) for levels in range(_MOST_LEVELS, -1, -1))
+        words = next((each for each in tries if len(each) <= _MOST_CHARACTERS + 200), "")
+        purpose = keys and self._resolved(schema).get("description")
+        return [f"{name} must be {words}."] * bool(words) + [f"{name} is for: {shorten(str(purpose))}"] * bool(purpose)
+
+    def facts_at(self, keys: Sequence[str | int], given: Any = "") -> list[str]:
+        """Of the value at `keys`, or of the nearest one around it that the schema describes in one way."""
+        schema: Any = self._root
+        for depth, key in enumerate(keys):
+            inner = [
+                choice.get("properties", {}).get(key) if isinstance(key, str) else choice.get("items")
+                for choice in self._choices(schema)
+                if choice.get("type") != "null"
+            ]
+            if len(inner) != 1 or not isinstance(inner[0], dict):
+                return self.facts(keys[:depth], schema)
+            schema = inner[0]
+        return self.facts(keys, schema, given)

@@ -1,0 +1,129 @@
+"""The fixes that built-in checks offer, and the cases in which they must offer none."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel
+
+from redraft.contracts.candidate import StepOutput
+from redraft.contracts.checks import Demand
+from redraft.engine.checks.schemas import Schema
+from tests.checks import check, faults, subject
+
+
+def fix_of(rule, output, case=None, **steps):
+    (fix,) = {json.dumps(fault.fix) for fault in faults(rule, output, case, **steps)}
+    return json.loads(fix)
+
+
+def against(schema, output):
+    rule = check("json_schema", schema=schema, fix=True)
+    return rule.evaluate(replace(subject(output), resource=rule.load(Path())))
+
+
+@pytest.mark.parametrize(
+    ("reply", "fix"),
+    [
+        ('Sure! Here it is:\n```json\n{"a": 1.10}\n```\nAnything else?', '{"a": 1.10}'),
+        ('As [1] and [the manual](x) say, it is {"a": "}"}. Bye.', '{"a": "}"}'),
+        ("The ids:\n[1, 2]", "[1, 2]"),
+        ('They are ["a", "b"], I think.', '["a", "b"]'),
+        ('{"a": 1}\n```', '{"a": 1}'),
+        ('It is {"a": 1}. Again: {"a":1}', '{"a": 1}'),
+        ('Either {"a": 1} or {"a": 2}', None),
+        ("The sky is blue [1].", None),
+        ('Use row["name"] or {} for it.', None),
+        ('Here: {"a": {"b": 1}, "c": [1, 2', None),
+        ('Here: [{"a": 1},', None),
+        ('Here: {"a": 1}, {"a"', None),
+        ('Here: {"a": 1},', None),
+        ('Here:\n```json\n{"a": 1}', None),
+        ('"order": {"a": 1}', None),
+        ('{"a": 1}, "b": 2', None),
+        ('Here: {"a": [1], }', None),
+        ('Here: {"a": NaN}', None),
+        ('Run:\n```python\nsend({"a": 1})\n```', None),
+        ("Deep: " + "[" * 5000, None),
+    ],
+    ids=range(20),
+)
+def test_json_is_taken_out_of_prose_only_where_it_is_whole_and_the_only_one(reply, fix):
+    assert fix_of(check("valid_json"), reply) == fix
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "fix"),
+    [
+        ("valid_sql", "Try this:\n```sql\nSELECT 1\n```\nIt works.", "SELECT 1"),
+        ("valid_xml", "Here:\n```\n<a/>\n```", "<a/>"),
+        ("valid_yaml", "Here it is.\n```yaml\na: |\n  b\n```", "a: |\n  b\n"),
+        ("valid_sql", "Try this:\n```sql\nSELECT a FROM t", None),
+        ("valid_sql", "Try:\n```sql\nSELECT 1\n```\nor:\n```sql\nSELECT 2\n```", None),
+        ("valid_yaml", "Here it is.\n```python\nx: int\n```", None),
+    ],
+)
+def test_other_languages_are_taken_out_of_one_closed_fence(kind, reply, fix):
+    assert fix_of(check(kind), reply) == fix
+
+
+NULLABLE = {"anyOf": [{"enum": ["low", "high"]}, {"type": "null"}]}
+
+
+@pytest.mark.parametrize(
+    ("part", "given", "fixed"),
+    [
+        ({"enum": ["low", "high"]}, " High", "high"),
+        (NULLABLE, "LOW", "low"),
+        ({"type": "integer", "enum": [1, 2]}, "2", 2),
+        ({"type": "integer"}, "3.0", 3),
+        ({"type": "number"}, "-12.50", -12.5),
+        ({"type": "boolean"}, "True", True),
+        ({"type": "string"}, 90210, "90210"),
+        ({"type": "array", "items": {"type": "integer"}}, '["1"]', [1]),
+        ({"properties": {"n": {"type": "integer"}}, "required": ["n"]}, {"N": "1"}, {"n": 1}),
+        ({"enum": ["mb", "MB"]}, "Mb", None),
+        ({"enum": ["low", "high"]}, "hgih", None),
+        ({"type": "integer"}, "007", None),
+        ({"type": "integer"}, "2.5", None),
+        ({"type": "integer"}, True, None),
+        ({"type": "number"}, "1,250", None),
+        ({"type": "number"}, "$5", None),
+        ({"type": "number"}, "NaN", None),
+        ({"type": "number"}, "1e999", None),
+        ({"type": "number"}, "0.12345678901234567890123", None),
+        ({"type": "boolean"}, "1", None),
+        ({"type": "string"}, 1.1, None),
+        ({"type": "string"}, None, None),
+        ({"type": "array"}, "a, b", None),
+        ({"anyOf": [{"type": "boolean"}, {"const": "true"}]}, "TRUE", None),
+        ({"required": ["nn"]}, {"NN": 1, "Nn": 2}, None),
+        ({"required": ["n"], "properties": {"n": {"default": 1}}}, {}, None),
+        ({"propertyNames": {"enum": ["n"]}}, {"N": 1}, None),
+        ({"additionalProperties": False}, {"note": "x"}, None),
+    ],
+)
+def test_a_value_gets_the_case_and_type_of_the_schema_only_where_it_means_the_same(part, given, fixed):
+    fixes = {seen.fix for seen in against({"properties": {"x": part}}, {"x": given, "y": "Kept"})}
+    assert fixes == {None if fixed is None else json.dumps({"x": fixed, "y": "Kept"})}
+
+
+class Line(BaseModel):
+    size: Literal["small", "large"] | None
+    count: int
+
+
+class Order(BaseModel):
+    lines: list[Line] | None
+
+
+def test_one_fix_does_all_that_a_class_wants(monkeypatch):
+    monkeypatch.setattr("redraft.engine.checks.schemas.load_object", lambda *_: Order)
+    schema = Schema(check("pydantic", schema="shop:Order").shape, Path())
+    reply = StepOutput(text='Here you go: {"lines": [{"size": "Large", "count": "2"}]}')
+    (seen,) = schema.observe(reply, Demand("it"), with_fix=True)
+    assert seen.fix == '{"lines": [{"size": "large", "count": 2}]}'
+    (seen,) = schema.observe(StepOutput(text='{"lines": [{"size": "huge", "count": 2}]}'), Demand("it"), with_fix=True)
+    assert (seen.fix, seen.facts) == (None, ('$.lines[0].size must be one of "small", "large"; or null.',))
