@@ -124,7 +124,8 @@ def _blind_retries(reader: Reader, run: RunSummary) -> Caution | None:
         kind="blind_retry",
         message=f"Blind retry: {steps} read no feedback in {blind:,} of {repairs}. "
         f"The {counted(row['n'], 'trial')} that passed this way had only another try, so go by the first-pass rate. "
-        "To repair, a function reads `context.feedback`, and an `http` step puts the feedback in its request.",
+        "To repair, a function reads `context.feedback`, an `http` step puts the feedback in its request, "
+        "and a route leaves `feedback` on.",
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.assessment import first_scope
 from redraft.contracts.base import counted
+from redraft.contracts.checks import Check
 from redraft.contracts.judges import Judge
 from redraft.contracts.money import NANO, dollars
 from redraft.contracts.routes import REPAIR_FOR
@@ -20,7 +21,13 @@ def _rule(suite: Suite, name: str, kind: str, rule: Rule, step: str) -> dict[str
     repairable = scope != "human" and kind != "advisory" and suite.ladders[rule.failure].rungs[0].attempts
     target = rule.repair_step or suite.graph.nearest(scope, step)
     repair = f"{REPAIR_FOR[scope]} {target}" if repairable else None
-    return {"id": name, "kind": kind, "step": step, "soft": rule.soft, "failure": rule.failure, "repair": repair}
+    described = {"id": name, "kind": kind, "step": step, "soft": rule.soft, "failure": rule.failure, "repair": repair}
+    return described | {"fix": isinstance(rule, Check) and rule.fix}
+
+
+def _rule_row(rule: dict[str, Any]) -> tuple[str, ...]:
+    repair = "its fix, then " * rule["fix"] + (rule["repair"] or "none")
+    return rule["id"], rule["kind"] + ", soft" * rule["soft"], rule["step"], rule["failure"], repair
 
 
 def _kind(judge: Judge) -> str:
@@ -102,12 +109,8 @@ def print_plan(plan: dict[str, Any]) -> None:
     steps = [(step["id"], step["kind"], step["role"] or "", ", ".join(step["needs"])) for step in plan["steps"]]
     out.print(table(("step", "kind", "role", "needs"), steps))
     if plan["rules"]:
-        rules = [
-            (r["id"], r["kind"] + ", soft" * r["soft"], r["step"], r["failure"], r["repair"] or "none")
-            for r in plan["rules"]
-        ]
         say()
-        out.print(table(("check", "kind", "on", "failure class", "first repair"), rules))
+        out.print(table(("check", "kind", "on", "failure class", "first repair"), map(_rule_row, plan["rules"])))
         say()
         out.print(table(("failure class", "route"), plan["routes"].items()))
     if plan["judges"]:

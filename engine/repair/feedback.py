@@ -57,8 +57,7 @@ class Feedback:
         wanted = (
             note.evidence.text
             for note in self.notes
-            if note.evidence and note.failure != "unsupported_claim"
-            if note.evidence.kind == "absence" or note.failure == "missing_context"
+            if note.evidence and (note.evidence.kind == "absence" or note.failure == "missing_context")
         )
         return " ".join([query, *filter(None, dict.fromkeys(wanted))])
 

@@ -83,15 +83,16 @@ def test_a_plan_that_comes_back_the_same_runs_nothing_downstream(project, provid
     assert project.trial()["outcome"] == "escalated"
 
 
-def test_re_retrieve_extends_the_query_and_merges(project, provider):
+def test_re_retrieve_merges_unseen_passages_and_does_not_search_for_the_unsupported_claim(project, provider):
     provider.scripts["writer"] = lambda seen: "Nine days." if "[time]" in seen.text else "It takes 3 days."
     provider.scripts["grader"] = in_turn(
         verdicts(verdict_on("grounded", "fail", "3  DAYS", reason="SECRET PROSE")), all_pass
     )
-    retrieving(project, judges=[judge(GROUNDED, sees=["passages"])])
+    retrieving(project, SEARCH | {"query": "refund ticket money"}, judges=[judge(GROUNDED, sees=["passages"])])
     project.run()
     first, second = project.story()["rounds"]
     assert [passage["id"] for passage in second["candidate"]["outputs"]["passages"]["passages"]] == ["how", "time"]
+    assert second["candidate"]["outputs"]["passages"]["query"] == "refund ticket money"
     finding = first["evaluation"]["findings"][0]
     assert (finding["evidence"]["text"], finding["evidence"]["start"]) == ("3 days", 9)
     assert finding["explanation"] == "SECRET PROSE"
@@ -108,14 +109,15 @@ def test_a_model_can_rewrite_the_query(project, provider):
     assert project.trial()["outcome"] == "accepted"
 
 
-def test_a_search_with_nothing_new_abstains_at_once(project, provider):
+def test_after_a_search_with_nothing_new_the_answer_is_revised(project, provider):
     provider.scripts["writer"] = "Zebras."
     provider.scripts["grader"] = verdicts(verdict_on("grounded", "fail", "Zebras"))
     retrieving(project, judges=[judge(GROUNDED)], routes={"unsupported_claim": {"attempts": 3, "then": "abstain"}})
     project.run()
     trial = project.trial()
-    assert (trial["outcome"], trial["output"], trial["repairs"]) == ("abstained", None, ["re_retrieve"])
-    assert len(provider.requests) == 2
+    tried = ["re_retrieve", "regenerate", "rerun_step"]
+    assert (trial["outcome"], trial["output"], trial["repairs"]) == ("abstained", None, tried)
+    assert (len(provider.asked("writer")), len(provider.asked("grader"))) == (3, 1)
 
 
 def test_escalation_stores_a_review_item_and_blocks_no_other_trial(project, provider):
@@ -155,13 +157,13 @@ def test_an_oracle_says_only_that_it_failed(project, provider):
     assert "Berlin" not in provider.requests[1].text
 
 
-@pytest.mark.parametrize(("drafts", "calls"), [(["A"], 2), (["A", "B", "A", "B"], 3)])
-def test_a_repeated_draft_exhausts_the_rung_and_is_not_judged_again(project, provider, drafts, calls):
+@pytest.mark.parametrize(("drafts", "calls"), [(["A"], 3), (["A", "B", "A", "B"], 4)])
+def test_a_draft_that_is_repeated_even_afresh_exhausts_the_rung_and_is_not_judged_again(project, provider, drafts, calls):
     provider.scripts["writer"] = in_turn(*drafts)
     provider.scripts["grader"] = lambda seen: verdicts(verdict_on("good", "fail", seen.output))
     project.suite(judges=[judge()], routes={"wrong_result": {"attempts": 5}})
     project.assert_ledger_agrees(project.run())
-    assert (len(provider.asked("writer")), len(provider.asked("grader"))) == (calls, calls - 1)
+    assert (len(provider.asked("writer")), len(provider.asked("grader"))) == (calls, calls - 2)
     assert project.trial()["outcome"] == "escalated"
 
 

@@ -28,6 +28,9 @@ class Referee:
     attempts: tuple = ()
     """A failure class for each attempt that was made or forfeited."""
     repairing: frozenset = frozenset()
+    repair: str | None = None
+    afresh: bool = False
+    nothing_new: bool = False
     spent: int = 0
 
     def after(self, event, state, action):
@@ -47,9 +50,22 @@ class Referee:
         if event.candidate not in self.drafts:
             assert isinstance(action, Evaluate)
             return now
+        return replace(now, evaluations=(*self.evaluations, None))._repeated()._decided(state, action)
+
+    def _repeated(self):
+        if self.repair == "regenerate":
+            return replace(self, afresh=True)
+        if self.repair == "re_retrieve":
+            return replace(self, nothing_new=True, attempts=self.attempts[: -len(self.repairing)])
         forfeited = [failure for failure in self.repairing for _ in range(ROUTES[failure][1])]
-        now = replace(now, evaluations=(*self.evaluations, None), attempts=(*self.attempts, *forfeited))
-        return now._decided(state, action)
+        return replace(self, attempts=(*self.attempts, *forfeited))
+
+    def _route(self, finding):
+        """The step that is repaired now, and by what."""
+        step, repair = ROUTES[finding.failure][2:]
+        if repair == "regenerate" or (repair == "re_retrieve" and self.nothing_new):
+            return "reply", "rerun_step" if self.afresh else "regenerate"
+        return step, repair
 
     def _stalled(self):
         reference, stalled = None, 0
@@ -80,7 +96,7 @@ class Referee:
         hard = [finding for finding in evaluated[-1].findings if not finding.soft]
         findings = list(filter(self._has_attempts, hard))
         # Every finding here is about the artifact, which any repair further upstream replaces.
-        replaced = any(ROUTES[finding.failure][2] != STEPS[-1] for finding in findings)
+        replaced = any(self._route(finding)[0] != STEPS[-1] for finding in findings)
         if any(finding.scope == "human" for finding in hard) or (findings != hard and not replaced):
             assert action.outcome == "escalated"
             return self
@@ -93,10 +109,11 @@ class Referee:
         if self.spent and self.trial_cap is not None and self.spent >= self.trial_cap:
             assert (action.outcome, action.reason) == ("stopped", "budget")
             return self
-        step = min((ROUTES[finding.failure][2] for finding in findings), key=STEPS.index)
-        answered = [finding for finding in findings if ROUTES[finding.failure][2] == step]
+        step = min((self._route(finding)[0] for finding in findings), key=STEPS.index)
+        answered = [finding for finding in findings if self._route(finding)[0] == step]
         assert isinstance(action, Repair)
         assert (action.step, list(action.findings)) == (step, answered), "the most upstream step is repaired"
-        assert action.repair in {ROUTES[finding.failure][3] for finding in answered}
+        assert action.repair in {self._route(finding)[1] for finding in answered}
         failures = frozenset(finding.failure for finding in answered)
-        return replace(self, attempts=(*self.attempts, *failures), repairing=failures)
+        attempts = (*self.attempts, *failures)
+        return replace(self, attempts=attempts, repairing=failures, repair=action.repair, afresh=False)

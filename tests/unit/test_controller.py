@@ -139,10 +139,10 @@ def test_a_spent_budget_stops_the_trial():
     assert said(Trial(budget={"trial": 3}).round("a", ["wrong_result"], cost=3)) == "stopped budget"
 
 
-def test_a_repeat_moves_to_the_next_rung():
+def test_a_repeat_starts_afresh_and_another_moves_to_the_next_rung():
     trial = Trial(routes={"wrong_result": {"attempts": 4, "then": {"scope": "plan", "attempts": 2, "then": "abstain"}}})
-    actions = [said(trial.round("a", ["wrong_result"])) for _ in range(3)]
-    assert actions == ["regenerate reply", "replan outline", "abstained exhausted"]
+    actions = [said(trial.round("a", ["wrong_result"])) for _ in range(4)]
+    assert actions == ["regenerate reply", "rerun_step reply", "replan outline", "abstained exhausted"]
 
 
 def test_an_evaluators_failure_changes_nothing_and_spends_nothing():
