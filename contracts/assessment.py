@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from redraft.contracts.base import shorten
+from redraft.contracts.checks import Check
 from redraft.contracts.fields import json_path
 from redraft.contracts.findings import Evaluation, Evidence, Finding, Observation, Source, Verdict
 from redraft.contracts.routes import Scope
@@ -97,6 +98,7 @@ def _finding(suite: Suite, seen: Assessment, observation: Observation, candidate
             "explanation": observation.explanation,
             "facts": tuple(shorten(fact, 1000) for fact in observation.facts[:_FACTS_PER_FINDING]),
             "fix": observation.fix,
+            "withheld": isinstance(seen.rule, Check) and seen.rule.reveal is False,
         }
     )
 

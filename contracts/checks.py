@@ -172,6 +172,11 @@ class Demand:
         return self.saw(False, observed, evidence).model_copy(update={"facts": tuple(facts), "fix": fix})
 
 
+def offering(fix: JsonValue, faults: Sequence[Observation]) -> list[Observation]:
+    """The faults, with one fix for them all."""
+    return [*(first.model_copy(update={"fix": fix}) for first in faults[:1]), *faults[1:]]
+
+
 class CheckedStep(NamedTuple):
     id: str
     kind: str
@@ -188,6 +193,8 @@ class Check(Rule, Kind):
     public_name = "CheckKind"
     offers_fix: ClassVar[bool] = False
     """Of a built-in kind. Any other is taken to."""
+    reference_key: ClassVar[str | None] = None
+    """The key that may hold a reference answer."""
 
     kind: str
     step: str | None = None
@@ -199,6 +206,8 @@ class Check(Rule, Kind):
     scope: Scope | None = None
     fix: bool = False
     """Try the fix that the check offers, which costs no call, before any repair by a model."""
+    reveal: bool | None = None
+    """True: its reference answer is a fact for the repair. False: the repair is told only that the check failed."""
 
     @abstractmethod
     def evaluate(self, subject: Subject) -> Seen | Awaitable[Seen]:
@@ -214,6 +223,20 @@ class Check(Rule, Kind):
     def problems(self, step: CheckedStep) -> Iterable[Problem]:
         """Why it cannot work on this step. Their paths start at the check."""
         return ()
+
+    def why_no_fix(self) -> str | None:
+        """Why `fix: true` would do nothing."""
+        if not self.offers_fix and type(self).__module__.startswith("redraft."):
+            return f"a check of the kind '{self.kind}' never offers a fix"
+        if self.oracle:
+            return "an oracle offers no fix, since that could hold what is hidden"
+        return "a check with `negate` offers no fix" if self.negate else None
+
+    @property
+    def reference(self) -> Any:
+        """As it is written, templates and all. None where there is none."""
+        given = getattr(self, self.reference_key) if self.reference_key and not self.negate else None
+        return list(given) if isinstance(given, tuple) else given
 
     def demand(self, expected: str, opposite: str | None = None) -> Demand:
         """`opposite` is what is expected under `negate`."""

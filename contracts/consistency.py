@@ -19,8 +19,21 @@ from redraft.contracts.walking import instances_in
 
 def suite_problems(suite: Suite) -> list[Problem]:
     problems = [*_repeated_ids(suite), *_unknown_names(suite), *_hidden_reads(suite), *judge_problems(suite)]
+    problems += _idle_keys(suite)
     # Scopes are traced through the graph, which needs sound names and no cycle.
     return problems or list(_cycle(suite)) or [*_scopes_without_a_step(suite), *_conflicts(suite), *_misplaced(suite)]
+
+
+def _idle_keys(suite: Suite) -> Iterator[Problem]:
+    for path, check in suite.evaluators():
+        if not isinstance(check, Check):
+            continue
+        held_out = path[0] == "holdout"
+        if check.fix and (why := "a held-out check offers no fix" if held_out else check.why_no_fix()):
+            yield Problem((*path, "fix"), f"{why}. Remove `fix`.")
+        if check.reveal and (held_out or check.oracle):
+            what = "a held-out check" if held_out else "an oracle"
+            yield Problem((*path, "reveal"), f"nothing from {what} reaches a repair. Remove `reveal`.")
 
 
 def _conflicts(suite: Suite) -> Iterator[Problem]:

@@ -74,14 +74,17 @@ def narrow(output: StepOutput, path: str) -> StepOutput | None:
 
 
 def with_field(output: StepOutput, path: str, value: Any) -> str | None:
-    """The output's text with another value in one field. None where the path does not name one place in it."""
+    """The output's text with another value in one field. A wildcard takes one value for each place, or gives None."""
     if output.calls is not None:
         return as_text(value) if json_path(path) == "$.answer" else None
     query, root = _query(path), [json.loads(json.dumps(data_of(output)))]
-    if not query.singular_query():
+    places, values = [node.location for node in query.find(root[0])], [value] if query.singular_query() else value
+    if not isinstance(values, list) or len(values) != len(places):
         return None
-    *parents, key = (0, *query.find(root[0])[0].location)
-    reduce(getitem, parents, cast(Any, root))[key] = value
+    # Inner places first, while the way to them is as it was.
+    for place, each in sorted(zip(places, values, strict=True), key=lambda pair: -len(pair[0])):
+        *parents, key = (0, *place)
+        reduce(getitem, parents, cast(Any, root))[key] = each
     return json.dumps(root[0], ensure_ascii=False)
 
 

@@ -1,9 +1,9 @@
 """What evaluators report: observations, and the findings and verdicts made of them."""
 
 from operator import not_
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import BaseModel, Field, JsonValue, field_validator
 
 from redraft.contracts.base import Contract, shorten
 from redraft.contracts.routes import Scope
@@ -53,6 +53,16 @@ class Observation(Contract):
     fix: JsonValue = None
     """All of what was checked, with this defect removed. It is tried where the check has `fix: true`."""
 
+    @field_validator("facts", mode="before")
+    @classmethod
+    def _one_or_several(cls, facts: Any) -> Any:
+        return [facts] if isinstance(facts, str) else facts
+
+    @field_validator("fix", mode="before")
+    @classmethod
+    def _as_data(cls, fix: Any) -> Any:
+        return fix.model_dump(mode="json", by_alias=True, exclude_unset=True) if isinstance(fix, BaseModel) else fix
+
 
 class RepairNote(Contract):
     """All that a repair prompt may know of a finding. It has no room for a judge's prose."""
@@ -91,8 +101,12 @@ class Finding(Contract):
     facts: tuple[str, ...] = Field(default=(), exclude_if=not_)
     fix: str | None = Field(default=None, exclude_if=lambda fix: fix is None)
     """The step's whole output as the check would have it."""
+    withheld: bool = Field(default=False, exclude_if=not_)
+    """What it says is for people. A repair is told only that the check failed."""
 
     def note(self) -> RepairNote:
+        if self.withheld:
+            return RepairNote(check=self.check, failure=self.failure)
         return RepairNote(
             check=self.check,
             failure=self.failure,

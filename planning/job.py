@@ -86,6 +86,16 @@ class Job:
                     "count against the budget: other spend is not metered. If there is none, give it `cost: 0`."
                 )
 
+    def warnings(self) -> Iterator[str]:
+        yield from self.metering_warnings()
+        shown = case_fields_in(self.suite.steps)
+        for check in self.suite.checks if self.suite.mode == "repair" else ():
+            if check.reveal is None and not check.oracle and (unseen := case_fields_in(check.reference) - shown):
+                yield (
+                    f"Check '{check.id}' quotes case.{min(unseen)} to repairs, and a repair that copies an answer "
+                    "proves nothing. Give it `reveal: false` or move it under `holdout`, or allow it with `reveal: true`."
+                )
+
     def redactor(self) -> Redactor:
         keys = [os.environ.get(variable, "").strip() for _, variable in self.suite.key_variables()]
         return Redactor([*keys, *(secret for _, url in self.suite.addresses() for secret in url_secrets(url))])

@@ -43,6 +43,8 @@ CommandLine = Annotated[tuple[Template, ...], Field(min_length=1), AfterValidato
 class Command(Subprocess):
     """Passes when the program exits with 0. It gets the output as a file and on standard input."""
 
+    offers_fix = True
+
     command: CommandLine
     """The program and its arguments. No shell reads them."""
     save_as: InnerPath = "output.txt"
@@ -56,13 +58,21 @@ class Command(Subprocess):
     """Text that it must also print, so that an early exit with 0 does not pass."""
     error_statuses: tuple[int, ...] = (126, 127)
     """Exit statuses that mean that the command itself is broken."""
+    facts_from: InnerPath | None = None
+    """A file in which it writes facts for the repair, one to a line."""
+    fix_from: InnerPath | None = None
+    """A file in which it writes the corrected output. It may be `save_as`."""
 
     @model_validator(mode="after")
     def _names_each_file_once(self) -> Self:
-        names = [self.save_as, *self.copied, *self.write, *filter(None, [self.junit])]
+        names = [self.save_as, *self.copied, *self.write, *filter(None, [self.junit, self.facts_from])]
+        names += [self.fix_from] if self.fix_from and self.fix_from != self.save_as else []
         if repeated := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"'{repeated[0]}' is named twice among `save_as`, `files`, `write` and `junit`")
+            raise ValueError(f"'{repeated[0]}' is named twice among `save_as`, `files`, `write`, `junit`, `facts_from` and `fix_from`")
         return self
+
+    def why_no_fix(self) -> str | None:
+        return super().why_no_fix() if self.fix_from else "a command offers a fix only with `fix_from`"
 
     async def evaluate(self, subject: Subject) -> list[Observation]:
         folder = subject.resource
@@ -73,20 +83,34 @@ class Command(Subprocess):
         files = {name: text.render(subject.names) for name, text in self.write.items()} | {self.save_as: block.code}
         words = [word.render(subject.names) for word in self.command]
         wanted = subject.texts(self.prints)[0] if self.prints else None
-        program = Program(words, files, stdin=self.save_as, report=self.junit)
+        program = Program(words, files, stdin=self.save_as, report=self.junit, wanted=self._written)
         ended = await run_limited(self, folder, program)
         _require_it_ran(self, ended)
+        first, *rest = await self._verdict(folder, program, ended, block, wanted)
+        # A program that was stopped may have written only a part.
+        if not first.passed and ended.status is not None and ended.status >= 0:
+            lines = _VOLATILE.sub("", _text_in(ended, self.facts_from)).splitlines()
+            fix = _in_place_of(block, _text_in(ended, self.fix_from)) if self.fix else None
+            first = first.model_copy(update={"facts": tuple(filter(None, map(str.strip, lines))), "fix": fix})
+        return [first, *rest]
 
-        command = shlex.join(words)
+    @property
+    def _written(self) -> list[str]:
+        return list(filter(None, [self.facts_from, self.fix_from]))
+
+    async def _verdict(
+        self, folder: Path, program: Program, ended: Ended, block: Block | Source, wanted: str | None
+    ) -> list[Observation]:
+        command = shlex.join(program.words)
         reproduce = f"{command} < {shlex.quote(self.save_as)}  # with the output in that file"
         demand = self.demand(f"an output on which `{command}` succeeds", f"an output on which `{command}` fails")
-        facts = {"observed": _told(ended), "evidence": _place(self, block, ended.output), "reproduce": reproduce}
+        seen = {"observed": _told(ended), "evidence": _place(self, block, ended.output), "reproduce": reproduce}
         if ended.status is None or ended.status < 0:
-            return [Unusable.model_validate({"expected": demand.expected, **facts})]
+            return [Unusable.model_validate({"expected": demand.expected, **seen})]
         tests = read_junit(ended.report)
         if self.junit and not tests:
             await _require_a_working_report(self, folder, program, ended)
-            return [Unusable.model_validate({"expected": "an output that lets the tests run to their end", **facts})]
+            return [Unusable.model_validate({"expected": "an output that lets the tests run to their end", **seen})]
         if failed := [test for test in tests if test.problem]:
             return [
                 Observation(
@@ -99,13 +123,29 @@ class Command(Subprocess):
                 for test in failed
             ]
         if ended.status == 0 and wanted and wanted not in ended.output:
-            facts["evidence"] = Evidence.absent(wanted)
+            seen["evidence"] = Evidence.absent(wanted)
             return [
-                Observation.model_validate({"passed": False, "expected": f'`{command}` to print "{wanted}"', **facts})
+                Observation.model_validate({"passed": False, "expected": f'`{command}` to print "{wanted}"', **seen})
             ]
         if ended.status == 0 and tests:
-            facts["observed"] = f"{counted(len(tests), 'test')} passed"
-        return [Observation.model_validate({"passed": ended.status == 0, "expected": demand.expected, **facts})]
+            seen["observed"] = f"{counted(len(tests), 'test')} passed"
+        return [Observation.model_validate({"passed": ended.status == 0, "expected": demand.expected, **seen})]
+
+
+def _text_in(ended: Ended, name: str | None) -> str:
+    try:
+        return (ended.written.get(name or "") or b"").decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise TrialFailed(f"the command wrote {name}, which is not UTF-8 text") from None
+
+
+def _in_place_of(block: Block | Source, fixed: str) -> str | None:
+    """The reply, with the fixed code where the command's came from. That must be one plain stretch of it."""
+    first, *others = block.parts if isinstance(block, Source) else [block]
+    if others or first.indent or not fixed.strip() or fixed == block.code:
+        return None
+    before, after = first.reply[: first.start], first.reply[first.end :]
+    return before + (fixed.removesuffix("\n") + "\n" if after else fixed) + after
 
 
 def _told(ended: Ended) -> str:
@@ -121,7 +161,7 @@ def _place(check: Command, block: Block | Source, trace: str) -> Evidence:
 
 def _absent_paths(check: Command) -> list[str]:
     """The command's own words that could be paths, but name nothing in its folder."""
-    files = map(Path, filter(None, [check.save_as, check.junit, *check.copied, *check.write]))
+    files = map(Path, filter(None, [check.save_as, check.junit, *check._written, *check.copied, *check.write]))
     present = {path for file in files for path in (file, *file.parents)}
     return [word for word in check.command if re.fullmatch(r"[\w.][\w./-]{0,200}", word) and Path(word) not in present]
 

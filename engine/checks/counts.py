@@ -67,7 +67,8 @@ class Length(Counted):
             lacking = -int((len(spans) - bounds.least) // 1)
             return demand.missed(observed, Evidence.absent(counted(lacking, f"more {self.noun}")))
         excess = spans[max(0, int(bounds.most or 0)) :] or [(0, 0)]
-        return demand.missed(observed, Evidence.span(subject.text, excess[0][0], excess[-1][1]))
+        fact = f"It must be shorter by at least {counted(len(excess), self.noun)}."
+        return demand.missed(observed, Evidence.span(subject.text, excess[0][0], excess[-1][1]), [fact])
 
     def requirements(self, subject: Subject) -> Iterator[Requirement]:
         return self.required(self.bounds(subject, f"{self.noun}s"))

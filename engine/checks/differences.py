@@ -17,6 +17,14 @@ def path_of(keys: Sequence[str | int]) -> str:
     return "$" + "".join(plain)
 
 
+def leaves(value: Any, keys: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*keys, key))
+    else:
+        yield keys, value
+
+
 def shown(value: Any) -> str:
     return "nothing" if value is NOTHING else shorten(json.dumps(value, ensure_ascii=False, default=str))
 

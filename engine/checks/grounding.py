@@ -1,23 +1,23 @@
 """Checks that an output stays within its sources."""
 
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from decimal import Decimal
 from typing import Annotated, Any
 
 import regex
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveInt
 
-from redraft.contracts.base import counted
+from redraft.contracts.base import counted, shorten
 from redraft.contracts.cells import unpacked
-from redraft.contracts.checks import Check, Subject, quoted
-from redraft.contracts.errors import KeyPath
+from redraft.contracts.checks import Check, Subject, offering, quoted
 from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.folded_text import plain
-from redraft.contracts.numerals import UNSIGNED, spelt_numbers, value_of
-from redraft.contracts.segments import words
+from redraft.contracts.numerals import UNSIGNED, spelt_numbers, value_of, written
+from redraft.contracts.segments import Span, sentences, words
 from redraft.contracts.templates import Reference, as_text
-from redraft.engine.checks.differences import path_of
+from redraft.engine.checks.differences import leaves, path_of
+from redraft.engine.checks.nearest import most_alike, nearest_passage, sentence_at, some_of, verbatim
 
 Sources = Annotated[
     tuple[Reference, ...],
@@ -39,6 +39,9 @@ _BRACKETED = regex.compile(r"\[([^\[\]\n]+)\]")
 _QUOTE = regex.compile(r'(?|(?<!\w)"([^"\s][^"]*+)"|“([^“”]++)”|«([^«»]++)»|„([^„“”]++)[“”]|「([^「」]++)」)')
 _ELLIPSIS = regex.compile(r"\[?\.{3}\]?")
 _DASHES = str.maketrans("\u2013\u2014", "--")
+_MARKS = regex.compile(r'["“”«»„「」\\]')
+# Searching the sources takes time, and a repair is told of no more faults than this.
+MOST_EXPLAINED = 12
 
 
 def _is_passage(value: Any) -> bool:
@@ -67,20 +70,27 @@ def _passage_ids(value: Any) -> set[str]:
     return {as_text(item["id"]) for item in value if _is_passage(item)} if isinstance(value, list) else set()
 
 
-def _leaves(value: Any, keys: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, (*keys, key))
-    else:
-        yield keys, value
-
-
 def pieces(subject: Subject) -> Iterator[tuple[str | None, str]]:
     """The text, or each value of a structured output with its path, so that JSON's own marks are not read as prose."""
     if isinstance(subject.output.data, dict | list):
-        yield from ((path_of(keys), as_text(leaf)) for keys, leaf in _leaves(subject.output.data) if leaf is not None)
+        yield from ((path_of(keys), as_text(leaf)) for keys, leaf in leaves(subject.output.data) if leaf is not None)
     else:
         yield None, subject.text
+
+
+def rewritten(subject: Subject, rewrite: Callable[[str], str]) -> JsonValue:
+    """The output with each of its texts rewritten. None where that changes nothing."""
+
+    def within(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: within(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(within, value))
+        return rewrite(value) if isinstance(value, str) else value
+
+    old = subject.output.data if isinstance(subject.output.data, dict | list) else subject.text
+    new: JsonValue = within(old)
+    return None if new == old else new
 
 
 def located(path: str | None, text: str, start: int, end: int) -> Evidence:
@@ -107,6 +117,19 @@ def _numbers_in(source: str) -> set[Decimal]:
     return set(map(value_of, found)) | spelt_numbers(text)
 
 
+def _numbers_held(sources: Sequence[str], claims: Sequence[tuple[str, str]]) -> Iterator[list[str]]:
+    """The facts for each number, which comes with the words around it."""
+    said = (source[start:end] for source in sources for start, end in sentences(source))
+    numbered = {sentence: numbers for sentence in said if (numbers := _numbers_in(sentence))}
+    held = list(map(written, sorted(set().union(*numbered.values()))))
+    for number, claim in claims:
+        facts = [f"The sources hold only these numbers: {some_of(held, number)}." if held else "The sources hold no number."]
+        if (nearest := most_alike(claim, list(numbered))) is not None:
+            passage = shorten(" ".join(list(numbered)[nearest].split()), 400)
+            facts.insert(0, f'The passage with a number that is nearest to the claim about {number}: "{passage}"')
+        yield facts
+
+
 class NumbersGrounded(Check):
     """Every number in the text occurs in the sources. 1,250 and 1250.00 are one number."""
 
@@ -119,11 +142,20 @@ class NumbersGrounded(Check):
         known = set().union(*map(_numbers_in, _evidence_in(sources)))
         ids = set().union(*map(_passage_ids, sources))
         demand = self.demand("only numbers that are in the sources", "a number that is not in the sources")
-        return [
-            demand.missed(f"{number[0]}, which is not in them", located(path, text, *number.span()))
+        faults = [
+            (path, text, number)
             for path, text in pieces(subject)
             for number in UNSIGNED.finditer(_without_labels(text, ids))
             if value_of(number[0]) not in known
+        ]
+        claims = [
+            (number[0], f"{(path or '').replace('_', ' ')} {sentence_at(text, *number.span())}")
+            for path, text, number in faults[:MOST_EXPLAINED]
+        ]
+        facts = _numbers_held(list(_evidence_in(sources)), claims)
+        return [
+            demand.missed(f"{number[0]}, which is not in them", located(path, text, *number.span()), next(facts, ()))
+            for path, text, number in faults
         ] or [demand.met("only numbers that are in them", subject.whole)]
 
 
@@ -143,8 +175,16 @@ def _is_verbatim(quote: str, source: str) -> bool:
     return True
 
 
+def _nearest(quote: str, sources: Sequence[str]) -> str:
+    if passage := nearest_passage(quote, sources):
+        return f'The passage nearest to "{shorten(quote, 60)}" reads: "{passage}"'
+    return f'No passage of the sources is close to "{shorten(quote, 60)}".'
+
+
 class Quotes(Check):
     """Whatever is in double quotation marks is in one source, apart from case, spacing and closing punctuation."""
+
+    offers_fix = True
 
     failure: str = "unsupported_claim"
     sources: Sources
@@ -155,23 +195,34 @@ class Quotes(Check):
     marked: bool = True
     """False for a field that is a quote, or a list of them, without quotation marks."""
 
-    def _quotes(self, subject: Subject) -> Iterator[Evidence]:
-        for path, text in pieces(subject):
-            for start, end in [quote.span(1) for quote in _QUOTE.finditer(text)] if self.marked else [(0, len(text))]:
-                if len(words(text[start:end])) >= self.min_words:
-                    yield located(path, text, start, end)
+    def _spans(self, text: str) -> list[Span]:
+        spans = [quote.span(1) for quote in _QUOTE.finditer(text)] if self.marked else [(0, len(text))]
+        return [(start, end) for start, end in spans if len(words(text[start:end])) >= self.min_words]
+
+    def _fix(self, subject: Subject, wrong: Sequence[str], sources: Sequence[str]) -> JsonValue:
+        fixes = {quote: verbatim(quote, sources) for quote in wrong}
+
+        def rewrite(text: str) -> str:
+            for start, end in reversed(self._spans(text)):
+                if (fix := fixes.get(text[start:end])) and not (self.marked and _MARKS.search(fix)):
+                    text = text[:start] + fix + text[end:]
+            return text
+
+        return rewritten(subject, rewrite)
 
     def evaluate(self, subject: Subject) -> list[Observation]:
-        sources = list(
-            map(_folded, _evidence_in([unpacked(source.evaluate(subject.names)) for source in self.sources]))
-        )
+        sources = list(_evidence_in([unpacked(source.evaluate(subject.names)) for source in self.sources]))
+        folded = list(map(_folded, sources))
         demand = self.demand("quotes copied word for word from the sources", "a quote that is not in the sources")
-        quotes = list(self._quotes(subject))
+        quotes = [located(path, text, *span) for path, text in pieces(subject) for span in self._spans(text)]
+        wrong = [quote for quote in quotes if not any(_is_verbatim(quote.text, source) for source in folded)]
+        facts = {quote.text: [_nearest(quote.text, sources)] for quote in wrong[:MOST_EXPLAINED]}
         faults = [
-            demand.missed(f"{quoted([quote.text])}, which is not in them", quote)
-            for quote in quotes
-            if not any(_is_verbatim(quote.text, source) for source in sources)
+            demand.missed(f"{quoted([quote.text])}, which is not in them", quote, facts.get(quote.text, ()))
+            for quote in wrong
         ]
+        if faults and self.fix:
+            faults = offering(self._fix(subject, list(facts), sources), faults)
         if len(quotes) < self.min:
             enough = self.demand(f"at least {counted(self.min, 'quote')} from the sources, in quotation marks")
             faults.append(enough.missed(counted(len(quotes), "quote"), Evidence.absent("a quote")))

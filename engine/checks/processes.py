@@ -83,6 +83,8 @@ class Program:
     """It runs in the suite's folder, its standard output is its report, and it does not wait for a core."""
     secrets: Mapping[str, str] = field(default_factory=dict)
     """Further variables."""
+    wanted: Sequence[str] = ()
+    """Further files that it may write."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Ended:
     overran: str | None
     """The limit that it passed, in words."""
     report: bytes | None
+    written: Mapping[str, bytes | None] = field(default_factory=dict)
 
     @property
     def how(self) -> str:
@@ -221,7 +224,8 @@ def _run(limits: Limits, folder: Path, program: Program, abandoned: threading.Ev
         status = int(said["status"]) if "status" in said and not overran else None
         if program.is_step:
             return Ended(status, watch.errors.decode(errors="replace") or output, overran, bytes(watch.output))
-        return Ended(status, output, overran, _report(scratch / program.report) if program.report else None)
+        written = {name: _report(scratch / name) for name in program.wanted}
+        return Ended(status, output, overran, _report(scratch / program.report) if program.report else None, written)
 
 
 async def run_limited(limits: Limits, folder: Path, program: Program) -> Ended:

@@ -36,6 +36,7 @@ class PythonCheck(Check):
     """A function that takes a `Subject`, text or a pydantic model, and returns a bool, an `Observation` or several."""
 
     loads = ("function",)
+    offers_fix = True
 
     function: CodeRef
     arguments: dict[str, TemplatedJson] = Field(default_factory=dict)

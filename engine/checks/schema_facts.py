@@ -5,6 +5,7 @@ from typing import Any
 
 from redraft.contracts.base import shorten
 from redraft.engine.checks.differences import path_of, shown
+from redraft.engine.checks.nearest import some_of
 
 _TYPES = {
     "string": "a string",
@@ -28,26 +29,8 @@ _LIMITS = {
     "format": "in the format {}",
 }
 _EXAMPLES = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
-_MOST_CHARACTERS = 700
+_MOST_CHARACTERS = 900
 _MOST_LEVELS = 4
-
-
-def nearest_first(given: str, choices: Sequence[str]) -> list[str]:
-    from rapidfuzz import fuzz
-
-    return sorted(choices, key=lambda choice: -fuzz.ratio(given, choice, processor=str.casefold))
-
-
-def some_of(choices: Sequence[str], given: str = "") -> str:
-    """All of them in their order, or else the nearest. A list that is not whole says so."""
-    if len(listed := ", ".join(choices)) <= _MOST_CHARACTERS:
-        return listed
-    kept, room = [], _MOST_CHARACTERS
-    for choice in nearest_first(given, choices):
-        if (room := room - len(choice) - 2) < 0:
-            break
-        kept.append(choice)
-    return f"{', '.join(kept)} and {len(choices) - len(kept):,} more"
 
 
 class SchemaWords:
@@ -108,7 +91,7 @@ class SchemaWords:
         name = path_of(keys) if keys else whole
         # With less depth where all of it would be too long.
         tries = (self.described(schema, given, levels) for levels in range(_MOST_LEVELS, -1, -1))
-        words = next((each for each in tries if len(each) <= _MOST_CHARACTERS + 200), "")
+        words = next((each for each in tries if len(each) <= _MOST_CHARACTERS), "")
         purpose = keys and self._resolved(schema).get("description")
         return [f"{name} must be {words}."] * bool(words) + [f"{name} is for: {shorten(str(purpose))}"] * bool(purpose)
 

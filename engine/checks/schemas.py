@@ -11,7 +11,7 @@ from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
 
 from redraft.contracts.base import shorten
 from redraft.contracts.candidate import StepOutput
-from redraft.contracts.checks import Check, Demand, Subject
+from redraft.contracts.checks import Check, Demand, Subject, offering
 from redraft.contracts.code import CodeRef, SchemaSource, schema_problem
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import data_of, parse_json
@@ -101,7 +101,7 @@ class Schema:
         violations = self._violations(data)
         # An agent's calls were made as they were.
         fix = self._fix(data) if violations and with_fix and output.calls is None else None
-        return [demand.missed(*each, fix) for each in violations] or [demand.met("JSON that fits it", whole)]
+        return offering(fix, [demand.missed(*each) for each in violations]) or [demand.met("JSON that fits it", whole)]
 
     def _violations(self, data: Any) -> list[_Violation]:
         return list(self._by_class(self._adapter, data) if self._adapter else self._by_schema(data))

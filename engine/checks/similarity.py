@@ -64,6 +64,8 @@ def token_f1(text: str, reference: str) -> float:
 class ExactMatch(Check):
     """Equal to one of the answers, apart from case, punctuation, articles and spacing."""
 
+    reference_key = "value"
+
     value: Templates
     """The right answer, or a list of them."""
 
@@ -75,6 +77,8 @@ class ExactMatch(Check):
 
 class TokenF1(Check):
     """Shares enough words with one of the answers, normalised as for `exact_match`."""
+
+    reference_key = "value"
 
     value: Templates
     min: Share = 0.5
@@ -91,6 +95,8 @@ class TokenF1(Check):
 
 class EditDistance(Check):
     """Within a Levenshtein distance of one of the references. Space around the text is ignored."""
+
+    reference_key = "value"
 
     value: Templates
     max: NonNegativeInt | None = None

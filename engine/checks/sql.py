@@ -85,6 +85,8 @@ class RunsSql(Check):
 class SqlRuns(RunsSql):
     """The query runs and returns rows. A failure brings what the database knows about it."""
 
+    offers_fix = True
+
     min_rows: NonNegativeInt = 1
     """A lone row of NULLs, as from `max` of nothing, counts as none."""
     only_stored_values: bool = False
@@ -170,6 +172,8 @@ class SqlRows(RunsSql):
     """The rows must come in the same order."""
     distinct: bool = False
     """A repeated row counts once."""
+    reveal: bool | None = False
+    """True: a repair is told of the reference's rows."""
 
     @model_validator(mode="after")
     def _has_one_reference(self) -> Self:

@@ -14,12 +14,15 @@ from redraft.contracts.candidate import StepOutput
 from redraft.contracts.checks import Check, Seen, Subject, Unusable, readable
 from redraft.contracts.conflicts import case_conflict
 from redraft.contracts.errors import TrialFailed, suggest
-from redraft.contracts.fields import FieldPath, json_path, narrow, parse_json, with_field
+from redraft.contracts.fields import FieldPath, data_of, json_path, narrow, parse_json, with_field
 from redraft.contracts.findings import Evidence, Observation, Verdict
 from redraft.contracts.money import NANO
 from redraft.contracts.rules import Rule
 from redraft.contracts.steps import Step
-from redraft.contracts.templates import as_text
+from redraft.contracts.templates import Names, as_text, fill
+from redraft.engine.checks.differences import leaves, path_of
+from redraft.engine.checks.json_fixes import json_in
+from redraft.engine.checks.nearest import some_of
 from redraft.engine.state import Trial
 
 _EACH = re.compile(r"\[\s*[*?]|\.\*")
@@ -48,20 +51,25 @@ async def _observe(trial: Trial, check: Check, held_out: bool) -> list[Observati
     run = trial.run
     suite, step = run.suite, run.suite.step_of(check)
     names = trial.names(with_hidden=held_out or check.oracle)
-    # A finding in the loop must give away nothing of an oracle or a held-out check.
+    # A finding in the loop must give away nothing of an oracle, a held-out check or one with `reveal: false`.
     others = (
         [*suite.checks, *suite.holdout.checks]
         if held_out
-        else [c for c in suite.checks if check.oracle or not c.oracle]
+        else [c for c in suite.checks if check.oracle or not (c.oracle or (c.reveal is False and check.reveal is not False))]
     )
     if why := case_conflict(check, others, suite.graph.last, names):
         return [check.conflict(why)]
     if check.field and not json_path(check.field).startswith("$.answer"):
         readable(trial.outputs[step].calls or ())
-    output = field_of(trial.outputs[step], check.field) if check.field else trial.outputs[step]
+    whole = trial.outputs[step]
+    # The rest of a reply that was cut off is not known, so nothing may make it look whole.
+    may_fix = check.fix and not (held_out or whole.truncated or whole.passages is not None)
+    output = field_of(whole, check.field) if check.field else whole
     if output is None:
         lacking = Evidence.absent(f"the field {check.field}")
-        return [Unusable(expected=f"JSON with the field {check.field}", observed="no such field", evidence=lacking)]
+        missing = Unusable(expected=f"JSON with the field {check.field}", observed="no such field", evidence=lacking)
+        facts = () if held_out else _fields_held(whole)
+        return [missing.model_copy(update={"facts": facts, "fix": _unwrapped(whole) if may_fix else None})]
     took = trial.took(step)
     figures = took.nanousd / NANO, took.seconds or 0, took.unmetered, took.seconds is not None
     seen = check.evaluate(
@@ -70,22 +78,41 @@ async def _observe(trial: Trial, check: Check, held_out: bool) -> list[Observati
     if inspect.isawaitable(seen):
         async with run.gateway.abandonable():
             seen = await seen
-    # Users' code can say anything, a key or half a surrogate pair included.
-    observations = [
-        each if each.passed else type(each).model_validate(run.gateway.redact(storable(each.model_dump())))
-        for each in check.conclude(verified(seen, suite.ladders))
-    ]
-    if held_out:
-        observations = [each.model_copy(update={"facts": ()}) for each in observations]
-    # The rest of a reply that was cut off is not known, so nothing may make it look whole.
-    whole = trial.outputs[step]
-    may_fix = check.fix and not (held_out or whole.truncated or whole.passages is not None)
-    offers = [_fixed(whole, check.field, output, each.fix) if may_fix else None for each in observations]
-    observations = [
-        each if each.fix is None else each.model_copy(update={"fix": None if offer in offers[:place] else offer})
-        for place, (each, offer) in enumerate(zip(observations, offers, strict=True))
-    ]
+    observations, offered = [], {whole.text}
+    for each in check.conclude(verified(seen, suite.ladders)):
+        if each.passed:
+            observations.append(each)
+            continue
+        facts = () if held_out or check.reveal is False else (*_revealed(check, names), *each.facts)
+        fix = _fixed(whole, check.field, output, each.fix) if may_fix else None
+        told = each.model_dump() | {"facts": facts, "fix": None if fix in offered else fix}
+        offered.add(fix or "")
+        # Users' code can say anything, a key or half a surrogate pair included.
+        observations.append(type(each).model_validate(run.gateway.redact(storable(told))))
     return within_field(observations, check.field) if check.field else observations
+
+
+def _revealed(check: Check, names: Names) -> list[str]:
+    if not check.reveal or check.reference is None:
+        return []
+    return [f"The reference answer is: {as_text(fill(check.reference, names))}"]
+
+
+def _fields_held(output: StepOutput) -> tuple[str, ...]:
+    try:
+        data = data_of(output)
+    except ValueError:
+        return ("The answer must be JSON and nothing else, and it was not.",)
+    paths = dict.fromkeys(re.sub(r"\[\d+\]", "[*]", path_of(keys)) for keys, _ in leaves(data) if keys)
+    return (f"The JSON had these fields: {some_of(list(paths)) or 'none'}.",) if output.calls is None else ()
+
+
+def _unwrapped(output: StepOutput) -> str | None:
+    try:
+        data_of(output)
+    except ValueError:
+        return json_in(output.text)
+    return None
 
 
 def _fixed(whole: StepOutput, field: str | None, checked: StepOutput, fix: JsonValue) -> str | None:

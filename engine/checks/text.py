@@ -1,6 +1,6 @@
 """Checks that look for wording in an output's text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Any, Literal
@@ -72,7 +72,13 @@ def needing(text: str, place: Place, ignore_case: bool) -> Iterator[Requirement]
     yield Range("characters", least=min(len(composed(text).strip()), len(plain(text).strip())))
 
 
+def _other_case(text: str, spans: Iterable[Span | None]) -> list[str]:
+    return [f"{quoted([text[slice(*span)]])} would do, but for its letter case." for span in spans if span]
+
+
 class Contains(Check):
+    reference_key = "value"
+
     failure: str = "incomplete_answer"
     value: Templates
     """The text to find, or several."""
@@ -99,7 +105,9 @@ class Contains(Check):
         missing = quoted((value for value, hit in hits.items() if not hit), "or")
         if found and (self.match == "any" or not missing):
             return [demand.met(f"text that contains {quoted([span.text])}", span) for span in found]
-        return [demand.missed(f"text without {missing}", Evidence.absent(missing))]
+        caseless = self.model_copy(update={"ignore_case": True})
+        near = (caseless._find(value, texts[fold_for(value)]) for value, hit in hits.items() if not hit)
+        return [demand.missed(f"text without {missing}", Evidence.absent(missing), _other_case(subject.text, near))]
 
     def requirements(self, subject: Subject) -> Iterator[Requirement]:
         values = subject.texts(self.value)
@@ -141,7 +149,11 @@ class Affix(Check):
         width = max(20, *map(len, values))
         edge = (start, min(end, start + width)) if verb == "start" else (max(start, end - width), end)
         span = Evidence.span(text, *(hit or edge))
-        return demand.saw(hit is not None, f"text that {verb}s with {quoted([span.text])}", span)
+        observed = f"text that {verb}s with {quoted([span.text])}"
+        if hit:
+            return demand.met(observed, span)
+        caseless = self.model_copy(update={"ignore_case": True})
+        return demand.missed(observed, span, _other_case(text, (caseless._find(value, text) for value in values)))
 
     def requirements(self, subject: Subject) -> Iterator[Requirement]:
         values = [value.strip() for value in subject.texts(self.value)]
@@ -163,6 +175,11 @@ class Regex(Check):
         # Under `negate` each match is a defect of its own.
         hits = matches(composed(pattern), folded.text, case_flags(self.ignore_case), most=20 if self.negate else 1)
         found = [Evidence.span(subject.text, *folded.place(*hit.span())) for hit in hits]
-        return [demand.met(f'text that contains "{shorten(span.text)}"', span) for span in found] or [
-            demand.missed("text with no match", Evidence.absent(f"a match for /{pattern}/"))
-        ]
+        if found:
+            return [demand.met(f'text that contains "{shorten(span.text)}"', span) for span in found]
+        near: list[Span] = []
+        with suppress(TrialFailed):  # the verdict stands, however long this takes
+            if not (self.ignore_case or self.negate):
+                near = [folded.place(*hit.span()) for hit in matches(composed(pattern), folded.text, case_flags(True), 1)]
+        lacking = Evidence.absent(f"a match for /{pattern}/")
+        return [demand.missed("text with no match", lacking, _other_case(subject.text, near))]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import field_validator
 
@@ -16,14 +16,20 @@ from redraft.contracts.logged_calls import parsed_arguments
 from redraft.contracts.models import ToolCall
 from redraft.contracts.templates import TemplatedJson, as_text
 from redraft.engine.checks.differences import Difference, differences, path_of, shown
+from redraft.engine.checks.nearest import some_of
+from redraft.engine.checks.schema_facts import SchemaWords
 from redraft.engine.checks.schemas import schema_errors
-from redraft.engine.checks.tool_calls import ToolCheck, at_call
+from redraft.engine.checks.tool_calls import ToolCheck, at_call, failures_of
 from redraft.engine.steps.tools import Toolbox
 from redraft.engine.usercode import ToolError
 from redraft.readers.rows import read_rows
 
-Validate = Callable[[Any], Iterable[str]]
-"""Says what is wrong with a tool's arguments."""
+
+class KnownTool(NamedTuple):
+    schema: dict[str, Any]
+    problems: Callable[[Any], Iterable[str]]
+    """Says what is wrong with its arguments."""
+
 
 _CALL_FORM = "must be written {name: look_up, arguments: {order: 7}}"
 
@@ -45,9 +51,9 @@ def _by_function(toolbox: Toolbox, name: str, arguments: Any) -> Iterator[str]:
         yield str(error)
 
 
-def read_tool_schemas(path: Path) -> Mapping[str, Validate]:
+def read_tool_schemas(path: Path) -> Mapping[str, KnownTool]:
     """Raises BadInput."""
-    tools: dict[str, Validate] = {}
+    tools: dict[str, KnownTool] = {}
     for row in read_rows(path):
         tool = row.fields.get("function", row.fields)
         if not isinstance(tool, dict) or not isinstance(name := tool.get("name"), str):
@@ -59,8 +65,15 @@ def read_tool_schemas(path: Path) -> Mapping[str, Validate]:
             raise BadInput(f"{row.place}: the schema of '{name}' must be under `parameters` or `input_schema`.")
         if problem := schema_problem(schema or {}) if isinstance(schema, dict | None) else "is not a JSON object":
             raise BadInput(f"{row.place}: the schema of '{name}' {problem}.")
-        tools[name] = partial(_by_schema, schema or {})
+        tools[name] = KnownTool(schema or {}, partial(_by_schema, schema or {}))
     return tools
+
+
+def _accepted(tools: Mapping[str, KnownTool], name: str) -> list[str]:
+    if name not in tools:
+        return [f"The tools are: {some_of(list(tools), name) or 'none'}."]
+    schema = tools[name].schema
+    return SchemaWords(schema).facts((), schema, whole=f"The arguments of {name}")
 
 
 class ToolArgumentsValid(ToolCheck):
@@ -75,7 +88,7 @@ class ToolArgumentsValid(ToolCheck):
     def files(self) -> tuple[str, ...]:
         return (self.schemas,) if self.schemas else ()
 
-    def load(self, folder: Path) -> Mapping[str, Validate] | None:
+    def load(self, folder: Path) -> Mapping[str, KnownTool] | None:
         return read_tool_schemas(folder / Path(self.schemas).expanduser()) if self.schemas else None
 
     def problems(self, step: CheckedStep) -> Iterator[Problem]:
@@ -86,7 +99,7 @@ class ToolArgumentsValid(ToolCheck):
     def evaluate(self, subject: Subject) -> list[Observation]:
         tools, toolbox = subject.resource, subject.step_resource
         if tools is None:
-            tools = {tool.name: partial(_by_function, toolbox, tool.name) for tool in toolbox.schemas}
+            tools = {tool.name: KnownTool(tool.parameters, partial(_by_function, toolbox, tool.name)) for tool in toolbox.schemas}
         calls, faults = subject.calls, []
         for index, call in enumerate(calls):
             demand = self.demand(f"arguments that fit the schema of {call.name}")
@@ -96,9 +109,9 @@ class ToolArgumentsValid(ToolCheck):
             elif not isinstance(call.arguments, dict):
                 problems = ["arguments that are not a JSON object"]
             else:
-                problems = list(tools[call.name](call.arguments))
+                problems = list(tools[call.name].problems(call.arguments))
             if problems:
-                faults.append(demand.missed(shorten("; ".join(problems), 600), at_call(calls, index)))
+                faults.append(demand.missed(shorten("; ".join(problems), 600), at_call(calls, index), _accepted(tools, call.name)))
         demand = self.demand("arguments that fit each tool's schema", "a call with invalid arguments")
         return faults or [demand.met(counted(len(calls), "valid call"), Evidence.absent("an invalid call"))]
 
@@ -133,6 +146,8 @@ def _told(difference: Difference) -> str:
 
 class ToolArgumentsMatch(ToolCheck):
     """Each expected call was made, in any order, by a call of its own that did not fail."""
+
+    reference_key = "calls"
 
     failure: str = "tool_misuse"
     calls: TemplatedJson
@@ -178,5 +193,5 @@ class ToolArgumentsMatch(ToolCheck):
                 told = "; ".join(map(_told, spare[nearest]))
                 seen.append(demand.missed(shorten(f"a call in which {told}", 600), at_call(calls, nearest)))
             else:
-                seen.append(demand.missed("no such call", Evidence.absent(f"a call to {name}")))
+                seen.append(demand.missed("no such call", Evidence.absent(f"a call to {name}"), failures_of(calls, [name])))
         return seen or [self.demand("no particular call").met(counted(len(calls), "call"), subject.whole)]

@@ -1,7 +1,7 @@
 """Checks on which tools an agent called. Evidence that names a call makes a repair go on from that call."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from pydantic import PositiveInt
@@ -20,6 +20,18 @@ from redraft.engine.checks.differences import canonical
 def at_call(calls: Sequence[ToolUse], index: int) -> Evidence:
     call = calls[index]
     return Evidence(kind="tool_call", text=shorten(f"{call.name}({as_text(call.arguments)})", 300), call=index)
+
+
+def what_came_back(calls: Iterable[ToolUse]) -> list[str]:
+    return [
+        f"{at_call([call], 0).text} {'failed with' if call.failed else 'returned'}: {shorten(call.result, 300)}"
+        for call in calls
+        if call.result
+    ]
+
+
+def failures_of(calls: Sequence[ToolUse], names: Sequence[str]) -> list[str]:
+    return what_came_back(call for call in calls if call.failed and call.name in names)[-2:]
 
 
 def _names(subject: Subject, tools: Templates) -> list[str]:
@@ -64,8 +76,10 @@ class ToolsRequired(ToolCheck):
             wanted = f"call to {' or '.join(group)}"
             demand = self.demand(f"a {wanted}", f"no {wanted}")
             index = next((i for i, call in enumerate(calls) if call.name in group and not call.failed), None)
-            evidence = Evidence.absent(f"a {wanted}") if index is None else at_call(calls, index)
-            seen.append(demand.saw(index is not None, _made(calls), evidence))
+            if index is None:
+                seen.append(demand.missed(_made(calls), Evidence.absent(f"a {wanted}"), failures_of(calls, group)))
+            else:
+                seen.append(demand.met(_made(calls), at_call(calls, index)))
         return seen
 
     def requirements(self, subject: Subject) -> Iterator[Requirement]:
@@ -112,10 +126,11 @@ class ToolsOrdered(ToolCheck):
             if names[reached : reached + 1] == [call.name]:
                 reached, last = (reached, last) if call.failed else (reached + 1, index)
             elif call.name in names and call.name not in names[:reached]:
-                return demand.missed(f"a call to {call.name} before {names[reached]}", at_call(calls, index))
+                facts = failures_of(calls[:index], [names[reached]])
+                return demand.missed(f"a call to {call.name} before {names[reached]}", at_call(calls, index), facts)
         if self.required and reached < len(names):
             lacking = f"call to {names[reached]}" + (f" after {names[reached - 1]}" if reached else "")
-            return demand.missed(f"no successful {lacking}", Evidence.absent(f"a {lacking}"))
+            return demand.missed(f"no successful {lacking}", Evidence.absent(f"a {lacking}"), failures_of(calls, [names[reached]]))
         return demand.met(
             _made(calls), Evidence.absent("a call out of order") if last is None else at_call(calls, last)
         )
@@ -171,5 +186,6 @@ class ToolsNotRepeated(ToolCheck):
         for index, call in enumerate(calls):
             times[key := (call.name, canonical(call.arguments))] += 1
             if times[key] > self.max and (names is None or call.name in names):
-                faults.append(demand.missed(f"the same call to {call.name} {times[key]} times", at_call(calls, index)))
+                observed = f"the same call to {call.name} {times[key]} times"
+                faults.append(demand.missed(observed, at_call(calls, index), what_came_back([call])))
         return faults or [demand.met(_made(calls), Evidence.absent("a repeated call"))]

@@ -41,6 +41,8 @@ def _with_texts(value: Any, fold: Callable[[str], str]) -> Any:
 class Equals(Check):
     """Text is compared without the space around it. Other values are compared as JSON."""
 
+    reference_key = "value"
+
     value: TemplatedJson
     ignore_case: bool = False
 
@@ -87,6 +89,8 @@ def _differing(difference: Difference) -> Observation:
 
 class Number(Check):
     """A number near `value`, or between `min` and `max`. Words or a currency sign may surround it."""
+
+    reference_key = "value"
 
     value: int | float | Computed | None = None
     tolerance: NonNegativeFloat | Computed = 0
@@ -150,6 +154,8 @@ def _range(least: Decimal | None, most: Decimal | None) -> Range:
 
 class SetEquals(Check):
     """A list with the same items, in any order and with any repeats."""
+
+    reference_key = "value"
 
     value: TemplatedJson
     """A list, or a template that gives one."""

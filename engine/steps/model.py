@@ -3,9 +3,9 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.checks import Check
@@ -31,6 +31,12 @@ class ModelStep(StepKind):
     """A JSON Schema, a file that holds one, or `module:Class`. An output that breaks it is a `schema_violation`."""
     fix: bool = False
     """Try the fixes that the check of `schema` offers, which cost no call."""
+
+    @model_validator(mode="after")
+    def _has_something_to_fix(self) -> Self:
+        if self.fix and self.shape is None:
+            raise ValueError("has `fix` and no `schema`. For the fix of a check, put `fix: true` on that check")
+        return self
 
     def load(self, folder: Path) -> dict[str, Any] | None:
         return None if self.shape is None else Schema(self.shape, folder).schema
