@@ -1,6 +1,9 @@
 """Writes a task's suite and cases for measuring repair: a part to tune on, or the other part, to report.
 
 uv run python -m benchmarks.repair_tasks geoquery DATA OUT --url http://127.0.0.1:8080/v1 --part tune
+
+DATA holds questions.jsonl and geography.sqlite for geoquery, problems.jsonl for mbpp, and questions.jsonl and
+corpus.jsonl for xquad.
 """
 
 import argparse
@@ -16,15 +19,12 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import walk_tree
 
-from benchmarks.xquad import model_at, write_rows
+from benchmarks.xquad import model_at, read_rows, sentences, write_rows
 
 Row = dict[str, Any]
 SEED = 0
 TUNING_CASES = 100
-
-
-def read_rows(path: Path) -> list[Row]:
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+MOST_REPORTED = 250
 
 
 def split(rows: list[Row], group: Callable[[Row], Any], most_of_a_group: int) -> dict[str, list[Row]]:
@@ -37,7 +37,7 @@ def split(rows: list[Row], group: Callable[[Row], Any], most_of_a_group: int) ->
     for members in chance.sample(list(groups.values()), len(groups)):
         part = parts["tune" if len(parts["tune"]) < TUNING_CASES else "report"]
         part += chance.sample(members, min(len(members), most_of_a_group))
-    return parts
+    return {name: part[:MOST_REPORTED] for name, part in parts.items()}
 
 
 def tables_with_rows(database: Path) -> str:
@@ -76,7 +76,60 @@ def geoquery(data: Path, out: Path, part: str) -> tuple[list[Row], Row, Row]:
     return cases, suite, {"max_tokens": 120, "params": {"stop": [";", "\n```\n"]}}
 
 
-TASKS = {"geoquery": geoquery}
+def mbpp(data: Path, _: Path, part: str) -> tuple[list[Row], Row, Row]:
+    cases = [
+        {"id": row["task_id"], "task": row["prompt"], "imports": row["test_imports"]}
+        | {"test": row["test_list"][0], "other_tests": row["test_list"][1:]}
+        for row in split(read_rows(data / "problems.jsonl"), lambda row: row["task_id"], 1)[part]
+    ]
+    system = (
+        "Reply with one Python function and the imports that it needs, in a code block. Take its name and parameters "
+        "from the test. Write no docstring, comments, tests or explanation."
+    )
+    prompt = "{{ case.task }}\nIt must pass: {{ case.test }}"
+    tests = {"kind": "unit_tests", "setup": "{{ case.imports }}", "timeout": 30}
+    suite = {
+        "hidden": ["other_tests"],
+        "steps": [{"id": "code", "kind": "model", "model": "small", "system": system, "prompt": prompt}],
+        "checks": [{"id": "test", **tests, "tests": "{{ case.test }}"}],
+        # A study scores on `holdout` alone, so the shown test is here as well.
+        "holdout": {"checks": [{"id": "gold", **tests, "tests": ["{{ case.test }}", "{{ case.other_tests }}"]}]},
+    }
+    return cases, suite, {"max_tokens": 256, "params": {"stop": ["\n```\n", "\nassert ", "\nprint("]}}
+
+
+def xquad(data: Path, out: Path, part: str) -> tuple[list[Row], Row, Row]:
+    by_article = split(read_rows(data / "questions.jsonl"), lambda row: row["gold_ids"][0].partition("#")[0], 7)
+    cases = [{key: row[key] for key in ("id", "question", "answers")} for row in by_article[part]]
+    write_rows(out / "corpus.jsonl", sentences(data / "corpus.jsonl"))
+    system = (
+        "Answer with the shortest phrase of the text that answers the question, copied word for word. Write no "
+        "sentence. If the text does not hold the answer, reply UNKNOWN.\n\n"
+        "Text: The bridge opened in 1932, after eight years of work.\nQuestion: How long did the work take?\n"
+        "Answer: eight years"
+    )
+    prompt = "Text: {{ passages | map(attribute='text') | join(' ') }}\nQuestion: {{ case.question }}"
+    unknown = {"kind": "starts_with", "value": "UNKNOWN", "ignore_case": True, "negate": True}
+    copied = {"kind": "quotes", "sources": ["passages"], "marked": False, "fix": True}
+    suite = {
+        "hidden": ["answers"],
+        "steps": [
+            {"id": "passages", "kind": "search", "corpus": "corpus.jsonl", "query": "{{ case.question }}", "top_k": 3},
+            {"id": "reply", "kind": "model", "model": "small", "system": system, "prompt": prompt},
+        ],
+        "checks": [
+            {"id": "found", **unknown, "failure": "unsupported_claim"},
+            {"id": "copied", **copied, "failure": "wrong_result"},
+            {"id": "brief", "kind": "word_count", "min": 1, "max": 12, "failure": "wrong_result"},
+        ],
+        # Overlap, since a copy of the whole sentence would contain the answer.
+        "holdout": {"checks": [{"id": "gold", "kind": "token_f1", "value": "{{ case.answers }}", "min": 0.5}]},
+        "routes": {"unsupported_claim": {"scope": "retrieval", "attempts": 2}},
+    }
+    return cases, suite, {"max_tokens": 48, "params": {"stop": ["\n\n"]}}
+
+
+TASKS = {"geoquery": geoquery, "mbpp": mbpp, "xquad": xquad}
 
 
 def main() -> None:
@@ -98,10 +151,7 @@ def main() -> None:
     last = {"scope": "step", "attempts": 1} | ({"model": "strong"} if arguments.strong_url else {})
     route = {"scope": "step", "attempts": 1, "then": last}
     suite = {"name": f"{arguments.task}-{arguments.part}", "cases": "cases.jsonl", "models": models, **task}
-    suite |= {
-        "routes": {check.get("failure", "wrong_result"): route for check in task["checks"]},
-        "stop": {"rounds": 3},
-    }
+    suite |= {"routes": {"wrong_result": route, **task.get("routes", {})}, "stop": {"rounds": 3}}
     write_rows(arguments.out / "cases.jsonl", cases)
     # Through JSON, so that a value which stands twice is written twice, and can be edited in one place.
     suite = json.loads(json.dumps(suite))

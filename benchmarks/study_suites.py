@@ -5,22 +5,16 @@ uv run python -m benchmarks.study_suites DATA OUT --url http://127.0.0.1:8080/v1
 
 import argparse
 import json
-import re
 import shutil
 from pathlib import Path
 from typing import Any
 
-from benchmarks.xquad import model_at, sample, write_rows
+from benchmarks.xquad import model_at, sample, sentences, write_rows
 
 
 def answers(data: Path, folder: Path, skip: int) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     # Sentences keep prompts short enough for a CPU, and make a miss by the search common.
-    sentences = [
-        {"id": f"{row['id']}.{number}", "title": row["title"], "text": sentence}
-        for row in map(json.loads, (data / "xquad_en/corpus.jsonl").read_text(encoding="utf-8").splitlines())
-        for number, sentence in enumerate(re.split(r'(?<=[a-z0-9)"][.!?])\s+(?=[A-Z])', row["text"]))
-    ]
-    write_rows(folder / "corpus.jsonl", sentences)
+    write_rows(folder / "corpus.jsonl", sentences(data / "xquad_en/corpus.jsonl"))
     shutil.copy(Path(__file__).with_name("term_coverage.py"), folder)
     prompt = "{{ passages | map(attribute='text') | join(' ') }}\n\nQuestion: {{ case.question }}"
     covered = {"kind": "python", "function": "term_coverage:covers_question", "failure": "unsupported_claim"}

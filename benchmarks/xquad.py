@@ -6,14 +6,27 @@ uv run python -m benchmarks.xquad DATA OUT [--url http://127.0.0.1:8080/v1], the
 import argparse
 import json
 import random
+import re
 from pathlib import Path
 from typing import Any
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def sentences(corpus: Path) -> list[dict[str, Any]]:
+    return [
+        {"id": f"{row['id']}.{number}", "title": row["title"], "text": sentence}
+        for row in read_rows(corpus)
+        for number, sentence in enumerate(re.split(r'(?<=[a-z0-9)"][.!?])\s+(?=[A-Z])', row["text"]))
+    ]
+
+
 def sample(path: Path, count: int, skip: int) -> list[dict[str, Any]]:
-    rows = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+    rows = read_rows(path)
     random.Random(0).shuffle(rows)
     return rows[skip : skip + count]
 

@@ -9,7 +9,7 @@ import math
 import signal
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -41,10 +41,13 @@ class SQLite:
         self.connection.executescript(f"{script or ''}\n;PRAGMA query_only = ON")
 
     def columns(self) -> list[tuple[str, str, str]]:
-        return self.connection.execute(
-            "SELECT t.name, c.name, c.type FROM sqlite_master t, pragma_table_xinfo(t.name) c "
-            "WHERE t.type IN ('table', 'view') AND t.name NOT GLOB 'sqlite_*' AND c.hidden != 1 ORDER BY t.name, c.cid"
-        ).fetchall()
+        tables = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
+        columns = "SELECT :table, name, type FROM pragma_table_xinfo(:table) WHERE hidden != 1"
+        found = []
+        for (table,) in self.connection.execute(tables).fetchall():
+            with suppress(sqlite3.OperationalError):  # a broken view, or a table that needs an extension
+                found += self.connection.execute(columns, {"table": table}).fetchall()
+        return found
 
     def execute(self, query: str) -> Any:
         self.connection.set_authorizer(_authorize)
@@ -63,8 +66,10 @@ class DuckDB:
         import duckdb
 
         self.connection = duckdb.connect(path if script is None else ":memory:", script is None, _DUCKDB_SETTINGS)
-        self.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
-        self.connection.execute(f"{script or ''}\n;BEGIN TRANSACTION READ ONLY")
+        self.connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false")
+        # Without external access, a query could still read the database's own file as bytes.
+        self.connection.execute("SET disabled_filesystems = 'LocalFileSystem'")
+        self.connection.execute(f"{script or ''}\n;SET lock_configuration = true")
 
     def columns(self) -> list[tuple[str, str, str]]:
         return self.connection.execute(
@@ -80,7 +85,8 @@ class DuckDB:
             raise ValueError("only one statement is allowed")
         if not statements or statements[0].type != duckdb.StatementType.SELECT:
             raise ValueError(_NOT_A_QUERY)
-        return self.connection.execute(statements[0])
+        # A transaction each, since an error ends one.
+        return self.connection.cursor().execute("BEGIN TRANSACTION READ ONLY").execute(statements[0])
 
 
 def connect(dialect: str, path: Path, is_script: bool) -> SQLite | DuckDB:

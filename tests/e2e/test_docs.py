@@ -74,6 +74,7 @@ def beside(project, monkeypatch):
     project.write("app.py", APP + blocks("docs/steps.md", "python")[0])
     project.write("rules.py", blocks("docs/checks.md", "python")[0])
     project.write("shop.py", SHOP)
+    project.write("nursery.sql", "CREATE TABLE plants (plant TEXT)")
     project.write("agent.py", "print('Yes.')")
     project.write("agent.mjs", blocks("docs/metering.md", "js")[0])
     project.write("bin/node", "").chmod(0o755)  # `validate` looks for it, and no test runs it

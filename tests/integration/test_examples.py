@@ -60,6 +60,21 @@ def test_code(project):
     }
 
 
+def test_sql(project):
+    def script(seen):
+        if "sea holly" in seen.text:
+            return "```sql\nSELECT price FROM plants WHERE plant = 'sea holly';\n```"
+        if "Foxglove" in seen.text:
+            join = " JOIN growers USING (grower_id)" * ("grower is a column of growers" in seen.text)
+            return f"SELECT grower FROM plants{join} WHERE plant = 'Foxglove'"
+        return "DELETE FROM plants" if "stock of 0" in seen.text else "SELECT 2"
+
+    results = run_example(project, "sql", script)
+    assert results["price"] == ("accepted", "fix")
+    assert results["who-grows"] == ("accepted", "rerun_step")
+    assert (results["trees"], results["town"], results["sold-out"][0]) == (("accepted",), ("rejected",), "escalated")
+
+
 def test_agent(project, monkeypatch):
     def script(seen):
         loan, results = re.search(r"L-\d+", seen.text)[0], [m["content"] for m in seen.messages if m["role"] == "tool"]
