@@ -65,10 +65,12 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=200)
     parser.add_argument("--reply-seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=2, help="timed requests from each caller")
+    parser.add_argument("--environment", type=Path, help="a folder in which to keep Instructor between runs")
     load = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     with scratch_home() as home, stand_in(load.reply_seconds, "--steady") as url:
-        peer = peers.installed(home.folder.parent / "peers", INSTRUCTOR) if "instructor" in load.only else None
+        environment = load.environment or home.folder.parent / "peers"
+        peer = peers.installed(environment, INSTRUCTOR) if "instructor" in load.only else None
         with HomeClient() as client:
             client.connect()
         server, costs = Address.read(home.server_file).process.find(), {}

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,17 +61,19 @@ def _median(timings: Sequence[Timing]) -> float:
 
 
 def _figures(timings: Sequence[Timing]) -> str:
-    spread = f" ({min(timings).seconds:.1f} to {max(timings).seconds:.1f})" * (len(timings) > 1)
-    return f"{_median(timings):.1f} s{spread}, {max(timing.megabytes for timing in timings):.0f} MB"
+    spread = f" ({min(timings).seconds:.2f} to {max(timings).seconds:.2f})" * (len(timings) > 1)
+    return f"{_median(timings):.2f} s{spread}, {max(timing.megabytes for timing in timings):.0f} MB"
 
 
-def beside_peers(title: str, python: Path, folder: Path, cases: int, median_seconds: float, repeats: int) -> None:
+def beside_peers(
+    python: Path, names: Sequence[str], folder: Path, repeats: int, title: str, cases: int, median_seconds: float
+) -> None:
     """The tools take turns, so that a slow spell of the machine falls on all of them."""
-    timings: dict[str, list[Timing]] = {name: [] for name in ("Redraft", *peers.SCRIPTS)}
+    timings: dict[str, list[Timing]] = {name: [] for name in ("Redraft", *names)}
     for _ in range(repeats):
         timings["Redraft"].append(timed_run(folder, cases, median_seconds))
-        for name, script in peers.SCRIPTS.items():
-            timings[name].append(timed_peer(python, script, folder, cases, median_seconds))
+        for name in names:
+            timings[name].append(timed_peer(python, peers.SCRIPTS[name], folder, cases, median_seconds))
     print(title + (f", with a floor of {timings['Redraft'][0].floor:.1f} s" if median_seconds else ""))
     for name, runs in timings.items():
         ratio = f"; {_median(runs) / _median(timings['Redraft']):.2f} times Redraft's time" * (name != "Redraft")
@@ -123,17 +126,21 @@ def large_cases(home: Home, cases: int = 2000) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--environment", type=Path, help="a folder in which to keep the other tools between runs")
+    parser.add_argument("--peers", nargs="*", choices=peers.SCRIPTS, default=list(peers.SCRIPTS))
     arguments = parser.parse_args()
-    wanted, repeats = arguments.only, arguments.repeats
+    wanted = arguments.only
     sys.stdout.reconfigure(line_buffering=True)
     with scratch_home() as home:
         folder = home.folder.parent
-        python = peers.installed(folder / "peers") if {"one", "instant", "slow"}.intersection(wanted) else Path()
+        environment = arguments.environment or folder / "peers"
+        python = peers.installed(environment) if {"one", "instant", "slow"}.intersection(wanted) else Path()
+        compare = partial(beside_peers, python, arguments.peers, folder, arguments.repeats)
         parts: dict[str, Callable[[], object]] = {
-            "one": lambda: beside_peers("One case", python, folder, 1, 0, 2 * repeats + 1),
-            "instant": lambda: beside_peers("1,000 cases, instant replies", python, folder, 1000, 0, repeats),
-            "slow": lambda: beside_peers("1,000 cases, slow replies", python, folder, 1000, SLOW_SECONDS, 1),
+            "one": lambda: compare("One case", 1, 0),
+            "instant": lambda: compare("1,000 cases, instant replies", 1000, 0),
+            "slow": lambda: compare("1,000 cases, slow replies", 1000, SLOW_SECONDS),
             "floor": lambda: against_the_floor(folder),
             "scale": lambda: scaling(folder),
             "large": lambda: large_cases(home),
