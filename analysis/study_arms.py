@@ -1,33 +1,40 @@
-"""What each arm of a study would have answered after each of its rounds, and two arms at one mean cost."""
+"""What each arm of a study would have answered after each of its attempts, and two arms at one mean cost."""
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from redraft.contracts.base import Contract
 from redraft.contracts.controller import Policy, decide
+from redraft.contracts.money import NANO, Amount
 from redraft.contracts.records import TrialRecord
+from redraft.contracts.suite import Suite
 from redraft.contracts.trial import Draft, Drafted, Evaluate, Evaluated, Repair, TrialState
 from redraft.ledger.reader import Reader
+from redraft.ledger.recall import records_of, round_costs, stored_spec
 
 TrialKey = tuple[str, int]
+Unit = Literal["usd", "tokens"]
 
 
 @dataclass(frozen=True)
 class Course:
-    """One trial under one policy: at each point, the cost so far and whether its answer then is accepted."""
+    """One trial under one policy: after each attempt and its fixes, the cost so far and whether its answer is right."""
 
     costs: list[float]
     accepted: list[bool]
     broke: bool = False
     """It ended in an error."""
+    amounts: Sequence[Amount] = ()
+    """`costs`, in both units."""
+    state: TrialState | None = None
+    """As it ended."""
 
     @property
-    def first_attempt(self) -> "Course":
-        return Course(self.costs[:1], self.accepted[:1], self.broke and len(self.costs) == 1)
+    def passed_gates(self) -> bool:
+        return bool(self.state and self.state.best and self.state.best.evaluation.valid)
 
     def after(self, rounds: int) -> tuple[float, bool]:
         """As if it had been allowed only so many rounds."""
@@ -38,28 +45,32 @@ class Course:
 Courses = Mapping[TrialKey, Course]
 
 
-def round_costs(reader: Reader, run: str, in_tokens: bool) -> dict[TrialKey, dict[int, float]]:
-    """Generators, tools and the loop's judges. Held-out judges measure the arms and are no part of them."""
-    costs: dict[TrialKey, dict[int, float]] = defaultdict(dict)
-    for row in reader.rows(
-        "SELECT case_id, trial, calls.round, sum(tokens) AS tokens, sum(nanousd) / 1e9 AS usd "
-        "FROM calls JOIN trials USING (run, seq) WHERE run = $run AND role != 'holdout' GROUP BY ALL",
-        {"run": run},
-    ):
-        costs[row["case_id"], row["trial"]][row["round"]] = row["tokens" if in_tokens else "usd"]
-    return costs
+def in_unit(courses: Courses, unit: Unit) -> Courses:
+    return {
+        key: replace(
+            course, costs=[each.tokens if unit == "tokens" else each.nanousd / NANO for each in course.amounts]
+        )
+        for key, course in courses.items()
+    }
+
+
+def _total(*amounts: Amount) -> Amount:
+    return Amount(sum(each.nanousd for each in amounts), sum(each.tokens for each in amounts))
 
 
 def follow(
-    policy: Policy, record: TrialRecord, first_cost: float, costs: Mapping[int, float], passing: Set[str]
+    policy: Policy, record: TrialRecord, first_cost: Amount, costs: Mapping[int, Amount], passing: Set[str]
 ) -> Course:
-    """Feeds stored rounds to the controller for as long as this policy asks for another."""
-    state, spent = TrialState(), first_cost
-    course = Course([], [])
+    """Feeds stored rounds to the controller for as long as this policy asks for another. Its costs are tokens."""
+    state, spent, broke = TrialState(), first_cost, False
+    points: list[tuple[Amount, bool]] = []
 
     def note() -> None:
-        course.costs.append(spent)
-        course.accepted.append(bool(state.best and f"{record.case.id}:{state.best.evaluation.candidate}" in passing))
+        points.append((spent, bool(state.best and f"{record.case.id}:{state.best.evaluation.candidate}" in passing)))
+
+    def course() -> Course:
+        amounts = [amount for amount, _ in points]
+        return Course([each.tokens for each in amounts], [right for _, right in points], broke, amounts, state)
 
     for round_ in record.rounds:
         state, action = decide(policy, state, Drafted(candidate=round_.hash, steps=tuple(round_.candidate.outputs)))
@@ -67,14 +78,53 @@ def follow(
             if round_.evaluation is None:
                 break
             state, action = decide(policy, state, Evaluated(evaluation=round_.evaluation))
-        spent += costs.get(round_.number, 0)
-        note()
+        spent = spent.plus(costs.get(round_.number, Amount()))
+        if not (isinstance(action, Repair) and action.repair == "fix"):
+            note()
         if not isinstance(action, Draft | Repair):
-            return course
+            return course()
     # The cap or an error ended it midway. That round's calls are still paid for.
-    spent = first_cost + sum(costs.values())
+    spent, broke = _total(first_cost, *costs.values()), isinstance(record.checkpoint.action, Draft | Repair)
     note()
-    return Course(course.costs, course.accepted, broke=isinstance(record.checkpoint.action, Draft | Repair))
+    return course()
+
+
+def courses_of(reader: Reader, run: str, passing: Set[str], read_as: Literal["retry", "once"] | None = None) -> Courses:
+    """The run's trials under its own policy, or had it stopped at the first pass, or after the first attempt."""
+    spec = stored_spec(reader, run)
+    policy = Policy.of(Suite.stored(spec.suite), spec.contract_version, spec.options.strategy)
+    if read_as:
+        once = replace(policy, strategy="targeted", mode="grade")
+        policy = once if read_as == "once" else replace(policy, strategy="retry")
+    first = spec.goes_on_from
+    first_costs, costs = round_costs(reader, first) if first else {}, round_costs(reader, run, seeded=bool(first))
+    errors = reader.rows("SELECT seq FROM trials WHERE run = $run AND outcome = 'error'", {"run": run})
+    broken, courses = {row["seq"] for row in errors}, {}
+    for record in records_of(reader, run):
+        key = (record.case.id, record.trial)
+        course = follow(policy, record, _total(*first_costs.get(key, {}).values()), costs[key], passing)
+        courses[key] = replace(course, broke=course.broke and record.seq in broken)
+    return courses
+
+
+def unanswered(reader: Reader, run: str) -> Courses:
+    """Each trial of a run of first attempts, as it counts where that attempt gave no output."""
+    costs, courses = round_costs(reader, run), {}
+    for row in reader.rows("SELECT case_id, trial, outcome FROM trials WHERE run = $run", {"run": run}):
+        spent = _total(*costs[key := (row["case_id"], row["trial"])].values())
+        courses[key] = Course([spent.tokens], [False], row["outcome"] != "stopped", [spent])
+    return courses
+
+
+def held_out_scores(reader: Reader, first: str) -> dict[str, bool]:
+    """Whether each candidate is right, by `case:hash`. The first run's own verdicts are not paid for again."""
+    rows = reader.rows(
+        "SELECT if(run = $first, case_id || ':' || (holdout ->> 'candidate'), case_id) AS name, outcome "
+        "FROM trials JOIN runs ON runs.id = trials.run WHERE (run = $first AND holdout NOT NULL) "
+        "OR (parent = $first AND kind = 'study_scores' AND outcome NOT NULL) ORDER BY runs.created_at, seq",
+        {"first": first},
+    )
+    return {row["name"]: row["outcome"] == "accepted" for row in rows}
 
 
 class Point(Contract):
@@ -90,7 +140,7 @@ class AtSpend(NamedTuple):
 
 
 def curve(courses: Courses) -> list[Point]:
-    """Had the arm stopped after each round.
+    """Had the arm stopped after each attempt.
 
     A limit on cost would not do: it drops the rounds that turned out expensive, which are those that reached a judge.
     """

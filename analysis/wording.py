@@ -40,7 +40,17 @@ REVIEW_STATES = {
     "waiting": "edited or sent for repair, and not yet run",
     "open": "in the queue",
 }
-ARMS = {"no_repair": "no repair", "blind_retry": "blind retry", "best_of_n": "best of N", "targeted": "targeted repair"}
+ARMS = {
+    "no_repair": "no repair",
+    "fixes": "fixes alone",
+    "blind_retry": "blind retry",
+    "blind_retry_fixes": "blind retry with fixes",
+    "best_of_n": "best of N",
+    "stronger_model": "stronger model alone",
+    "other_prompt": "other prompt",
+    "other_prompt_retry": "other prompt, blind retry",
+    "targeted": "targeted repair",
+}
 BARE_FAIL = "A bare `fail` does not say what failed: label each criterion, or name the class under `failure`."
 VERDICTS = {
     "regression": "Regression",

@@ -33,6 +33,8 @@ WORKING_KINDS: tuple[RunKind, ...] = ("run", "recheck", "repair", "live")
 MEASURING: tuple[RunKind, ...] = ("calibration", "stability", "probe", "pairwise")
 """These measure a judge. They open no reviews, and their judges have full authority."""
 FROM_STORED_OUTPUTS: tuple[RunKind, ...] = ("recheck", "repair", "review", "study")
+SHARING_CALLS: tuple[RunKind, ...] = ("study",)
+"""Such runs with one parent pay once for a call that several of them make, and each counts its cost."""
 LIVE_IS_NOT_RESUMED = "Run {run} holds a service's requests, whose callers have gone, so it cannot be resumed."
 
 # Why a run stopped. Alerts tell these apart in stored runs, so their wording is fixed.
@@ -102,6 +104,33 @@ class GitState(Contract):
         return f"commit {self.commit[:10]}{notes[self.clean]}"
 
 
+ArmName = Literal[
+    "no_repair",
+    "fixes",
+    "blind_retry",
+    "blind_retry_fixes",
+    "best_of_n",
+    "stronger_model",
+    "other_prompt",
+    "other_prompt_retry",
+    "targeted",
+]
+
+
+class Part(Contract):
+    """A run's place in a study."""
+
+    name: str
+    after: str | None = None
+    """The run whose first attempts it goes on from. None where it makes its own."""
+
+
+class StudyPlan(Contract):
+    arms: tuple[ArmName, ...]
+    other_prompt: "RunSpec | None" = None
+    """The study's suite, with the steps of another."""
+
+
 class RunSpec(Contract):
     """All that a resume needs besides the cases."""
 
@@ -128,6 +157,14 @@ class RunSpec(Contract):
     changed_steps: tuple[str, ...] = Field(default=(), exclude_if=lambda steps: not steps)
     """In a recheck, the steps whose stored outputs were made by another version of them."""
     live: LiveOptions | None = Field(default=None, exclude_if=lambda live: live is None)
+    part: Part | None = Field(default=None, exclude_if=lambda part: part is None)
+    study: StudyPlan | None = Field(default=None, exclude_if=lambda study: study is None)
+    """On a study's first run."""
+
+    @property
+    def goes_on_from(self) -> str | None:
+        """The run that paid for its first attempts. In an earlier release's study, that was always the parent."""
+        return self.part.after if self.part else self.parent if self.kind == "study" else None
 
 
 class Checkpoint(Contract):

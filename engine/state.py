@@ -110,11 +110,13 @@ class Trial:
         self._base = dict(self.rounds[self.repair.base_round].candidate.outputs) if self.repair else {}
         self.outputs, self.ran, self.assessments, self.skipped = dict(self._base), [], [], []
         self.round = self.calls.round = self.state.round + 1
+        is_fix = self.repair is not None and self.repair.repair == "fix"
+        self.calls.attempt = -self.round if is_fix else self.state.attempts + 1
 
     def begin_holdout(self) -> None:
         assert self.state.best
         self.outputs, self.ran, self.assessments = dict(self.rounds[self.state.best.round].candidate.outputs), [], []
-        self.skipped, self.calls.round = [], self.state.best.round
+        self.skipped, self.calls.round, self.calls.attempt = [], self.state.best.round, None
 
     def produced(self, step: str, output: StepOutput) -> None:
         """Takes a step's new output, and sets aside whatever was made from its old one."""

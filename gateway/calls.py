@@ -11,7 +11,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from redraft.contracts.base import digest, storable
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.models import Reply
-from redraft.contracts.money import NANO, Amount, BudgetName, Usage, dollars, to_nano
+from redraft.contracts.money import NANO, Amount, BudgetName, Cap, Usage, dollars, to_nano
 from redraft.gateway.endpoints import Endpoint
 from redraft.ledger.operations import CallRole
 from redraft.ledger.recall import StoredCall
@@ -71,8 +71,13 @@ class TrialCalls:
     def __init__(self, seq: int, case: str, trial: int, stored: Iterable[StoredCall], cache: Mapping[str, str]) -> None:
         self.seq = seq
         self.round = 1
+        self.attempt: int | None = None
+        """In keys it stands for the round, so that a fix does not change the keys of the attempts that follow it."""
         self.spent = Amount()
         self.prepaid = Amount()
+        self.shared_costs: Mapping[str, Amount] = {}
+        """By key, what another arm of a study paid for a reply in `cache`. It counts against this trial's `cap` too."""
+        self.cap = Cap()
         self.replies: dict[str, str] = {}
         self.cache = cache
         self.maybe_sent: set[str] = set()
@@ -84,7 +89,14 @@ class TrialCalls:
 
     def key(self, purpose: str, fingerprint: object, any_round: bool) -> str:
         """It has no run in it, so that `--cache` can find the same trial of the same case in an earlier one."""
-        return digest([self._identity, None if any_round else self.round, purpose, fingerprint])
+        return digest([self._identity, None if any_round else self.attempt or self.round, purpose, fingerprint])
+
+    def count_shared(self, key: str, hold: Amount) -> None:
+        """Refuses a shared reply where the ledger would have refused the call."""
+        if key in self.shared_costs:
+            if not self.cap.covers(self.prepaid.plus(self.spent).plus(hold)):
+                raise OutOfBudget("trial", hold)
+            self.prepaid = self.prepaid.plus(self.shared_costs[key])
 
     def note(self, call: StoredCall) -> None:
         self.spent = self.spent.plus(call.charged)

@@ -102,6 +102,7 @@ class Gateway:
 
     async def _reuse(self, calls: TrialCalls, call: Call[T], key: str) -> T:
         result = call.read(Reply.model_validate_json(calls.cache[key]))
+        calls.count_shared(key, call.hold)
         name = await self._reserve(calls, call, key, free=True)
         await self._settle(calls, call, key, name, state="cached", reply=calls.cache[key], usable=True)
         return result

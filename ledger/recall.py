@@ -180,14 +180,49 @@ def steps_begun(reader: Reader, run: str, steps: Sequence[str]) -> set[tuple[int
     return {(row["own_seq"], row["step"]) for row in rows}
 
 
-def first_round_costs(reader: Reader, run: str) -> dict[tuple[str, int], Amount]:
-    """By case and trial."""
+class SharedCall(NamedTuple):
+    reply: str
+    cost: Amount
+
+
+def shared_calls(reader: Reader, run: str, seqs: Sequence[int], family: str | None) -> dict[str, SharedCall]:
+    """By key, what the run `family` and its children paid for in the same trials. With None, what any run did."""
     rows = reader.rows(
-        "SELECT case_id, trial, sum(nanousd) AS nanousd, sum(tokens) AS tokens FROM calls JOIN trials USING (run, seq) "
-        "WHERE run = $run AND calls.round = 1 AND role != 'holdout' GROUP BY ALL",
-        {"run": run},
+        "SELECT key, arg_max([s.nanousd, s.tokens], s.created_at) AS cost, arg_max(json_merge_patch(reply, "
+        "  {'original': {'nanousd': s.nanousd, 'seconds': s.seconds}}::JSON), s.created_at) AS reply FROM trials mine "
+        "JOIN trials theirs ON (theirs.case_id, theirs.trial) = (mine.case_id, mine.trial) AND theirs.run != $run "
+        "JOIN holds h ON (h.run, h.seq) = (theirs.run, theirs.seq) "
+        "JOIN settlements s ON (s.run, s.call) = (h.run, h.call) "
+        f"WHERE mine.run = $run AND mine.seq {_AMONG} AND usable AND s.state != 'cached' "
+        "AND theirs.run IN (SELECT id FROM runs WHERE $family IS NULL OR $family IN (id, parent)) GROUP BY key",
+        {"run": run, "seqs": json.dumps(seqs), "family": family},
     )
-    return {(row["case_id"], row["trial"]): Amount(row["nanousd"], row["tokens"]) for row in rows}
+    return {row["key"]: SharedCall(row["reply"], Amount(*row["cost"])) for row in rows}
+
+
+def round_costs(reader: Reader, run: str, seeded: bool = False) -> dict[tuple[str, int], dict[int, Amount]]:
+    """By case, trial and round, without held-out judges. A reused reply counts at what was paid for it.
+
+    In a `seeded` run, those of the first round do not: they are counted with the run that made the first attempts.
+    """
+    rows = reader.rows(
+        """
+        WITH own AS (SELECT run, seq, round, key, state, nanousd, tokens, created_at FROM calls
+                     WHERE run = $run AND role != 'holdout' AND NOT ($seeded AND round = 1 AND state = 'cached')),
+        paid AS (SELECT key, nanousd, tokens, created_at FROM calls
+                 WHERE usable AND state != 'cached' AND key IN (SELECT key FROM own WHERE state = 'cached'))
+        SELECT case_id, trial, own.round,
+            sum(if(own.state = 'cached', coalesce(paid.nanousd, 0), own.nanousd))::BIGINT AS nanousd,
+            sum(if(own.state = 'cached', coalesce(paid.tokens, 0), own.tokens))::BIGINT AS tokens
+        FROM own ASOF LEFT JOIN paid ON own.key = paid.key AND own.created_at >= paid.created_at
+        JOIN trials USING (run, seq) GROUP BY ALL
+        """,
+        {"run": run, "seeded": seeded},
+    )
+    costs: dict[tuple[str, int], dict[int, Amount]] = defaultdict(dict)
+    for row in rows:
+        costs[row["case_id"], row["trial"]][row["round"]] = Amount(row["nanousd"], row["tokens"])
+    return costs
 
 
 def records_of(reader: Reader, run: str, condition: str = "true") -> Iterator[TrialRecord]:

@@ -1,4 +1,7 @@
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from redraft.cli.options import AsJson, Cases, Concurrency, Limit, Trials
 from redraft.cli.runs import watched
@@ -12,16 +15,19 @@ def study(
     *,
     cap: float | None = None,
     cap_tokens: int | None = None,
+    arms: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    other_prompt: Path | None = None,
     cases: Cases = None,
     limit: Limit = None,
     trials: Trials = 1,
     concurrency: Concurrency = 16,
     budget: float | None = None,
+    cache: bool = False,
     resume: str | None = None,
     plot: Path | None = None,
     as_json: AsJson = False,
 ) -> int:
-    """Compare no repair, blind retry, best of N and targeted repair, on held-out checks under one cap.
+    """Compare targeted repair with blind retry and other arms, on held-out checks under one cap.
 
     Parameters
     ----------
@@ -31,6 +37,13 @@ def study(
         USD for each trial in each arm, in place of the suite's `budget.trial`.
     cap_tokens
         The same in tokens. Costs are then reported in tokens.
+    arms
+        Only these, beside no repair: fixes, blind_retry, blind_retry_fixes, best_of_n, stronger_model, other_prompt,
+        other_prompt_retry, targeted. By default, all that the suite can have. With --resume, they are added.
+    other_prompt
+        A suite with a first prompt to compare with. Its steps make the arms other_prompt and other_prompt_retry.
+    cache
+        Reuse the replies of earlier runs. Each arm still counts what they cost.
     budget
         USD for the whole study, in place of the suite's `budget.run`.
     resume
@@ -49,6 +62,9 @@ def study(
                 suite,
                 cap=cap,
                 cap_tokens=cap_tokens,
+                arms=arms,
+                other_prompt=other_prompt,
+                cache=cache,
                 watcher=watcher,
                 cases=cases,
                 limit=limit,
@@ -57,7 +73,9 @@ def study(
                 budget=budget,
             )
         elif resume and not suite:
-            result = studies.resume_study(resume, budget=budget, watcher=watcher)
+            if other_prompt:
+                raise BadInput("--other-prompt: a study takes it only as it begins.")
+            result = studies.resume_study(resume, budget=budget, arms=arms, watcher=watcher)
         else:
             raise BadInput("Give either a suite, or --resume with a study's id.")
     (print_json if as_json else print_study)(result)

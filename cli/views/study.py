@@ -1,50 +1,60 @@
 """A study as a table, a verdict and a plot."""
 
-from redraft.analysis.study import Study
+from collections.abc import Mapping
+
+from redraft.analysis.study import Result, Study
+from redraft.analysis.study_wording import arm_table, cost_text, lead_rows, spent_text
 from redraft.analysis.wording import ARMS, duel_text, points_text
 from redraft.cli.terminal import console, plain, say, table
 from redraft.contracts.base import counted
-from redraft.contracts.money import dollars
+
+_COLOURS = {
+    "no_repair": "#666666",
+    "fixes": "#009e73",
+    "blind_retry": "#d55e00",
+    "blind_retry_fixes": "#e69f00",
+    "best_of_n": "#cc79a7",
+    "stronger_model": "#000000",
+    "other_prompt": "#56b4e9",
+    "other_prompt_retry": "#8c6bb1",
+    "targeted": "#0072b2",
+}
 
 
-def _cost(study: Study, amount: float | None) -> str:
-    return "-" if amount is None else f"{amount:,.0f}" if study.unit == "tokens" else dollars(amount)
+def print_results(results: Mapping[str, Result]) -> None:
+    """The first is no repair."""
+    columns, rows = arm_table(list(results.values()))
+    # In two lines, since they are longer than their figures.
+    headers = [name.replace(" a", "\na", 1).replace(" but", "\nbut") for name in columns]
+    grid = table(("arm", *headers), [(name, *row) for name, row in zip(results, rows, strict=True)], right=headers)
+    grid.columns[0].no_wrap = True
+    console().print(grid)
+    for line in (
+        "Accepted by the held-out checks alone. Intervals are 95%, paired by case. Passed but wrong: got past the",
+        "loop's checks and judges, and not the held-out ones. An extra is an accepted answer beyond those of no",
+        "repair. Costs include the loop's judges.\n",
+    ):
+        say(plain(line, "dim"))
 
 
 def print_study(study: Study) -> None:
-    unit = "tokens" if study.unit == "tokens" else "cost"
-    tokens = " tokens" * (study.unit == "tokens")
-    cap = _cost(study, study.cap) + tokens
+    cap = cost_text(study.cap, study.unit)
     say(
         "\n",
         plain(study.suite, "bold"),
         f" · study {study.study} · {counted(study.trials, 'trial')} · cap {cap} a trial\n",
     )
-    figures = ("accepted", "gain in points", "repaired", "harmed", "errors", f"{unit} a trial", f"{unit} an extra")
-    rows = [
-        (
-            *(ARMS[arm.name], f"{arm.acceptance:.1%}", "" if arm.name == "no_repair" else points_text(arm.gain)),
-            *(arm.mended, arm.harmed, arm.errors, _cost(study, arm.cost), _cost(study, arm.cost_per_extra)),
-        )
-        for arm in study.arms
-    ]
-    console().print(table(("arm", *figures), rows, right=figures))
-    say(
-        plain(
-            "Accepted by the held-out checks alone. Intervals are 95%, paired by case. An extra is an accepted", "dim"
-        )
-    )
-    say(plain("answer beyond those of no repair. Costs include the loop's judges.\n", "dim"))
+    print_results({ARMS[arm.name]: arm for arm in study.arms})
     duels = [
         (ARMS[duel.against], basis, points_text(difference), duel_text(difference))
         for duel in study.targeted
-        for basis, difference in (
-            ("the same cap", duel.same_cap),
-            (f"the same spend, {_cost(study, duel.spend)}{tokens} a trial", duel.same_spend),
-        )
+        for _, basis, difference in lead_rows(duel, study.unit, duel.in_tokens)
     ]
-    console().print(table(("targeted repair against", "at", "points", ""), duels, right=["points"]))
-    say(plain("At the same spend, the more expensive arm is cut back along its curve to the other's mean cost.", "dim"))
+    if duels:
+        console().print(table(("targeted repair against", "at", "points", ""), duels, right=["points"]))
+        note = "At the same spend, the more expensive arm is cut back along its curve to the other's mean cost."
+        say(plain(note, "dim"))
+    say(f"The study took {spent_text(study.tokens, study.usd, study.unpriced_calls)}.")
     for warning in study.warnings:
         say(plain(warning, "yellow"))
 
@@ -58,7 +68,8 @@ def plot_svg(study: Study) -> bytes:
         x_title="Mean tokens a trial" if study.unit == "tokens" else "Mean USD a trial",
         y_title="Accepted (%); bars are 95% intervals of the gain",
         legend_at_bottom=True,
-        legend_at_bottom_columns=4,
+        legend_at_bottom_columns=3,
+        truncate_legend=-1,
         style=CleanStyle(
             background="white",
             plot_background="white",
@@ -74,12 +85,12 @@ def plot_svg(study: Study) -> bytes:
         chart.add(
             ARMS[arm.name],
             [(point.cost, round(100 * point.acceptance, 2)) for point in arm.curve],
-            dots_size=7 if arm.name == "no_repair" else 3,
+            dots_size=7 if len(arm.curve) == 1 else 3,
         )
     for arm in study.arms[1:]:
         ends = [(arm.cost, round(100 * min(1, max(0, start + gain)), 2)) for gain in (arm.gain.low, arm.gain.high)]
         chart.add(None, ends, show_dots=False, stroke_style={"width": 1, "dasharray": "3, 3"})
-    colours = ("#666666", "#d55e00", "#cc79a7", "#0072b2")
+    colours = [_COLOURS[arm.name] for arm in study.arms]
     chart.config.style.colors = (*colours, *colours[1:])
     svg: bytes = chart.render()
     return svg

@@ -6,12 +6,14 @@ from datetime import UTC, datetime, timedelta
 
 from fastapi import APIRouter, Response
 
+from redraft.analysis import study_wording
 from redraft.analysis.calibration.report import Calibration
 from redraft.analysis.history import AMONG
 from redraft.analysis.shared_sql import UNFINISHED
 from redraft.analysis.spend import DaySpend, spend_report
-from redraft.analysis.study import StudyRuns, study_report, study_runs
+from redraft.analysis.study import StudyRuns, is_scored, planned_arms, source_of, study_report, study_runs
 from redraft.ledger.reader import Row
+from redraft.ledger.recall import stored_spec
 from redraft.server.pages.charts import Axis
 from redraft.server.pages.visit import NotFound, Visiting
 
@@ -33,11 +35,18 @@ def studies(visit: Visiting) -> Response:
             f"SELECT 1 FROM trials WHERE {AMONG} AND {UNFINISHED} LIMIT 1",
             {"runs": [first["id"], *known.values()]},
         )
-        if is_whole := not cut_short and {"best_of", "targeted", "scores"} <= known.keys():
+        has_arms = all(source_of(arm, known) for arm in planned_arms(stored_spec(visit.reader, first["id"])))
+        if is_whole := not cut_short and has_arms:
             runs, size = StudyRuns(first=first["id"], **known), 5 * sum(part["trials"] for part in parts)
-            report = visit.recall(("study", first["id"]), version, size, lambda: study_report(visit.reader, runs))
+            report = visit.recall(
+                ("study", runs.first),
+                version,
+                size,
+                lambda: is_scored(visit.reader, runs.first) and study_report(visit.reader, runs),
+            )
+            is_whole = report is not False
     names = {"studies": paging.slice(found), "first": first, "is_whole": is_whole, "study": report}
-    return visit.page("studies.html", paging=paging.of(len(found)), Axis=Axis, **names)
+    return visit.page("studies.html", paging=paging.of(len(found)), Axis=Axis, wording=study_wording, **names)
 
 
 def _calibration(row: Row) -> Row:

@@ -1,0 +1,96 @@
+"""Runs that belong together: they share one budget and their calls, and one that has begun is never begun again."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from redraft.analysis.study_arms import held_out_scores
+from redraft.analysis.summary import RunSummary, summary
+from redraft.contracts.errors import RedraftError
+from redraft.contracts.money import NANO, Amount, Budget
+from redraft.contracts.records import Part
+from redraft.contracts.watcher import Watcher
+from redraft.flows.interrupts import run_interruptibly
+from redraft.front import execute
+from redraft.ledger.client import HomeClient
+from redraft.ledger.recall import stored_cases, stored_spec
+from redraft.planning.arms import scoring_job
+from redraft.planning.job import Job, prepare_again
+
+
+class StudyCutShort(RedraftError):
+    """One of its runs did not finish. It can go on."""
+
+
+class Experiment:
+    def __init__(self, client: HomeClient, first: str, budget: Budget, watcher: Watcher, resuming: bool) -> None:
+        self.client, self.first, self.budget, self.watcher = client, first, budget, watcher
+        self.spec = stored_spec(client, first)
+        self._resuming = resuming
+        self._ended: set[str] = set()
+
+    def spent(self, besides: str | None = None) -> Amount:
+        (row,) = self.client.rows(
+            "SELECT coalesce(sum(nanousd), 0)::BIGINT AS nanousd, coalesce(sum(tokens), 0)::BIGINT AS tokens "
+            "FROM calls WHERE run IN (SELECT id FROM runs WHERE $first IN (id, parent) AND id != $besides)",
+            {"first": self.first, "besides": besides or ""},
+        )
+        return Amount(**row)
+
+    def left(self, run: str | None = None) -> Budget:
+        """The budget is for all of the runs, so each gets what the others left."""
+        left = self.budget.caps()["run"].left_after(self.spent(besides=run))
+        usd, tokens = (None if part is None else max(0, part) for part in left)
+        return self.budget.model_copy(update={"run": None if usd is None else usd / NANO, "run_tokens": tokens})
+
+    def _require_whole(self, ended: RunSummary) -> str:
+        # Errors count as failures in the report, so they hold nothing up. Trials that never ran would.
+        left = "outcome IS NULL OR (resumable AND outcome != 'error')"
+        if self.client.rows(f"SELECT 1 FROM trials WHERE run = $run AND ({left}) LIMIT 1", {"run": ended.run}):
+            raise StudyCutShort(
+                f"Run {ended.run} of the study is {ended.status}: {ended.reason}. "
+                f"Go on with: redraft {self.spec.kind} --resume {self.first}"
+            )
+        self._ended.add(ended.run)
+        return ended.run
+
+    def finish(self, run: str) -> str:
+        """Goes on with a run that was cut short, and tries its errors again."""
+        if run in self._ended:
+            return run
+        ended = summary(self.client, run)
+        if self._resuming and ended.status != "finished":
+            spec = stored_spec(self.client, run).model_copy(update={"budget": self.left(run)})
+            ended = run_interruptibly(
+                execute(prepare_again(spec, stored_cases(self.client, run), None), self.watcher, run)
+            )
+        return self._require_whole(ended)
+
+    def finish_first(self) -> None:
+        self.finish(self.first)
+        if not self.client.rows("SELECT 1 FROM rounds WHERE run = $run LIMIT 1", {"run": self.first}):
+            raise StudyCutShort(f"No first attempt gave an output. See why with: redraft show {self.first}")
+
+    def _begin(self, title: str, job: Job) -> str:
+        self.watcher.preparing(title)
+        return self._require_whole(run_interruptibly(execute(job, self.watcher)))
+
+    def part(self, name: str, title: str, planned: Callable[[Budget], Job]) -> str:
+        """The run of this name. An earlier release's are named by their strategy."""
+        if known := self.client.rows(
+            "SELECT id FROM runs WHERE parent = $first AND kind = $kind "
+            "AND coalesce(spec ->> '$.part.name', spec ->> '$.options.strategy') = $name",
+            {"first": self.first, "kind": self.spec.kind, "name": name},
+        ):
+            return self.finish(known[0]["id"])
+        job = planned(self.left()).derived(self.spec.kind, self.first)
+        part = Part(name=name, after=job.spec.part and job.spec.part.after)
+        return self._begin(title, replace(job, spec=job.spec.model_copy(update={"part": part})))
+
+    def score(self, runs: Iterable[str]) -> set[str]:
+        """Scores those of the runs' candidates that have no score yet. Gives all that are right, as `case:hash`."""
+        begun = "SELECT id FROM runs WHERE parent = $first AND kind = 'study_scores' AND status != 'finished'"
+        for row in self.client.rows(begun, {"first": self.first}):
+            self.finish(row["id"])
+        if job := scoring_job(self.client, self.first, runs, self.left()):
+            self._begin("Held-out scoring", job)
+        return {name for name, right in held_out_scores(self.client, self.first).items() if right}
