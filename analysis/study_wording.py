@@ -60,7 +60,7 @@ def at_same_spend(lead: Lead, unit: Unit) -> LeadRow:
     if lead.is_even:
         return LeadRow(f"Same {what}", f"the same spend, {cost_text(lead.spend, unit)} a trial", lead.same_spend)
     costs = f"{_figure(lead.targeted_spend, unit)} against {cost_text(lead.other_spend, unit)}"
-    return LeadRow(f"Nearest {what}", f"the nearest spend, {costs} a trial", lead.same_spend)
+    return LeadRow(f"Nearest {what}", f"the nearest spend, {costs}", lead.same_spend)
 
 
 def lead_rows(lead: Lead, unit: Unit, in_tokens: Lead | None = None) -> list[LeadRow]:

@@ -24,11 +24,11 @@ _COLOURS = {
 def print_results(results: Mapping[str, Result]) -> None:
     """The first is no repair."""
     columns, rows = arm_table(list(results.values()))
-    # In two lines, since they are longer than their figures.
-    headers = [name.replace(" a", "\na", 1).replace(" but", "\nbut") for name in columns]
-    grid = table(("arm", *headers), [(name, *row) for name, row in zip(results, rows, strict=True)], right=headers)
-    grid.columns[0].no_wrap = True
-    console().print(grid)
+    costs_from = columns.index("tokens a trial")
+    for part in (slice(costs_from), slice(costs_from, None)):
+        named = [(name, *row[part]) for name, row in zip(results, rows, strict=True)]
+        console().print(table(("arm", *columns[part]), named, right=columns))
+        say()
     for line in (
         "Accepted by the held-out checks alone. Intervals are 95%, paired by case. Passed but wrong: got past the",
         "loop's checks and judges, and not the held-out ones. An extra is an accepted answer beyond those of no",
