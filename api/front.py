@@ -106,7 +106,7 @@ async def execute(job: Job, watcher: Watcher | None = None, run: str | None = No
         if not run:
             job = with_standings(job, client)
             job = replace(job, spec=job.spec.model_copy(update={"git": git_state(job.loaded.folder)}))
-        for warning in (*warnings_at_start(job.spec, resuming=bool(run)), *job.metering_warnings()):
+        for warning in (*warnings_at_start(job.spec, resuming=bool(run)), *job.warnings()):
             watcher.warning(warning)
         if not job.pool:
             lease, _ = await work(job, client, watcher, lambda: claim(client, job, run))

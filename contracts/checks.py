@@ -233,7 +233,7 @@ class Check(Rule, Kind):
         return "a check with `negate` offers no fix" if self.negate else None
 
     @property
-    def reference(self) -> Any:
+    def reference_answer(self) -> Any:
         """As it is written, templates and all. None where there is none."""
         given = getattr(self, self.reference_key) if self.reference_key and not self.negate else None
         return list(given) if isinstance(given, tuple) else given

@@ -20,6 +20,7 @@ from redraft.contracts.pricing import unbounded_setting
 from redraft.contracts.records import Checkpoint, Pool, RunKind, RunOptions, RunSpec
 from redraft.contracts.secrets import REDACTED, Redactor, fits_header, public_url, url_secrets
 from redraft.contracts.suite import Mode, Suite
+from redraft.contracts.templates import case_fields_in
 from redraft.contracts.trial import Draft
 from redraft.engine.context import SuiteResources
 from redraft.planning.estimate import Estimate, Estimator
@@ -90,10 +91,11 @@ class Job:
         yield from self.metering_warnings()
         shown = case_fields_in(self.suite.steps)
         for check in self.suite.checks if self.suite.mode == "repair" else ():
-            if check.reveal is None and not check.oracle and (unseen := case_fields_in(check.reference) - shown):
+            unseen = case_fields_in(check.reference_answer) - shown
+            if unseen and check.reveal is None and not check.oracle:
                 yield (
                     f"Check '{check.id}' quotes case.{min(unseen)} to repairs, and a repair that copies an answer "
-                    "proves nothing. Give it `reveal: false` or move it under `holdout`, or allow it with `reveal: true`."
+                    "proves nothing. Move it under `holdout`, or set its `reveal` to false, or to true to allow it."
                 )
 
     def redactor(self) -> Redactor:

@@ -83,7 +83,7 @@ def describe(job: Job) -> dict[str, Any]:
         "routes": {rule["failure"]: str(suite.ladders[rule["failure"]]) for rule in rules},
         "schedule": suite.schedule and {**suite.schedule.model_dump(), "text": str(suite.schedule)},
         "alerts": suite.alerts and suite.alerts.model_dump(),
-        "warnings": [*estimate.warnings(budget), *job.metering_warnings()],
+        "warnings": [*estimate.warnings(budget), *job.warnings()],
         "cost": {
             "least_usd": estimate.least.nanousd * trials / NANO,
             "most_usd": min([uncapped, *(cap for cap in caps if cap is not None)]),

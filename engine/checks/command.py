@@ -68,7 +68,8 @@ class Command(Subprocess):
         names = [self.save_as, *self.copied, *self.write, *filter(None, [self.junit, self.facts_from])]
         names += [self.fix_from] if self.fix_from and self.fix_from != self.save_as else []
         if repeated := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"'{repeated[0]}' is named twice among `save_as`, `files`, `write`, `junit`, `facts_from` and `fix_from`")
+            keys = "`save_as`, `files`, `write`, `junit`, `facts_from` and `fix_from`"
+            raise ValueError(f"'{repeated[0]}' is named twice among {keys}")
         return self
 
     def why_no_fix(self) -> str | None:

@@ -123,7 +123,9 @@ def _numbers_held(sources: Sequence[str], claims: Sequence[tuple[str, str]]) -> 
     numbered = {sentence: numbers for sentence in said if (numbers := _numbers_in(sentence))}
     held = list(map(written, sorted(set().union(*numbered.values()))))
     for number, claim in claims:
-        facts = [f"The sources hold only these numbers: {some_of(held, number)}." if held else "The sources hold no number."]
+        facts = [
+            f"The sources hold only these numbers: {some_of(held, number)}." if held else "The sources hold no number."
+        ]
         if (nearest := most_alike(claim, list(numbered))) is not None:
             passage = shorten(" ".join(list(numbered)[nearest].split()), 400)
             facts.insert(0, f'The passage with a number that is nearest to the claim about {number}: "{passage}"')

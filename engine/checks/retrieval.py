@@ -40,7 +40,7 @@ def _ids(value: Any, origin: str) -> list[str]:
 def _likely_source(claim: str, passages: Mapping[str, str]) -> Iterator[str]:
     if (nearest := most_alike(claim, list(passages.values()))) is not None:
         name, text = list(passages.items())[nearest]
-        yield f'The passage that shares most words with "{shorten(claim, 80)}" has the id {name}: "{shorten(text, 300)}"'
+        yield f'The passage nearest to "{shorten(claim, 80)}" has the id {name}: "{shorten(text, 300)}"'
 
 
 class Citations(Check):

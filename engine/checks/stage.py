@@ -55,7 +55,11 @@ async def _observe(trial: Trial, check: Check, held_out: bool) -> list[Observati
     others = (
         [*suite.checks, *suite.holdout.checks]
         if held_out
-        else [c for c in suite.checks if check.oracle or not (c.oracle or (c.reveal is False and check.reveal is not False))]
+        else [
+            c
+            for c in suite.checks
+            if check.oracle or not (c.oracle or (c.reveal is False and check.reveal is not False))
+        ]
     )
     if why := case_conflict(check, others, suite.graph.last, names):
         return [check.conflict(why)]
@@ -93,9 +97,9 @@ async def _observe(trial: Trial, check: Check, held_out: bool) -> list[Observati
 
 
 def _revealed(check: Check, names: Names) -> list[str]:
-    if not check.reveal or check.reference is None:
+    if not check.reveal or check.reference_answer is None:
         return []
-    return [f"The reference answer is: {as_text(fill(check.reference, names))}"]
+    return [f"The reference answer is: {as_text(fill(check.reference_answer, names))}"]
 
 
 def _fields_held(output: StepOutput) -> tuple[str, ...]:

@@ -180,6 +180,8 @@ class Regex(Check):
         near: list[Span] = []
         with suppress(TrialFailed):  # the verdict stands, however long this takes
             if not (self.ignore_case or self.negate):
-                near = [folded.place(*hit.span()) for hit in matches(composed(pattern), folded.text, case_flags(True), 1)]
+                near = [
+                    folded.place(*hit.span()) for hit in matches(composed(pattern), folded.text, case_flags(True), 1)
+                ]
         lacking = Evidence.absent(f"a match for /{pattern}/")
         return [demand.missed("text with no match", lacking, _other_case(subject.text, near))]

@@ -99,7 +99,10 @@ class ToolArgumentsValid(ToolCheck):
     def evaluate(self, subject: Subject) -> list[Observation]:
         tools, toolbox = subject.resource, subject.step_resource
         if tools is None:
-            tools = {tool.name: KnownTool(tool.parameters, partial(_by_function, toolbox, tool.name)) for tool in toolbox.schemas}
+            tools = {
+                tool.name: KnownTool(tool.parameters, partial(_by_function, toolbox, tool.name))
+                for tool in toolbox.schemas
+            }
         calls, faults = subject.calls, []
         for index, call in enumerate(calls):
             demand = self.demand(f"arguments that fit the schema of {call.name}")
@@ -111,7 +114,9 @@ class ToolArgumentsValid(ToolCheck):
             else:
                 problems = list(tools[call.name].problems(call.arguments))
             if problems:
-                faults.append(demand.missed(shorten("; ".join(problems), 600), at_call(calls, index), _accepted(tools, call.name)))
+                faults.append(
+                    demand.missed(shorten("; ".join(problems), 600), at_call(calls, index), _accepted(tools, call.name))
+                )
         demand = self.demand("arguments that fit each tool's schema", "a call with invalid arguments")
         return faults or [demand.met(counted(len(calls), "valid call"), Evidence.absent("an invalid call"))]
 
@@ -193,5 +198,7 @@ class ToolArgumentsMatch(ToolCheck):
                 told = "; ".join(map(_told, spare[nearest]))
                 seen.append(demand.missed(shorten(f"a call in which {told}", 600), at_call(calls, nearest)))
             else:
-                seen.append(demand.missed("no such call", Evidence.absent(f"a call to {name}"), failures_of(calls, [name])))
+                seen.append(
+                    demand.missed("no such call", Evidence.absent(f"a call to {name}"), failures_of(calls, [name]))
+                )
         return seen or [self.demand("no particular call").met(counted(len(calls), "call"), subject.whole)]

@@ -130,7 +130,9 @@ class ToolsOrdered(ToolCheck):
                 return demand.missed(f"a call to {call.name} before {names[reached]}", at_call(calls, index), facts)
         if self.required and reached < len(names):
             lacking = f"call to {names[reached]}" + (f" after {names[reached - 1]}" if reached else "")
-            return demand.missed(f"no successful {lacking}", Evidence.absent(f"a {lacking}"), failures_of(calls, [names[reached]]))
+            return demand.missed(
+                f"no successful {lacking}", Evidence.absent(f"a {lacking}"), failures_of(calls, [names[reached]])
+            )
         return demand.met(
             _made(calls), Evidence.absent("a call out of order") if last is None else at_call(calls, last)
         )

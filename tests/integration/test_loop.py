@@ -158,7 +158,9 @@ def test_an_oracle_says_only_that_it_failed(project, provider):
 
 
 @pytest.mark.parametrize(("drafts", "calls"), [(["A"], 3), (["A", "B", "A", "B"], 4)])
-def test_a_draft_that_is_repeated_even_afresh_exhausts_the_rung_and_is_not_judged_again(project, provider, drafts, calls):
+def test_a_draft_that_is_repeated_even_afresh_exhausts_the_rung_and_is_not_judged_again(
+    project, provider, drafts, calls
+):
     provider.scripts["writer"] = in_turn(*drafts)
     provider.scripts["grader"] = lambda seen: verdicts(verdict_on("good", "fail", seen.output))
     project.suite(judges=[judge()], routes={"wrong_result": {"attempts": 5}})

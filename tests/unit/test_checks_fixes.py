@@ -15,8 +15,9 @@ from tests.checks import check, faults, subject
 
 
 def fix_of(rule, output, case=None, **steps):
-    (fix,) = {json.dumps(fault.fix) for fault in faults(rule, output, case, **steps)}
-    return json.loads(fix)
+    first, *others = faults(rule, output, case, **steps)
+    assert not any(other.fix for other in others)
+    return first.fix
 
 
 def against(schema, output):
@@ -106,8 +107,8 @@ NULLABLE = {"anyOf": [{"enum": ["low", "high"]}, {"type": "null"}]}
     ],
 )
 def test_a_value_gets_the_case_and_type_of_the_schema_only_where_it_means_the_same(part, given, fixed):
-    fixes = {seen.fix for seen in against({"properties": {"x": part}}, {"x": given, "y": "Kept"})}
-    assert fixes == {None if fixed is None else json.dumps({"x": fixed, "y": "Kept"})}
+    fixes = [seen.fix for seen in against({"properties": {"x": part}}, {"x": given, "y": "Kept"}) if seen.fix]
+    assert fixes == ([] if fixed is None else [json.dumps({"x": fixed, "y": "Kept"})])
 
 
 class Line(BaseModel):
@@ -127,3 +128,34 @@ def test_one_fix_does_all_that_a_class_wants(monkeypatch):
     assert seen.fix == '{"lines": [{"size": "large", "count": 2}]}'
     (seen,) = schema.observe(StepOutput(text='{"lines": [{"size": "huge", "count": 2}]}'), Demand("it"), with_fix=True)
     assert (seen.fix, seen.facts) == (None, ('$.lines[0].size must be one of "small", "large"; or null.',))
+
+
+SOURCE = (
+    "You can\u2019t bring the café\u2019s cups, plates or trays. No refund is due after 3.5 hours. We keep a few seats."
+)
+
+
+@pytest.mark.parametrize(
+    ("quote", "fixed"),
+    [
+        (
+            "You cannot bring the cafe's cups plates or trays",
+            "You can\u2019t bring the café\u2019s cups, plates or trays",
+        ),
+        ("bring café's cups, plates", "bring the café\u2019s cups, plates"),
+        ("You can bring the café's cups", None),
+        ("A refund is due after", None),
+        ("refund is due after 35 hours", None),
+        ("We keep few seats", None),
+        ("cups, trays or plates", None),
+    ],
+)
+def test_a_quote_is_made_verbatim_only_where_it_says_the_same(quote, fixed):
+    rule = check("quotes", sources=["case.text"], fix=True)
+    assert fix_of(rule, f'It says "{quote}" there.', {"text": SOURCE}) == (fixed and f'It says "{fixed}" there.')
+
+
+@pytest.mark.parametrize(("cited", "fixed"), [("Yes [Pets].", "Yes [pets]."), ("Yes [pet].", None)])
+def test_a_citation_is_fixed_only_in_its_letter_case(cited, fixed):
+    passages = [{"id": "pets", "text": "Dogs go free."}]
+    assert fix_of(check("citations", sources=["case.found"], fix=True), cited, {"found": passages}) == fixed

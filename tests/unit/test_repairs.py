@@ -103,9 +103,12 @@ def test_a_fix_that_fires_often_is_pointed_out(tmp_path, provider, cases, warned
     provider.scripts["writer"] = "oslo"
     ended = run_alone(tmp_path, provider, cases, checks=[FIXING])
     said = [caution.message for caution in cautions(ended, summary_of(ended), ())]
-    assert said == ["The fix from 'town' was needed in 5 of 5 trials. What it corrects probably belongs in the prompt."][
-        :warned
-    ]
+    assert (
+        said
+        == ["The fix from 'town' was needed in 5 of 5 trials. What it corrects probably belongs in the prompt."][
+            :warned
+        ]
+    )
 
 
 def test_a_ladder_revises_starts_afresh_retries_blindly_and_asks_another_model(tmp_path, provider):
