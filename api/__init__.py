@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from redraft.guards import NotAccepted, guard, loop_of
     from redraft.loop import Loop
     from redraft.studies import study
+    from redraft.tuning import tune
 
 __all__ = [
     "BadInput",
@@ -49,6 +50,7 @@ __all__ = [
     "run",
     "run_case",
     "study",
+    "tune",
 ]
 
 _MODULES = {
@@ -56,6 +58,7 @@ _MODULES = {
     "loop": ("Loop",),
     "clients": ("meter",),
     "studies": ("study",),
+    "tuning": ("tune",),
     "front": ("arun", "arun_case", "load_suite", "repair", "results", "resume", "run", "run_case"),
     "analysis.summary": ("RunSummary",),
     "analysis.trials": ("TrialResult",),

@@ -1,18 +1,19 @@
 """Runs that belong together: they share one budget and their calls, and one that has begun is never begun again."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from redraft.analysis.study_arms import held_out_scores
 from redraft.analysis.summary import RunSummary, summary
-from redraft.contracts.errors import RedraftError
+from redraft.contracts.errors import BadInput, RedraftError
 from redraft.contracts.money import NANO, Amount, Budget
-from redraft.contracts.records import Part
+from redraft.contracts.records import Part, RunKind, RunSpec
 from redraft.contracts.watcher import Watcher
 from redraft.flows.interrupts import run_interruptibly
-from redraft.front import execute
+from redraft.front import checking_arguments, execute
 from redraft.ledger.client import HomeClient
-from redraft.ledger.recall import stored_cases, stored_spec
+from redraft.ledger.recall import find_run, stored_cases, stored_spec
 from redraft.planning.arms import scoring_job
 from redraft.planning.job import Job, prepare_again
 
@@ -20,13 +21,41 @@ from redraft.planning.job import Job, prepare_again
 class StudyCutShort(RedraftError):
     """One of its runs did not finish. It can go on."""
 
+    def __init__(self, message: str, reason: str | None = None) -> None:
+        super().__init__(message)
+        self.reason = reason
 
+
+_NOUNS = {"study": "study", "tune": "tuning"}
+
+
+def with_caps(budget: Budget, **caps: float | None) -> Budget:
+    """With those that are given."""
+    with checking_arguments():
+        return Budget.model_validate(budget.model_dump() | {name: cap for name, cap in caps.items() if cap is not None})
+
+
+def first_run(client: HomeClient, name: str, kind: RunKind) -> tuple[str, RunSpec]:
+    """Of the experiment that this run is part of."""
+    run = find_run(client, name)
+    spec = stored_spec(client, first := stored_spec(client, run).parent or run)
+    if spec.kind != kind:
+        raise BadInput(f"Run {run} is not part of a {_NOUNS[kind]}.")
+    return first, spec
+
+
+@dataclass
 class Experiment:
-    def __init__(self, client: HomeClient, first: str, budget: Budget, watcher: Watcher, resuming: bool) -> None:
-        self.client, self.first, self.budget, self.watcher = client, first, budget, watcher
-        self.spec = stored_spec(client, first)
-        self._resuming = resuming
-        self._ended: set[str] = set()
+    client: HomeClient
+    first: str
+    budget: Budget
+    watcher: Watcher
+    resuming: bool
+    _ended: set[str] = field(default_factory=set)
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        return stored_spec(self.client, self.first)
 
     def spent(self, besides: str | None = None) -> Amount:
         (row,) = self.client.rows(
@@ -35,6 +64,14 @@ class Experiment:
             {"first": self.first, "besides": besides or ""},
         )
         return Amount(**row)
+
+    def spent_by_first(self) -> Amount:
+        return self.spent().minus(self.spent(besides=self.first))
+
+    def has_begun(self, stage: str) -> bool:
+        """Whether there is a part whose name starts so."""
+        query = "SELECT 1 FROM runs WHERE parent = $first AND starts_with(spec ->> '$.part.name', $stage)"
+        return bool(self.client.rows(query, {"first": self.first, "stage": stage}))
 
     def left(self, run: str | None = None) -> Budget:
         """The budget is for all of the runs, so each gets what the others left."""
@@ -47,8 +84,9 @@ class Experiment:
         left = "outcome IS NULL OR (resumable AND outcome != 'error')"
         if self.client.rows(f"SELECT 1 FROM trials WHERE run = $run AND ({left}) LIMIT 1", {"run": ended.run}):
             raise StudyCutShort(
-                f"Run {ended.run} of the study is {ended.status}: {ended.reason}. "
-                f"Go on with: redraft {self.spec.kind} --resume {self.first}"
+                f"Run {ended.run} of the {_NOUNS[self.spec.kind]} is {ended.status}: {ended.reason}. "
+                f"Go on with: redraft {self.spec.kind} --resume {self.first}",
+                ended.reason,
             )
         self._ended.add(ended.run)
         return ended.run
@@ -58,7 +96,7 @@ class Experiment:
         if run in self._ended:
             return run
         ended = summary(self.client, run)
-        if self._resuming and ended.status != "finished":
+        if self.resuming and ended.status != "finished":
             spec = stored_spec(self.client, run).model_copy(update={"budget": self.left(run)})
             ended = run_interruptibly(
                 execute(prepare_again(spec, stored_cases(self.client, run), None), self.watcher, run)
@@ -86,11 +124,11 @@ class Experiment:
         part = Part(name=name, after=job.spec.part and job.spec.part.after)
         return self._begin(title, replace(job, spec=job.spec.model_copy(update={"part": part})))
 
-    def score(self, runs: Iterable[str]) -> set[str]:
+    def score(self, runs: Iterable[str], only_valid: bool = False) -> set[str]:
         """Scores those of the runs' candidates that have no score yet. Gives all that are right, as `case:hash`."""
         begun = "SELECT id FROM runs WHERE parent = $first AND kind = 'study_scores' AND status != 'finished'"
         for row in self.client.rows(begun, {"first": self.first}):
             self.finish(row["id"])
-        if job := scoring_job(self.client, self.first, runs, self.left()):
+        if job := scoring_job(self.client, self.first, runs, self.left(), only_valid):
             self._begin("Held-out scoring", job)
         return {name for name, right in held_out_scores(self.client, self.first).items() if right}

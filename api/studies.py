@@ -7,16 +7,13 @@ from typing import Unpack
 
 from redraft.analysis.study import SOURCES, Study, StudyRuns, planned_arms, study_report, study_runs
 from redraft.analysis.wording import ARMS
-from redraft.contracts.errors import BadInput
-from redraft.contracts.money import Budget
 from redraft.contracts.records import ArmName
 from redraft.contracts.watcher import Watcher
-from redraft.experiments import Experiment
+from redraft.experiments import Experiment, first_run, with_caps
 from redraft.experiments import StudyCutShort as StudyCutShort
 from redraft.flows.interrupts import run_interruptibly
-from redraft.front import Options, SuiteSource, checking_arguments, execute, load_suite, plan
+from redraft.front import Options, SuiteSource, execute, load_suite, plan
 from redraft.ledger.client import HomeClient
-from redraft.ledger.recall import find_run, stored_spec
 from redraft.planning.job import unchanged_suite
 from redraft.planning.study import chosen_arms, first_attempts_job, part_job, parts_for
 
@@ -35,9 +32,7 @@ def study(
 ) -> Study:
     """`cap` and `cap_tokens` replace the suite's budget for each trial. `other_prompt` lends its steps to two arms."""
     loaded, watcher = load_suite(suite), watcher or Watcher()
-    given = {name: value for name, value in (("trial", cap), ("trial_tokens", cap_tokens)) if value is not None}
-    with checking_arguments():
-        budget = Budget.model_validate(loaded.suite.budget.model_dump() | given)
+    budget = with_caps(loaded.suite.budget, trial=cap, trial_tokens=cap_tokens)
     planned = plan(replace(loaded, suite=loaded.suite.changed(budget=budget)), **options)
     other = None if other_prompt is None else load_suite(other_prompt, loaded.folder)
     job = first_attempts_job(planned.loaded, planned.cases, planned.spec.options, arms, other)
@@ -52,13 +47,8 @@ def resume_study(
 ) -> Study:
     """Runs what is left of a study, and any further `arms`, and reports it. `budget` replaces the whole study's cap."""
     with HomeClient() as client:
-        run = find_run(client, name)
-        first = stored_spec(client, run).parent or run
-        spec = stored_spec(client, first)
-        if spec.kind != "study":
-            raise BadInput(f"Run {run} is not part of a study.")
-        with checking_arguments():
-            caps = spec.budget if budget is None else Budget.model_validate(spec.budget.model_dump() | {"run": budget})
+        first, spec = first_run(client, name, "study")
+        caps = with_caps(spec.budget, run=budget)
         has_other = bool(spec.study and spec.study.other_prompt)
         more = () if arms is None else chosen_arms(unchanged_suite(spec), arms, has_other)
         return _finish(Experiment(client, first, caps, watcher or Watcher(), resuming=True), more)

@@ -21,7 +21,7 @@ _COMMANDS = {
     "Watch and review": ("ui", "review", "stop"),
     "Read": ("list", "show", "report", "export", "sql"),
     "Compare": ("compare", "drift"),
-    "Study": ("study",),
+    "Study": ("study", "tune"),
     "Judges": ("calibrate", "stability", "probe"),
     "Schedule": ("serve", "deploy"),
     "Operate": ("spend", "status", "up", "down", "backup", "prune"),

@@ -47,11 +47,11 @@ def side_named(name: str, suite: str | None = None, besides: str | None = None, 
 
 
 @contextmanager
-def watched() -> Iterator["Watcher"]:
+def watched(briefly: bool = False) -> Iterator["Watcher"]:
     """Shows progress. What users' code prints goes to stderr, so that stdout holds only the result."""
     from redraft.cli.views.progress import TerminalWatcher
 
-    with TerminalWatcher() as watcher, redirect_stdout(sys.stderr):
+    with TerminalWatcher(briefly) as watcher, redirect_stdout(sys.stderr):
         yield watcher
 
 

@@ -21,6 +21,7 @@ RunKind = Literal[
     "holdout",
     "study",
     "study_scores",
+    "tune",
     "validate",
     "calibration",
     "stability",
@@ -32,8 +33,8 @@ WORKING_KINDS: tuple[RunKind, ...] = ("run", "recheck", "repair", "live")
 """Runs of any other kind were made to measure something, and are no part of a suite's history."""
 MEASURING: tuple[RunKind, ...] = ("calibration", "stability", "probe", "pairwise")
 """These measure a judge. They open no reviews, and their judges have full authority."""
-FROM_STORED_OUTPUTS: tuple[RunKind, ...] = ("recheck", "repair", "review", "study")
-SHARING_CALLS: tuple[RunKind, ...] = ("study",)
+FROM_STORED_OUTPUTS: tuple[RunKind, ...] = ("recheck", "repair", "review", "study", "tune")
+SHARING_CALLS: tuple[RunKind, ...] = ("study", "tune")
 """Such runs with one parent pay once for a call that several of them make, and each counts its cost."""
 LIVE_IS_NOT_RESUMED = "Run {run} holds a service's requests, whose callers have gone, so it cannot be resumed."
 
@@ -118,7 +119,7 @@ ArmName = Literal[
 
 
 class Part(Contract):
-    """A run's place in a study."""
+    """A run's place in a study or a tuning."""
 
     name: str
     after: str | None = None
@@ -129,6 +130,14 @@ class StudyPlan(Contract):
     arms: tuple[ArmName, ...]
     other_prompt: "RunSpec | None" = None
     """The study's suite, with the steps of another."""
+
+
+class TunePlan(Contract):
+    confirm: tuple[str, ...]
+    """The cases that play no part in the choice."""
+    models: tuple[str, ...] = ()
+    """Those to try for repairs."""
+    examples: int = 0
 
 
 class RunSpec(Contract):
@@ -160,6 +169,8 @@ class RunSpec(Contract):
     part: Part | None = Field(default=None, exclude_if=lambda part: part is None)
     study: StudyPlan | None = Field(default=None, exclude_if=lambda study: study is None)
     """On a study's first run."""
+    tune: TunePlan | None = Field(default=None, exclude_if=lambda tune: tune is None)
+    """On a tuning's first run."""
 
     @property
     def goes_on_from(self) -> str | None:

@@ -93,7 +93,7 @@ def going_on_job(
     return replace(job, seeds=seeds, spec=job.spec.model_copy(update={"part": Part(name="", after=first)}))
 
 
-def scoring_job(reader: Reader, first: str, runs: Iterable[str], budget: Budget) -> Job | None:
+def scoring_job(reader: Reader, first: str, runs: Iterable[str], budget: Budget, only_valid: bool) -> Job | None:
     """Each distinct candidate is scored once, so that arms cannot differ by a held-out judge's noise."""
     spec, scored = stored_spec(reader, first), held_out_scores(reader, first)
     candidates = {
@@ -102,6 +102,7 @@ def scoring_job(reader: Reader, first: str, runs: Iterable[str], budget: Budget)
         for record in records_of(reader, run)
         for round_ in record.rounds
         if (name := f"{record.case.id}:{round_.hash}") not in scored
+        if not only_valid or (round_.evaluation and round_.evaluation.valid)
     }
     if not candidates:
         return None

@@ -20,7 +20,9 @@ _LOG_EVERY_SECONDS = 10
 
 
 class TerminalWatcher(Watcher):
-    def __init__(self) -> None:
+    def __init__(self, briefly: bool = False) -> None:
+        """`briefly` is for a command that starts many runs, of which none is news."""
+        self._briefly = briefly
         self._console = console(stderr=True)
         self._bar = Progress(
             SpinnerColumn("line" if self._console.options.ascii_only else "dots"),
@@ -56,9 +58,11 @@ class TerminalWatcher(Watcher):
         self._trials, self._logged_at = trials, time.monotonic()
         self._outcomes.clear()
         self._doing = "starting"
-        self._line(plain(f"Run {run}: {counted(trials, 'trial')}", "bold"))
-        with HomeClient() as client:
-            self._line(plain(f"  Watch it at {client.printed_url(f'/runs/{run}', self._console.is_terminal)}", "dim"))
+        if not (self._briefly and self._calls):
+            self._line(plain(f"Run {run}: {counted(trials, 'trial')}", "bold"))
+            with HomeClient() as client:
+                address = client.printed_url(f"/runs/{run}", self._console.is_terminal)
+            self._line(plain(f"  Watch it at {address}", "dim"))
         self._bar.reset(self._task, total=trials)
         self._bar.start()
 
@@ -72,13 +76,13 @@ class TerminalWatcher(Watcher):
         self._refresh()
 
     def repairing(self, case: str, repair: Repair) -> None:
-        if self._trials <= _FEW_TRIALS:
+        if self._trials <= _FEW_TRIALS and not self._briefly:
             checks = ", ".join(dict.fromkeys(finding.check for finding in repair.findings))
             self._line(plain(f"  {case}: {checks} failed → "), plain(f"{repair.repair} {repair.step}", "blue"))
 
     def finished(self, case: str, finish: Finish) -> None:
         self._outcomes[finish.outcome] += 1
-        if self._trials <= _FEW_TRIALS:
+        if self._trials <= _FEW_TRIALS and not self._briefly:
             detail = plain(f" ({shorten(finish.detail, 160)})" if finish.detail else "", "dim")
             self._line(plain(f"  {case}: "), plain(finish.outcome, OUTCOME_STYLES[finish.outcome]), detail)
         self._refresh()

@@ -1,5 +1,6 @@
 """A study as a table, a verdict and a plot."""
 
+import textwrap
 from collections.abc import Mapping
 
 from redraft.analysis.study import Result, Study
@@ -21,7 +22,7 @@ _COLOURS = {
 }
 
 
-def print_results(results: Mapping[str, Result]) -> None:
+def print_results(results: Mapping[str, Result], accepted_by: str = "the held-out checks alone") -> None:
     """The first is no repair."""
     columns, rows = arm_table(list(results.values()))
     costs_from = columns.index("tokens a trial")
@@ -29,12 +30,12 @@ def print_results(results: Mapping[str, Result]) -> None:
         named = [(name, *row[part]) for name, row in zip(results, rows, strict=True)]
         console().print(table(("arm", *columns[part]), named, right=columns))
         say()
-    for line in (
-        "Accepted by the held-out checks alone. Intervals are 95%, paired by case. Passed but wrong: got past the",
-        "loop's checks and judges, and not the held-out ones. An extra is an accepted answer beyond those of no",
-        "repair. Costs include the loop's judges.\n",
-    ):
-        say(plain(line, "dim"))
+    note = (
+        f"Accepted by {accepted_by}. Intervals are 95%, paired by case. Passed but wrong: got past the loop's checks "
+        "and judges, and not the held-out ones. An extra is an accepted answer beyond those of no repair. Costs "
+        "include the loop's judges."
+    )
+    say(plain(textwrap.fill(note, 100) + "\n", "dim"))
 
 
 def print_study(study: Study) -> None:

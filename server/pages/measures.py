@@ -5,6 +5,7 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 from fastapi import APIRouter, Response
+from fastapi.responses import RedirectResponse
 
 from redraft.analysis import study_wording
 from redraft.analysis.calibration.report import Calibration
@@ -26,6 +27,8 @@ _DAYS_DRAWN, _ROWS_SHOWN = 30, 20
 def studies(visit: Visiting) -> Response:
     found, paging = visit.runs("kind = 'study' AND parent IS NULL"), visit.paging(_ROWS_SHOWN)
     first = visit.run(visit.query["study"]) if "study" in visit.query else found[0] if found else None
+    if first and first["kind"] == "tune":  # its held-out scores link here, as a study's do
+        return RedirectResponse(f"/runs/{first['id']}")
     report, is_whole = None, False
     if first:
         parts, known = [first, *visit.runs("parent = $run", run=first["id"])], study_runs(visit.reader, first["id"])

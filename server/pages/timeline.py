@@ -12,7 +12,7 @@ from redraft.contracts.records import Round, RunSpec
 from redraft.contracts.trial import Finish, Repair
 from redraft.server.pages.highlights import Change, Marked, changes, marked
 
-_SEEDED_KINDS = ("recheck", "repair", "review", "study", "holdout", "study_scores")
+_SEEDED_KINDS = ("recheck", "repair", "review", "study", "tune", "holdout", "study_scores")
 
 
 @dataclass(frozen=True)

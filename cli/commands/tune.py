@@ -1,0 +1,92 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from redraft.cli.options import AsJson, Cases, Concurrency, Limit
+from redraft.cli.runs import watched
+from redraft.cli.terminal import INCOMPLETE, print_json, say
+from redraft.contracts.errors import BadInput
+
+
+def tune(
+    suite: Path | None = None,
+    /,
+    *,
+    budget: float | None = None,
+    budget_tokens: int | None = None,
+    cap: float | None = None,
+    cap_tokens: int | None = None,
+    confirm: float = 0.5,
+    models: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    examples: int = 0,
+    write: bool = False,
+    cases: Cases = None,
+    limit: Limit = None,
+    concurrency: Concurrency = 16,
+    seed: int = 0,
+    cache: bool = False,
+    resume: str | None = None,
+    as_json: AsJson = False,
+) -> int:
+    """Find the fixes and routes that pay on some cases, and confirm them on the others.
+
+    Parameters
+    ----------
+    suite
+        The suite file.
+    budget
+        USD for all of the tuning, in place of the suite's `budget.run`.
+    budget_tokens
+        The same in tokens.
+    cap
+        USD for each trial, in place of the suite's `budget.trial`.
+    cap_tokens
+        The same in tokens.
+    confirm
+        The share of the cases that play no part in the choice, and confirm it.
+    models
+        The suite's models to try for repairs. By default, those that a route names, or no step or judge uses.
+    examples
+        Also try up to this many repaired cases as examples in the last step's system prompt.
+    write
+        Make the recommended changes in the suite's file.
+    seed
+        Fixes which cases confirm.
+    cache
+        Reuse the replies of earlier runs. Each ladder still counts what they cost.
+    resume
+        A tuning's id, in place of a suite: go on with it, or show it again.
+    """
+    from redraft import tuning
+    from redraft.cli.views.tuning import print_tuning
+
+    if (suite is None) == (resume is None):
+        raise BadInput("Give either a suite, or --resume with a tuning's id.")
+    with watched(briefly=True) as watcher:
+        if suite:
+            result = tuning.tune(
+                suite,
+                budget=budget,
+                budget_tokens=budget_tokens,
+                cap=cap,
+                cap_tokens=cap_tokens,
+                confirm=confirm,
+                models=models,
+                examples=examples,
+                cases=cases,
+                limit=limit,
+                concurrency=concurrency,
+                seed=seed,
+                cache=cache,
+                watcher=watcher,
+            )
+        else:
+            result = tuning.resume_tuning(resume or "", budget=budget, budget_tokens=budget_tokens, watcher=watcher)
+    (print_json if as_json else print_tuning)(result)
+    if write:
+        done = f"Changed {tuning.write_tuning(result)}." if result.recommended else "Nothing is recommended to write."
+        say(done, stderr=as_json)
+    elif result.recommended and result.suite_file:
+        say(f"To make the recommended changes: redraft tune --resume {result.tuning} --write", stderr=as_json)
+    return INCOMPLETE if any(arm.errors for arm in result.arms.values()) else 0

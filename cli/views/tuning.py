@@ -1,0 +1,45 @@
+"""What was tried, the change that is proposed, and how it did on other cases."""
+
+from redraft.analysis.study_wording import cost_text, spent_text
+from redraft.analysis.tuning import Tuning
+from redraft.cli.terminal import console, plain, say, table
+from redraft.cli.views.study import print_results
+from redraft.contracts.base import counted
+from redraft.readers.suite_edits import yaml_entry
+
+_ARMS = {
+    "no_repair": "no repair",
+    "blind_retry": "blind retry",
+    "current": "the suite as it is",
+    "proposed": "the proposal",
+    "with_examples": "with examples",
+}
+
+
+def print_tuning(tuning: Tuning) -> None:
+    say("\n", plain(tuning.suite, "bold"), f" · tuning {tuning.tuning}\n")
+    if tuning.tries:
+        say(plain(f"Tried on {counted(tuning.development_cases, 'development case')}", "bold"))
+        rows = [
+            (
+                *(each.failure, each.ladder, f"{each.accepted} of {each.trials}"),
+                *(cost_text(each.cost / each.trials, tuning.unit), "chosen" * each.chosen),
+            )
+            for each in tuning.tries
+        ]
+        columns = ("class", "ladder", "accepted", "a trial", "")
+        console().print(table(columns, rows, right=columns[2:4]))
+        say(plain("These figures made the choice, so they flatter it.\n", "dim"))
+    if edits := [*tuning.edits, *filter(None, [tuning.example_edit])]:
+        say(plain("The proposal", "bold"))
+        for edit in edits:
+            say(plain(yaml_entry(edit.name, edit.value)))
+        say()
+    say(plain(f"Confirmed on {counted(tuning.confirming_cases, 'other case')}", "bold"))
+    shown = {_ARMS[name]: arm for name, arm in tuning.arms.items() if tuning.edits or name != "proposed"}
+    print_results(shown, "the loop and the held-out checks")
+    for line in tuning.verdict():
+        say(plain(line))
+    say(f"Tuning took {spent_text(tuning.tokens, tuning.usd, tuning.unpriced_calls)}.")
+    for warning in tuning.warnings:
+        say(plain(warning, "yellow"))
