@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 from redraft.analysis.study import SOURCES, Study, StudyRuns, planned_arms, study_report, study_runs
+from redraft.analysis.summary import RunSummary
 from redraft.analysis.wording import ARMS
 from redraft.contracts.records import ArmName
 from redraft.contracts.watcher import Watcher
@@ -14,6 +15,8 @@ from redraft.experiments import StudyCutShort as StudyCutShort
 from redraft.flows.interrupts import run_interruptibly
 from redraft.front import Options, SuiteSource, execute, load_suite, plan
 from redraft.ledger.client import HomeClient
+from redraft.ledger.recall import round_costs
+from redraft.planning.arms import blind_retry_job
 from redraft.planning.job import unchanged_suite
 from redraft.planning.study import chosen_arms, first_attempts_job, part_job, parts_for
 
@@ -52,6 +55,28 @@ def resume_study(
         has_other = bool(spec.study and spec.study.other_prompt)
         more = () if arms is None else chosen_arms(unchanged_suite(spec), arms, has_other)
         return _finish(Experiment(client, first, caps, watcher or Watcher(), resuming=True), more)
+
+
+class Policy(NamedTuple):
+    name: str
+    accepted: int
+    tokens: int
+    """Beyond those of the first attempts."""
+
+
+def beside_blind_retry(run: RunSummary, watcher: Watcher) -> list[Policy]:
+    """Retries a run's first attempts blindly, for as many rounds as it had. Empty if that is cut short."""
+    with HomeClient() as client:
+        job = blind_retry_job(client, run.run)
+        first_tokens = sum(rounds[1].tokens for rounds in round_costs(client, run.run).values() if 1 in rounds)
+    watcher.preparing("For comparison, blind retry from the same first attempts")
+    retried = run_interruptibly(execute(job, watcher))
+    policies = [
+        Policy("no repair", run.first_pass_rate.k, 0),
+        Policy("blind retry", retried.pass_rate.k, retried.spend.tokens),
+        Policy("fixes and repairs", run.pass_rate.k, run.spend.tokens - first_tokens),
+    ]
+    return policies if retried.status == "finished" else []
 
 
 def _finish(experiment: Experiment, more: Iterable[ArmName] = ()) -> Study:

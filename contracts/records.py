@@ -22,6 +22,7 @@ RunKind = Literal[
     "study",
     "study_scores",
     "tune",
+    "blind_retry",
     "validate",
     "calibration",
     "stability",
@@ -33,7 +34,7 @@ WORKING_KINDS: tuple[RunKind, ...] = ("run", "recheck", "repair", "live")
 """Runs of any other kind were made to measure something, and are no part of a suite's history."""
 MEASURING: tuple[RunKind, ...] = ("calibration", "stability", "probe", "pairwise")
 """These measure a judge. They open no reviews, and their judges have full authority."""
-FROM_STORED_OUTPUTS: tuple[RunKind, ...] = ("recheck", "repair", "review", "study", "tune")
+FROM_STORED_OUTPUTS: tuple[RunKind, ...] = ("recheck", "repair", "review", "study", "tune", "blind_retry")
 SHARING_CALLS: tuple[RunKind, ...] = ("study", "tune")
 """Such runs with one parent pay once for a call that several of them make, and each counts its cost."""
 LIVE_IS_NOT_RESUMED = "Run {run} holds a service's requests, whose callers have gone, so it cannot be resumed."

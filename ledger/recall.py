@@ -15,6 +15,7 @@ from redraft.ledger.reader import Reader, Row
 T = TypeVar("T")
 
 _PART_ROWS = 2000
+_NEVER_LAST = ("holdout", "study_scores", "blind_retry", "review", "validate")
 PART_BYTES = 4 * 2**20
 _AMONG = "IN (SELECT unnest($seqs::JSON::INTEGER[]))"
 
@@ -37,7 +38,7 @@ def find_run(reader: Reader, name: str) -> str:
     rows = reader.rows("SELECT id, kind FROM runs ORDER BY created_at DESC")
     runs, newest = (
         [row["id"] for row in rows],
-        [row["id"] for row in rows if row["kind"] not in ("holdout", "study_scores", "review", "validate")][:1],
+        [row["id"] for row in rows if row["kind"] not in _NEVER_LAST][:1],
     )
     matches = newest if name == "last" else [run for run in runs if name and run.startswith(name)]
     if len(matches) > 1:

@@ -93,6 +93,15 @@ def going_on_job(
     return replace(job, seeds=seeds, spec=job.spec.model_copy(update={"part": Part(name="", after=first)}))
 
 
+def blind_retry_job(reader: Reader, run: str) -> Job:
+    """An ordinary run's first attempts, retried under the same checks, held-out ones too."""
+    spec = stored_spec(reader, run)
+    loaded = unchanged_suite(spec)
+    loaded = replace(loaded, suite=blind(loaded.suite))
+    arm = going_on_job(reader, loaded, run, "retry")
+    return replace(prepare(loaded, arm.cases, arm.spec.options), seeds=arm.seeds).derived("blind_retry", run)
+
+
 def scoring_job(reader: Reader, first: str, runs: Iterable[str], budget: Budget, only_valid: bool) -> Job | None:
     """Each distinct candidate is scored once, so that arms cannot differ by a held-out judge's noise."""
     spec, scored = stored_spec(reader, first), held_out_scores(reader, first)

@@ -8,11 +8,11 @@ from redraft.analysis.review_item import FollowUp
 from redraft.analysis.trials import CallRecord, TrialStory
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.findings import Finding
-from redraft.contracts.records import Round, RunSpec
+from redraft.contracts.records import FROM_STORED_OUTPUTS, Round, RunSpec
 from redraft.contracts.trial import Finish, Repair
 from redraft.server.pages.highlights import Change, Marked, changes, marked
 
-_SEEDED_KINDS = ("recheck", "repair", "review", "study", "tune", "holdout", "study_scores")
+_SEEDED_KINDS = (*FROM_STORED_OUTPUTS, "holdout", "study_scores")
 
 
 @dataclass(frozen=True)

@@ -21,15 +21,23 @@ def run_example(project, name, script):
     return {trial["case"]: (trial["outcome"], *trial["repairs"]) for trial in project.trials()}
 
 
-def test_grounded(project, prefect):
+def test_the_demo_shows_a_fix_a_repair_and_an_escalation_beside_blind_retry(project, monkeypatch):
     def script(seen):
-        if seen.criteria:
-            return all_pass(seen)
         passages = seen.text.rpartition("\n\nQuestion")[0].splitlines()[-1]
         return passages.rpartition(". ")[2] if re.search(r"\d", passages) else "It takes 10 days."
 
     results = run_example(project, "grounded", script)
-    assert (results["crossing"], results["refund"]) == (("accepted",), ("accepted", "re_retrieve"))
+    assert [results[case] for case in ("bus", "adult", "season-pass", "delay")] == [
+        ("accepted",),
+        ("accepted", "fix"),
+        ("accepted", "re_retrieve"),
+        ("escalated",),
+    ]
+    monkeypatch.setattr("redraft.cli.commands.demo.example_folder", lambda _: project.folder)
+    typed = project.type("demo", "--json")
+    first, final = typed.json["first_pass_rate"]["k"], typed.json["pass_rate"]["k"]
+    assert re.search(rf"blind retry +{first} of 20 +[1-9][\d,]*\s+fixes and repairs +{final} of 20", typed.err)
+    assert project.type("show", "last", "--json").json["run"] == typed.json["run"]
 
 
 def test_refunds(project):

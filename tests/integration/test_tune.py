@@ -136,11 +136,11 @@ def test_like_rungs_become_one_and_the_routes_ending_stays():
 
 def test_an_edit_keeps_the_rest_of_the_file_or_is_not_made(tmp_path):
     path = tmp_path / "suite.yaml"
-    text = 'name: s   # ours\nchecks:\n  - &a {id: a, value: "{{ case.x }}"}\n  - {id: b, value: 0042}\n'
+    text = 'name: s   # ours\nchecks:\n  - {id: a, value: "{{ case.x }}"}\n  - {id: b, value: 0042}\n'
     path.write_text(text)
     edit_suite(path, [(("checks", 1, "fix"), True), (("routes", "x"), {"attempts": 1})])
     assert path.read_text() == text.replace("0042", "0042, fix: true") + "routes:\n  x: {attempts: 1}\n"
-    path.write_text(text + "holdout: {checks: [*a]}\n")
+    path.write_text(text := "checks: [&a {id: a}]\nholdout: {checks: [*a]}\n")
     with pytest.raises(BadInput, match="by hand"):
         edit_suite(path, [(("checks", 0, "fix"), True)])
-    assert path.read_text() == text + "holdout: {checks: [*a]}\n"
+    assert path.read_text() == text
