@@ -83,7 +83,7 @@ def beside(project, monkeypatch):
     project.write("test_solution.py", "def test_it():\n    import solution\n")
 
     def write(keys):
-        models = {name: project.provider.model(name) for name in ("writer", "grader", "second", "third")}
+        models = {name: project.provider.model(name) for name in ("writer", "grader", "second", "third", "strong")}
         keys = {
             "steps": [PASSAGES, REPLY | {"id": "outline", "role": "plan"}, REPLY],
             "hidden": ["expected"],

@@ -4,11 +4,18 @@ import re
 import runpy
 import sys
 
+import pytest
 from ruamel.yaml import YAML
 
 from redraft.front import plan
 from tests.engine import run_job
 from tests.stand_in import Say, all_pass, verdict_on, verdicts
+
+
+@pytest.fixture(autouse=True)
+def without_the_editors_schema(monkeypatch):
+    """It takes seconds to make, and `test_commands.py` tests it."""
+    monkeypatch.setattr("redraft.cli.commands.init.suite_schema", dict)
 
 
 def run_example(project, name, script):
@@ -31,7 +38,7 @@ def test_the_demo_shows_a_fix_a_repair_and_an_escalation_beside_blind_retry(proj
         ("accepted",),
         ("accepted", "fix"),
         ("accepted", "re_retrieve"),
-        ("escalated",),
+        ("escalated", "re_retrieve"),
     ]
     monkeypatch.setattr("redraft.cli.commands.demo.example_folder", lambda _: project.folder)
     typed = project.type("demo", "--json")
@@ -64,7 +71,7 @@ def test_code(project):
     assert run_example(project, "code", script) == {
         "clamp": ("accepted", "regenerate"),
         "initials": ("rejected",),
-        "vowels": ("escalated", "regenerate"),
+        "vowels": ("escalated", "regenerate", "rerun_step"),
     }
 
 

@@ -31,7 +31,7 @@ def script(provider, replies):
     left = {case: list(texts) for case, texts in replies.items()}
 
     def write(seen):
-        texts = left[seen.messages[0]["content"].removeprefix("Answer: ")]
+        texts = left[seen.messages[0]["content"].split()[1]]
         return texts.pop(0) if len(texts) > 1 else texts[0]
 
     def grade(seen):
@@ -65,18 +65,21 @@ def test_a_report_accounts_for_every_check_route_round_and_dollar(project, provi
         "incomplete_answer": (4, 3, 7),
         "tone_mismatch": (1, 0, 7),
     }
-    assert {r["failure"]: (r["fired"], r["removed"]["k"], r["broke"]["k"]) for r in report["routes"]} == {
-        "incomplete_answer": (4, 3, 1),
-        "schema_violation": (1, 1, 0),
-        "tone_mismatch": (1, 1, 0),
+    assert {
+        (r["failure"], r["repair"]): (r["fired"], r["removed"]["k"], r["broke"]["k"]) for r in report["routes"]
+    } == {
+        ("incomplete_answer", "regenerate"): (4, 3, 1),
+        ("incomplete_answer", "rerun_step"): (1, 0, 0),
+        ("schema_violation", "regenerate"): (1, 1, 0),
+        ("tone_mismatch", "regenerate"): (1, 1, 0),
     }
     rounds = report["rounds"]
-    assert [(r["trials"], r["valid"]["k"], r["regressions"]) for r in rounds] == [(7, 1, 0), (5, 4, 1), (1, 5, 0)]
+    assert [(r["trials"], r["valid"]["k"], r["regressions"]) for r in rounds] == [(7, 1, 0), (5, 4, 1), (2, 5, 0)]
     assert rounds[-1]["usd"] == pytest.approx(provider.billed_usd)
     assert sum(route["usd"] for route in report["routes"]) == pytest.approx(rounds[-1]["usd"] - rounds[0]["usd"])
 
     costs = report["costs"]
-    assert {m["model"]: m["calls"] for m in costs["by_model"]} == {"writer": 13, "grader": 9}
+    assert {m["model"]: m["calls"] for m in costs["by_model"]} == {"writer": 14, "grader": 9}
     assert all(0 < m["latency"]["p50"] <= m["latency"]["p99"] for m in costs["by_model"])
     assert costs["usd_per_accepted"] == pytest.approx(provider.billed_usd / 3)
     assert costs["gates_saved"]["judge_calls"] == 5

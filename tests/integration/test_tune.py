@@ -82,23 +82,22 @@ def test_examples_are_confirmed_with_first_attempts_of_their_own(project, provid
     )
 
 
-@pytest.mark.parametrize(
-    ("kinds", "conclusion"), [({"hard": 20}, "no_gain_shown"), ({"easy": 17, "hard": 3}, "too_few_cases")]
-)
-def test_it_says_when_nothing_pays_or_the_cases_are_too_few(project, provider, kinds, conclusion):
-    tunable(project, provider, needs_three_kinds_of_repair, kinds, stop={"rounds": 2})
-    typed = project.type("tune", "suite.yaml", "--budget", 5, "--models", "writer")
-    said = {"no_gain_shown": "Nothing was shown to beat blind retry", "too_few_cases": "too few to choose by"}
-    assert (typed.status, said[conclusion] in typed.out) == (0, True)
-    assert project.type("tune", "--resume", "last", "--json").json["conclusion"] == conclusion
+def test_it_says_when_the_cases_are_too_few(project, provider):
+    tunable(project, provider, needs_three_kinds_of_repair, {"easy": 17, "hard": 3}, stop={"rounds": 2})
+    typed = project.type("tune", "suite.yaml", "--budget", 5)
+    assert (typed.status, "too few to choose by" in typed.out, "too few to tell" in typed.out) == (0, True, True)
 
 
 def test_a_search_that_runs_out_leaves_enough_to_confirm_and_is_not_reopened(project, provider):
-    tunable(project, provider, lambda seen: f"Draft {len(provider.requests)}", {"hard": 20}, stop={"rounds": 2})
-    tuning = project.type("tune", "suite.yaml", "--budget-tokens", 6000, "--concurrency", 1, "--json").json
-    assert "The budget ended the search early" in tuning["warnings"][0]
-    assert tuning["tokens"] == provider.billed_tokens <= 6000
-    assert project.type("tune", "--resume", "last", "--budget-tokens", 10**6, "--json").json == tuning
+    tunable(project, provider, lambda seen: "word " * 30 + str(len(provider.requests)), {"x": 20}, stop={"rounds": 2})
+    flags = ["--budget-tokens", 6000, "--models", "grader", "--concurrency", 1]
+    typed = project.type("tune", "suite.yaml", *flags)
+    assert "The budget ended the search early" in typed.out
+    assert "Nothing was shown to beat blind retry" in typed.out
+    spent = provider.billed_tokens
+    again = project.type("tune", "--resume", "last", "--budget-tokens", 10**6, "--json").json
+    assert (again["conclusion"], again["tokens"], provider.billed_tokens) == ("no_gain_shown", spent, spent)
+    assert spent <= 6000
 
 
 @pytest.mark.parametrize(
