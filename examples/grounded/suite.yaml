@@ -9,7 +9,7 @@ models:
     provider: local           # for a hosted model: `openai` or `anthropic`, and a `budget` below
     model: HuggingFaceTB/SmolLM2-360M-Instruct
     max_tokens: 48
-    temperature: 0.5
+    temperature: 0.3
 
 steps:
   - {id: passages, kind: search, corpus: handbook.jsonl, query: "{{ case.question }}", top_k: 1}
