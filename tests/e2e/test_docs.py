@@ -147,7 +147,7 @@ def test_the_examples_of_kinds_run(project, beside):
 
 
 def test_the_commands_run_as_they_are_written(project, provider, beside, monkeypatch):
-    """But for those that download a model or go on running, which other tests start."""
+    """But for those that download a model, go on running or need many cases, which other tests start."""
     better = json.dumps({"reason": "", "better": "tie"})
     provider.scripts["grader"] = lambda seen: better if "<first-" in seen.text else all_pass(seen)
     gold = {"checks": [{"id": "gold", "kind": "contains", "value": "fine"}]}
@@ -158,7 +158,7 @@ def test_the_commands_run_as_they_are_written(project, provider, beside, monkeyp
     monkeypatch.setattr("sys.stdin", io.StringIO())
     in_order = sorted(PAGES, key=lambda page: page.name in ("calibration.md", "study.md"))  # they change what `last` is
     for words in (words for page in in_order for words in commands(page)):
-        if words[0] not in ("demo", "proxy", "serve", "deploy", "down") and not re.search(
+        if words[0] not in ("demo", "proxy", "serve", "deploy", "down", "tune") and not re.search(
             r"--pool| out\b(?!/\w+\.)", " ".join(words)
         ):
             typed = project.type(*(re.sub("^RUN_.$", run, word).removeprefix("/backups/") for word in words))
