@@ -3,10 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, NamedTuple
 
 from redraft.analysis.rates import Tally, TrialRate
 from redraft.contracts.base import Contract
@@ -58,21 +55,24 @@ def grouped_rate(hits: Iterable[tuple[bool, str]]) -> TrialRate:
     return Tally.of((sum(each), len(each)) for each in groups.values()).rate()
 
 
-def _figures(cells: NDArray[np.float64]) -> NDArray[np.float64]:
-    """F1, Cohen's kappa and balanced accuracy, from true passes, false fails, true fails and false passes."""
-    tp, fn, tn, fp = cells
-    with np.errstate(divide="ignore", invalid="ignore"):
-        kappa = 2 * (tp * tn - fn * fp) / ((tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
-        return np.array([2 * tp / (2 * tp + fp + fn), kappa, (tp / (tp + fn) + tn / (tn + fp)) / 2])
+def _with_intervals(counts: Sequence[int], worth: float) -> list[Figure]:
+    """F1, Cohen's kappa and balanced accuracy, from true passes, false fails, true fails and false passes.
 
+    The intervals are from Jeffreys' posterior. Unlike a bootstrap, it leaves doubt about a judge with no mistakes.
+    """
+    import numpy as np  # every run imports this module, and few need NumPy
 
-def _with_intervals(cells: NDArray[np.float64], worth: float) -> list[Figure]:
-    """From Jeffreys' posterior over the cells. Unlike a bootstrap, it leaves doubt about a judge with no mistakes."""
-    draws = _figures(np.random.default_rng(0).dirichlet(cells * worth + 0.5, _DRAWS).T)
+    def figures(tp: Any, fn: Any, tn: Any, fp: Any) -> Any:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            kappa = 2 * (tp * tn - fn * fp) / ((tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
+            return np.array([2 * tp / (2 * tp + fp + fn), kappa, (tp / (tp + fn) + tn / (tn + fp)) / 2])
+
+    cells = np.array(counts, dtype=float)
+    draws = figures(*np.random.default_rng(0).dirichlet(cells * worth + 0.5, _DRAWS).T)
     lows, highs = np.quantile(draws, [0.025, 0.975], axis=1)
     return [
         Figure() if np.isnan(value) else Figure(value=value, low=min(low, value), high=max(high, value))
-        for value, low, high in zip(_figures(cells), lows, highs, strict=True)
+        for value, low, high in zip(figures(*cells), lows, highs, strict=True)
     ]
 
 
@@ -83,7 +83,7 @@ def confusion(rows: Sequence[Judged]) -> Confusion:
     recall = grouped_rate((row.verdict is True, row.group) for row in decided if row.label)
     specificity = grouped_rate((row.verdict is False, row.group) for row in decided if not row.label)
     worth = min((rate.effective_n / rate.n for rate in (recall, specificity) if rate.n), default=1)
-    f1, kappa, balanced = _with_intervals(np.array([tp, fn, tn, fp], dtype=float), worth)
+    f1, kappa, balanced = _with_intervals([tp, fn, tn, fp], worth)
     return Confusion(
         tp=tp,
         fp=fp,
