@@ -14,6 +14,7 @@ from redraft.analysis.new_failures import NewCases, NewlyFailing, new_cases, new
 from redraft.analysis.rates import Stage, TrialRate
 from redraft.analysis.sides import Count, Side, rate_of
 from redraft.analysis.spend import Spend
+from redraft.analysis.suite_changes import SuiteChange, suite_changes
 from redraft.contracts.base import Contract, counted
 from redraft.contracts.records import RunSpec
 
@@ -24,6 +25,8 @@ class Compared(Contract):
     run: str
     """Its id, or the path of its export."""
     suite: str | None
+    label: str | None = None
+    models: tuple[str, ...] = ()
     complete: bool
     pass_rate: TrialRate
     first_pass_rate: TrialRate
@@ -78,6 +81,8 @@ class Comparison(Contract):
     contracts_differ: bool | None
     """None where a side is an export, which does not say."""
     judges_differ: bool | None
+    changes: tuple[SuiteChange, ...] = ()
+    """What differs between the two suites, and between the files that they name."""
     notes: tuple[str, ...]
 
     def verdict_at(self, stage: Stage) -> Verdict:
@@ -147,6 +152,8 @@ def _compared(side: Side) -> Compared:
     return Compared(
         run=side.name,
         suite=side.run.suite if side.run else None,
+        label=side.run.label if side.run else None,
+        models=side.run.models if side.run else (),
         complete=side.complete,
         pass_rate=side.pass_rate,
         first_pass_rate=side.run.first_pass_rate if side.run else rate_of(side.cases.values(), "at_once"),
@@ -230,5 +237,6 @@ def compare(before: Side, after: Side) -> Comparison:
         cost=_cost(before, after),
         contracts_differ=contracts,
         judges_differ=judges,
+        changes=suite_changes(before.spec, after.spec) if before.spec and after.spec else (),
         notes=tuple(dict.fromkeys(notes)),
     )

@@ -73,3 +73,12 @@ def unmoved_cases(reader: Reader, run: str, suite: str) -> Unmoved:
     )
     cases = {row["passes"]: row["cases"] for row in rows}
     return Unmoved(runs=len(runs), always_pass=cases.get(True, ()), always_fail=cases.get(False, ()))
+
+
+def seconds_at_work(reader: Reader, run: str) -> float:
+    """Without the time that it lay stopped between resumes."""
+    (row,) = reader.rows(
+        "SELECT sum(epoch(ended_at - claimed_at)) AS seconds FROM leases WHERE run = $run AND lead IS NULL",
+        {"run": run},
+    )
+    return float(row["seconds"] or 0)

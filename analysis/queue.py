@@ -116,3 +116,14 @@ def review_queue(
         {"run": run, "offset": offset, "limit": limit},
     )
     return Queue(escalations=row["escalations"], samples=row["samples"], items=row["items"] or ())
+
+
+def why_waiting(reader: Reader, run: str) -> str | None:
+    """What kept a run's edits and repairs from ending, where they have been tried."""
+    rows = reader.rows(
+        "SELECT coalesce(later.detail, runs.reason) AS why FROM reviewed r JOIN runs ON runs.id = followed_by "
+        "JOIN trials later ON (later.run, later.seq) = (followed_by, followed_seq) "
+        "WHERE r.run = $run AND state = 'waiting' AND status != 'running' ORDER BY r.created_at DESC LIMIT 1",
+        {"run": run},
+    )
+    return rows[0]["why"] if rows else None

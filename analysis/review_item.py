@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from redraft.analysis.trials import TrialStory, story_of
-from redraft.contracts.base import shorten, storable
+from redraft.contracts.base import digest, shorten, storable
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import BadInput, suggest
@@ -47,9 +47,9 @@ def default_reviewer() -> str:
     return ""
 
 
-def _as_typed(text: str) -> str:
-    """As it comes back from a browser's text field, which has one kind of line end and no NUL."""
-    return re.sub(r"\r\n?", "\n", storable(text)).replace("\0", "\ufffd").strip()
+def typed_hash(text: str) -> str:
+    """Of a text as it comes back from a browser's field, which has one kind of line end and no NUL."""
+    return digest(re.sub(r"\r\n?", "\n", storable(text)).replace("\0", "\ufffd").strip())
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,34 @@ class ReviewItem:
     """Why the loop asked for a person. None where it did not."""
     effects: Collection[str]
     """The unrepeatable steps that may have run."""
+    original: bool = False
+    """The reviewer has gone back to the loop's own candidate, which undoes the edits and repairs."""
 
     @property
     def story(self) -> TrialStory:
-        """The newest that has ended with a candidate."""
-        ended = (each.story for each in reversed(self.follow_ups) if each.story and each.story.has_ended)
-        return next((story for story in ended if story.rounds and story.reason != REPLACED), self.first)
+        """What the last decision brought, or else what it was about."""
+        if self.original or not self.follow_ups:
+            return self.first
+        last = self.follow_ups[-1]
+        if last.story and last.story.has_ended and last.story.rounds and last.story.reason != REPLACED:
+            return last.story
+        seen = (each.story for each in self.follow_ups if each.story and each.story.run == last.decision.seen_run)
+        return next(seen, self.first)
+
+    @property
+    def standing(self) -> Decision | None:
+        """The decision that a new one would replace. One that sent the trial back to the queue has had its effect."""
+        returned = self.first.review and self.first.review.state == "returned"
+        return self.follow_ups[-1].decision if self.follow_ups and not returned else None
+
+    def overruled_by(self, reviewer: str) -> Decision | None:
+        return self.standing if self.standing and self.standing.reviewer != storable(reviewer).strip() else None
+
+    def said_before(self, reviewer: str) -> dict[str, str]:
+        """Their note and class on this candidate, from which deciding again starts."""
+        own = (each.decision for each in reversed(self.follow_ups) if each.decision.reviewer == reviewer)
+        last = next((each for each in own if each.seen_run == self.story.run and (each.note or each.failure)), None)
+        return last.model_dump(include={"note", "failure"}, exclude_none=True) if last else {}
 
     @property
     def round(self) -> Round | None:
@@ -135,9 +157,13 @@ class ReviewItem:
             f"That repair is not open to this trial. {f'Choose from: {offered}.' if offered else 'None is.'}"
         )
 
+    @property
+    def text_hash(self) -> str | None:
+        """Of the output that can be edited."""
+        return typed_hash(self.outputs[self.editable].text) if self.editable else None
+
     def is_changed(self, text: str | None) -> bool:
-        """It differs from the output that can be edited."""
-        return bool(text and (step := self.editable) and _as_typed(text) != _as_typed(self.outputs[step].text))
+        return bool(text and self.editable and typed_hash(text) != self.text_hash)
 
     def _edit(self, text: str | None) -> dict[str, str]:
         if not (step := self.editable):
@@ -164,7 +190,7 @@ class ReviewItem:
             raise BadInput(f"There is no failure class '{given.failure}'. {suggest(given.failure, classes)}")
         if given.action == "accept" and not self.can_accept:
             raise BadInput(f"There is nothing to accept: the step '{self.suite.graph.last}' never gave an output.")
-        if given.action in ("accept", "repair") and self.is_changed(given.output):
+        if given.action != "edit" and self.is_changed(given.output):
             raise BadInput(
                 f"You have edited the output, and this would {given.action} the original. Save the edit, or drop it."
             )
@@ -191,7 +217,7 @@ class ReviewItem:
         )
 
 
-def review_item(reader: Reader, run: str, seq: int) -> ReviewItem:
+def review_item(reader: Reader, run: str, seq: int, original: bool = False) -> ReviewItem:
     spec, story = stored_spec(reader, run), story_of(reader, run, seq)
     if spec.kind == "review":
         raise BadInput(f"Run {run} carries out earlier decisions. Review this case in run {spec.parent}.")
@@ -204,4 +230,5 @@ def review_item(reader: Reader, run: str, seq: int) -> ReviewItem:
     suite = Suite.stored(spec.suite)
     begun = steps_begun(reader, run, [step.id for step in suite.steps if step.has_effects])
     effects = {step for each, step in begun if each == seq}
-    return ReviewItem(spec, suite, story, follow_ups(reader, run, seq), asked[0]["detail"] if asked else None, effects)
+    question = asked[0]["detail"] if asked else None
+    return ReviewItem(spec, suite, story, follow_ups(reader, run, seq), question, effects, original)

@@ -1,10 +1,11 @@
 """Reviewers' decisions as the rows of a labels file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from redraft.analysis.review_item import typed_hash
 from redraft.contracts.candidate import Case, StepOutput
 from redraft.contracts.records import Round
 from redraft.contracts.review import Decision
@@ -22,17 +23,23 @@ class ReviewedCandidate(NamedTuple):
 
     def as_row(self, judged_step: str, cluster: str | None) -> dict[str, Any]:
         """An edit or a repair says that the candidate, as the reviewer saw it, was not good."""
-        decision, outputs = self.decision, self.round.candidate.outputs
+        decision = self.decision
         return {
-            "group": self.case.fields.get(cluster or "", self.case.id),
-            **{name: value for name, value in self.case.fields.items() if not _LABEL_FIELD.match(name)},
-            **{step: _value(output) for step, output in outputs.items() if step != judged_step},
+            **labels_row(self.case, self.round.candidate.outputs, judged_step, cluster),
             "id": f"{self.case.id}@{decision.seen_run}#{decision.trial}",
-            "output": _value(outputs[judged_step]),
             "label": "pass" if decision.action == "accept" else "fail",
             "failure": decision.failure,
             "reviewer": decision.reviewer,
         }
+
+
+def labels_row(case: Case, outputs: Mapping[str, StepOutput], judged_step: str, cluster: str | None) -> dict[str, Any]:
+    return {
+        "group": case.fields.get(cluster or "", case.id),
+        **{name: value for name, value in case.fields.items() if not _LABEL_FIELD.match(name)},
+        **{step: _value(output) for step, output in outputs.items() if step != judged_step},
+        "output": _value(outputs[judged_step]),
+    }
 
 
 def _conversation(output: StepOutput) -> Iterator[dict[str, Any]]:
@@ -51,19 +58,39 @@ def _value(output: StepOutput) -> Any:
     return output.text if output.data is None else output.data
 
 
-def reviewed_candidates(reader: Reader, suite: str) -> Iterator[ReviewedCandidate]:
-    """The last word on each candidate that got past the checks: a judge never sees the others."""
+def _last_words(reader: Reader, suite: str) -> list[ReviewedCandidate]:
+    """One for each text of each trial. An edit that brings a text back takes back what was said of it."""
     rows = reader.rows(
         "FROM decisions WHERE run IN (SELECT id FROM runs WHERE suite = $suite) AND seen_round NOT NULL "
-        "QUALIFY number = max(number) OVER (PARTITION BY seen_run, seen_seq) ORDER BY seen_run, seen_seq",
+        "ORDER BY seen_run",
         {"suite": suite},
     )
+    seen = []
     for run, group in groupby(map(Decision.model_validate, rows), lambda decision: decision.seen_run):
         decisions = list(group)
         records = {each.seq: each for each in stored_trials(reader, run, [each.seen_seq for each in decisions])}
         for decision in decisions:
             record = records[decision.seen_seq]
-            round_ = record.rounds[(decision.seen_round or 1) - 1]
-            verdicts = round_.evaluation.verdicts if round_.evaluation else ()
-            if not any(each.source == "check" and each.status != "pass" and not each.soft for each in verdicts):
-                yield ReviewedCandidate(decision, record.case, round_)
+            seen.append(ReviewedCandidate(decision, record.case, record.rounds[(decision.seen_round or 1) - 1]))
+    last: dict[tuple[str, int, str], ReviewedCandidate] = {}
+    for each in sorted(seen, key=lambda each: (each.decision.run, each.decision.seq, each.decision.number)):
+        decision = each.decision
+        *_, output = each.round.candidate.outputs.values()
+        last[decision.run, decision.seq, typed_hash(output.text)] = each
+        if decision.action == "edit":
+            last.pop((decision.run, decision.seq, typed_hash(decision.output or "")), None)
+    return list(last.values())
+
+
+def reviewed_candidates(reader: Reader, suite: str) -> tuple[list[ReviewedCandidate], int]:
+    """Those that got past the checks, and how many did not: a judge never sees these."""
+    every = _last_words(reader, suite)
+    passed = [
+        each
+        for each in every
+        if not any(
+            verdict.source == "check" and verdict.status != "pass" and not verdict.soft
+            for verdict in (each.round.evaluation.verdicts if each.round.evaluation else ())
+        )
+    ]
+    return passed, len(every) - len(passed)

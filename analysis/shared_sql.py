@@ -28,8 +28,8 @@ UNFINISHED = "(outcome IS NULL OR (resumable AND outcome != 'error'))"
 
 # Where each trial that calls for a person, or has had one, stands. A later `repair` of it takes it out of the queue.
 STANDINGS = f"""
-    SELECT run, seq, if(state = 'returned', 'open', state) AS state FROM reviewed
-    UNION ALL SELECT DISTINCT run, seq, 'open' FROM reviews ANTI JOIN decisions USING (run, seq)
+    SELECT run, seq, if(state = 'returned', 'open', state) AS state, action = 'repair' AS is_repair FROM reviewed
+    UNION ALL SELECT DISTINCT run, seq, 'open', false FROM reviews ANTI JOIN decisions USING (run, seq)
     SEMI JOIN (SELECT id AS run FROM runs WHERE kind IN {WORKING_KINDS}) USING (run)
     ANTI JOIN (
         SELECT parent AS run, earlier.seq FROM runs JOIN trials later ON later.run = runs.id

@@ -127,26 +127,29 @@ class SpendReport(Spend):
     over_hold: tuple[FlaggedCall, ...] = ()
 
 
-def spend_report(reader: Reader, run: str | None = None) -> SpendReport:
-    """Of one run, or of the whole home."""
-    scope, names = ("run = $run", {"run": run}) if run else ("true", {})
+def spend_report(
+    reader: Reader, run: str | None = None, day: date | None = None, suite: str | None = None
+) -> SpendReport:
+    """Of the whole home, or of what is named. Days are in UTC."""
+    given = {"run": run, "day": day and day.isoformat(), "suite": suite}
+    names = {name: value for name, value in given.items() if value}
+    chosen = " AND ".join(["true", *(f"{name}::VARCHAR = ${name}" for name in names)])
+    source = f"(FROM {calls_of('run = $run' if run else 'true')} WHERE {chosen})"
 
     def grouped(keys: str, order: str) -> list[dict[str, object]]:
-        return reader.rows(
-            f"SELECT {keys}, {SPEND_COLUMNS} FROM {calls_of(scope)} GROUP BY ALL ORDER BY {order}", names
-        )
+        return reader.rows(f"SELECT {keys}, {SPEND_COLUMNS} FROM {source} GROUP BY ALL ORDER BY {order}", names)
 
     def flagged(condition: str) -> list[dict[str, object]]:
         return reader.rows(
             'SELECT call, calls.run, case_id AS "case", purpose, model, nanousd / 1e9 AS usd, '
             "held_nanousd / 1e9 AS held_usd, error, created_at FROM calls JOIN trials USING (run, seq) "
-            f"WHERE {scope} AND {condition} ORDER BY created_at",
+            f"WHERE {chosen} AND {condition} ORDER BY created_at",
             names,
         )
 
     return SpendReport.model_validate(
         {
-            **reader.rows(f"SELECT {SPEND_COLUMNS} FROM {calls_of(scope)}", names)[0],
+            **reader.rows(f"SELECT {SPEND_COLUMNS} FROM {source}", names)[0],
             "by_day": grouped("day, suite", "day DESC, suite"),
             "by_model": grouped("role, model", "usd DESC, role, model"),
             "uncertain": flagged("state = 'uncertain' AND role != 'code'"),

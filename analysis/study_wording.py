@@ -8,7 +8,8 @@ from redraft.analysis.study import Lead, Result
 from redraft.analysis.study_arms import Unit
 from redraft.analysis.wording import points_text
 from redraft.contracts.base import counted
-from redraft.contracts.money import dollars
+from redraft.contracts.money import Budget, dollars
+from redraft.contracts.records import DAY_IS_SPENT, HOLD_TOO_LARGE, OUT_OF_BUDGET
 
 
 def _figure(amount: float | None, unit: Unit) -> str:
@@ -69,3 +70,11 @@ def lead_rows(lead: Lead, unit: Unit, in_tokens: Lead | None = None) -> list[Lea
     if lead.spend or not in_tokens:
         rows.append(at_same_spend(lead, unit))
     return [*rows, at_same_spend(in_tokens, "tokens")] if in_tokens else rows
+
+
+def more_budget(budget: Budget, reason: str | None) -> str:
+    """Flags that double a study's caps, where those stopped it. A resume without them would stop again."""
+    if not reason or DAY_IS_SPENT in reason or not reason.startswith((OUT_OF_BUDGET, HOLD_TOO_LARGE)):
+        return ""
+    caps = {"budget": budget.run, "budget-tokens": budget.run_tokens}
+    return "".join(f" --{flag} {2 * cap:.12g}" for flag, cap in caps.items() if cap)

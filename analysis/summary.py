@@ -14,6 +14,7 @@ from redraft.analysis.rates import TrialRate
 from redraft.analysis.shared_sql import BLIND, BLIND_RETRY, STANDINGS, Tallies, begun, tallies
 from redraft.analysis.spend import SPEND_COLUMNS, Spend, calls_of
 from redraft.analysis.trust import Trust, trust_in
+from redraft.analysis.wear import Wear, wear_in
 from redraft.contracts.base import Contract
 from redraft.contracts.money import Budget
 from redraft.contracts.records import GitState, RunSpec, RunStatus
@@ -41,11 +42,20 @@ class ReviewCounts(Contract):
     """Edited or sent for repair, and not yet run."""
     accepted: int = 0
     rejected: int = 0
+    repaired: int = Field(default=0, exclude=True)
+    """Those of `accepted` that passed after a repair, and that nobody has seen since."""
+
+    @property
+    def apart(self) -> dict[str, int]:
+        return dict(self) | {"accepted": self.accepted - self.repaired}
 
 
 class RunSummary(Contract):
     run: str
     suite: str
+    label: str | None = None
+    models: tuple[str, ...] = ()
+    """Those of its steps."""
     kind: str
     parent: str | None
     status: RunStatus
@@ -75,6 +85,8 @@ class RunSummary(Contract):
     """`spend.usd` leaves these out."""
     judges: tuple[JudgeReplies, ...]
     trust: Trust
+    wear: Wear | None = None
+    """Where people had seen held-out failures of some of its cases."""
     oracle_assisted: bool
     contract_version: str
     steps_version: str
@@ -95,6 +107,11 @@ class RunSummary(Contract):
         outcomes = {str(name): count for name, count in self.outcomes.items() if count}
         described = {"run": self.run, "suite": self.suite, "status": self.status}
         return html_table([{**described, **shown, **outcomes, "spend": self.spend.text}])
+
+    @property
+    def identity(self) -> str:
+        """What tells it from the suite's other runs."""
+        return " · ".join(filter(None, (self.label, ", ".join(self.models))))
 
     @property
     def under_way(self) -> int:
@@ -140,7 +157,7 @@ def summaries(reader: Reader, run: str | Sequence[str] | None = None) -> list[Ru
         "calls",
         "purpose LIKE 'judge:%' AND usable IS NOT NULL",
     )
-    review = by_run("state, count(*) AS n", f"({STANDINGS})")
+    review = by_run("state, count(*) AS n, count(*) FILTER (is_repair) AS repairs", f"({STANDINGS})")
     gates = by_run("body", f"({LATEST_RECORDS})")
     parts = (trials, repairs, spend, judges, review, gates)
     return [_summary(reader, row, passes, *(part[row["run"]] for part in parts)) for row in runs]
@@ -169,6 +186,7 @@ def _summary(
     made = Counter({row["repair"]: row["n"] for row in repairs})
     return RunSummary(
         trust=trust_in(reader, run["run"], spec),
+        wear=wear_in(reader, run["run"]) if spec.kind in ("run", "recheck") and spec.suite.get("holdout") else None,
         **run,
         outcomes={outcome: outcomes[outcome] for outcome in get_args(Outcome)},
         pass_rate=final,
@@ -178,12 +196,17 @@ def _summary(
         saved_tokens=sum(row["saved"] or 0 for row in repairs),
         blind_repairs={row["repair"]: row["blind"] for row in repairs if row["blind"]},
         gates=GateRecord.model_validate_json(gates[0]["body"]).gates if gates else (),
-        review=ReviewCounts(**{row["state"]: row["n"] for row in review}),
+        review=ReviewCounts(
+            **{row["state"]: row["n"] for row in review},
+            repaired=sum(row["repairs"] for row in review if row["state"] == "accepted"),
+        ),
         spend=Spend(**spend[0]) if spend else Spend(),
         budget=spec.budget,
         unpriced_models=tuple(name for name, price in spec.prices.items() if price is None),
         judges=tuple(JudgeReplies(**row) for row in sorted(judges, key=lambda row: row["judge"])),
         oracle_assisted=spec.oracle_assisted,
+        label=spec.label,
+        models=spec.writers,
         git=spec.git,
         changed_steps=spec.changed_steps,
     )

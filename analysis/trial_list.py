@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from redraft.analysis.shared_sql import BLIND
+from redraft.analysis.shared_sql import BLIND, DECIDED
 from redraft.contracts.base import Contract
-from redraft.contracts.review import ReviewState
+from redraft.contracts.review import ReviewAction, ReviewState
 from redraft.contracts.routes import RepairName
 from redraft.contracts.trial import Outcome
 from redraft.ledger.reader import Reader, Row
@@ -23,17 +23,28 @@ _HELD_OUT = """
     CASE WHEN holdout IS NULL THEN NULL WHEN outcome IS DISTINCT FROM 'accepted' THEN 'failed'
     WHEN NOT contains(holdout::VARCHAR, '"skipped":') THEN 'passed' END
 """
+_MOST_WORDS = 12
+_ROUND_TEXT = """
+    array_to_string(list_concat(outputs ->> '$.*.text', evaluation ->> '$.findings[*].observed',
+        evaluation ->> '$.findings[*].expected', evaluation ->> '$.findings[*].evidence.text',
+        evaluation ->> '$.findings[*].explanation', evaluation ->> '$.findings[*].check'), ' ')
+"""
 _OUTCOME = "coalesce(outcome, 'not_run')"
 _HELD_OUT_FAILURES = """if(contains(holdout::VARCHAR, '"failure"'), holdout, NULL) ->> '$.findings[*].failure'"""
 
 
 class TrialFilter(Contract):
     q: str | None = None
-    """Words in the case, the output or the reason."""
+    """Words that are all in the case, the reason, or any round's outputs or findings."""
     outcome: Outcome | None = None
+    failed: bool | None = None
+    """It was not accepted, errors aside, or a reviewer faulted it."""
+    check: str | None = None
+    """A check, a judge or `judge.criterion` that found something, in any round."""
     failure: str | None = None
-    """With `repair`, the class that it answered."""
     repair: RepairName | None = None
+    answering: str | None = None
+    """With `repair`, the class that it answered."""
     nth: int | None = Field(default=None, ge=1, le=1000)
     """With `repair`, its place among the trial's repairs."""
     checks: Mark | None = None
@@ -56,28 +67,44 @@ class TrialFilter(Contract):
                 f"seq IN (SELECT seq FROM rounds WHERE run = $run AND repair = $repair{place})",
                 {"repair": self.repair},
             )
-        if self.failure and self.repair:
+        if self.answering and self.repair:
             route = (
                 "SELECT seq FROM rounds WHERE run = $run AND contains(decision::VARCHAR, $repair) "
                 "AND (decision ->> 'repair') = $repair "
-                "AND list_contains(decision ->> '$.findings[*].failure', $failure)"
+                "AND list_contains(decision ->> '$.findings[*].failure', $answering)"
             )
-            yield f"seq IN ({route})", {"failure": self.failure}
-        elif self.failure:
+            yield f"seq IN ({route})", {"answering": self.answering}
+        if self.failure:
             in_loop = "SELECT seq FROM rounds WHERE run = $run AND contains(failures::VARCHAR, $quoted)"
             names = {"failure": self.failure, "quoted": json.dumps(self.failure)}
             yield f"(seq IN ({in_loop}) OR list_contains({_HELD_OUT_FAILURES}, $failure))", names
+        if self.failed:
+            faulted = "SELECT seq FROM reviewed WHERE run = $run AND action != 'accept'"
+            yield f"(({DECIDED} AND outcome != 'accepted') OR seq IN ({faulted}))", {}
+        if self.check:
+            named = (
+                "len([name FOR name IN {} ->> '$.findings[*].check' IF $check IN (name, split_part(name, '.', 1))]) > 0"
+            )
+            in_loop = f"SELECT seq FROM rounds WHERE run = $run AND {named.format('evaluation')}"
+            yield f"(seq IN ({in_loop}) OR {named.format('holdout')})", {"check": self.check}
         if self.review:
             yield "seq IN (SELECT seq FROM reviewed WHERE run = $run AND state = $review)", {"review": self.review}
-        if self.q:
-            # A case is stored as JSON, where a quote in it is escaped. Its fields' names are not searched.
+        for number, word in enumerate(list(dict.fromkeys((self.q or "").split()))[:_MOST_WORDS]):
+            # Cases and rounds are stored as JSON, where a quote is escaped. Their keys are not searched, and the
+            # slow look inside is taken only where the whole text has the word.
+            plain, escaped = f"lower($word{number})", f"lower($escaped{number})"
             in_case = (
-                "SELECT id FROM cases WHERE run = $run AND if(contains(lower(fields::VARCHAR), lower($escaped)), "
-                "contains(lower(array_to_string(fields -> '$.*', ' ')), lower($escaped)), false)"
+                f"SELECT id FROM cases WHERE run = $run AND if(contains(lower(fields::VARCHAR), {escaped}), "
+                f"contains(lower(array_to_string(fields -> '$.*', ' ')), {escaped}), false)"
             )
-            in_trial = "contains(lower(concat_ws(' ', case_id, output, detail)), lower($q))"
-            escaped = json.dumps(self.q, ensure_ascii=False)[1:-1]
-            yield f"({in_trial} OR case_id IN ({in_case}))", {"q": self.q, "escaped": escaped}
+            in_round = (
+                "SELECT seq FROM rounds WHERE run = $run AND "
+                f"if(contains(lower(outputs::VARCHAR), {escaped}) OR (failures::VARCHAR != '[]' AND "
+                f"contains(lower(evaluation::VARCHAR), {escaped})), contains(lower({_ROUND_TEXT}), {plain}), false)"
+            )
+            in_trial = f"contains(lower(concat_ws(' ', case_id, output, detail)), {plain})"
+            names = {f"word{number}": word, f"escaped{number}": json.dumps(word, ensure_ascii=False)[1:-1]}
+            yield f"({in_trial} OR case_id IN ({in_case}) OR seq IN ({in_round}))", names
 
 
 class TrialLine(Contract):
@@ -93,6 +120,7 @@ class TrialLine(Contract):
     """The places among `repairs`, from 1, of those that were blind retries."""
     failures: tuple[str, ...]
     review: ReviewState | None
+    action: ReviewAction | None
 
 
 def trial_lines(reader: Reader, run: str, seqs: Sequence[int]) -> list[TrialLine]:
@@ -103,14 +131,14 @@ def trial_lines(reader: Reader, run: str, seqs: Sequence[int]) -> list[TrialLine
     rows = reader.rows(
         f"""
         SELECT seq, case_id AS "case", trial, {_OUTCOME} AS outcome, detail, output[:{_PREVIEW}] AS output, repairs,
-            list_sort(list_distinct(list_concat(found, {_HELD_OUT_FAILURES}))) AS failures, state AS review,
+            list_sort(list_distinct(list_concat(found, {_HELD_OUT_FAILURES}))) AS failures, state AS review, action,
             coalesce(blind, []) AS blind
         FROM (FROM trials WHERE {among})
         LEFT JOIN (
             SELECT seq, flatten(list(failures ->> '$[*]')) AS found, list(round - 1) FILTER ({BLIND}) AS blind
             FROM rounds WHERE {among} GROUP BY seq
         ) USING (seq)
-        LEFT JOIN (SELECT seq, state FROM reviewed WHERE {among}) USING (seq)
+        LEFT JOIN (SELECT seq, state, action FROM reviewed WHERE {among}) USING (seq)
         """,
         {"run": run},
     )
@@ -118,7 +146,9 @@ def trial_lines(reader: Reader, run: str, seqs: Sequence[int]) -> list[TrialLine
     return [lines[seq] for seq in seqs]
 
 
-def matching_trials(reader: Reader, run: str, wanted: TrialFilter, offset: int, limit: int) -> tuple[list[int], int]:
+def matching_trials(
+    reader: Reader, run: str, wanted: TrialFilter, offset: int, limit: int | None
+) -> tuple[list[int], int]:
     """A page of their `seq`s, and how many there are. Those that call for attention come first, then the repaired."""
     conditions = list(wanted.conditions())
     (row,) = reader.rows(

@@ -24,6 +24,8 @@ class JudgeTrust(Contract):
     """The run that measured it."""
     changed: tuple[str, ...]
     """What made its calibration lapse."""
+    why_not: str | None = None
+    """Why the nearest calibration does not apply."""
     certified: tuple[str, ...]
     """The failure classes whose lower bounds meet the suite's `certify`."""
     uncertified: tuple[str, ...]
@@ -43,6 +45,8 @@ class JudgeTrust(Contract):
             yield f"{name} is not certified for {short}, so it leaves that undecided."
         elif short and self.blocks:
             yield f"{name} fell short of certification for {short}, and {does}."
+        if self.why_not and self.blocks:
+            yield f"For '{self.judge}', {self.why_not}."
         if self.same_family_as:
             yield f"{name} is of one family with {self.same_family_as[0]}, whose outputs it judges and may favour."
         if rate := self.corrected_first_pass_rate:
@@ -77,6 +81,7 @@ def _judge_trust(reader: Reader, run: str, spec: RunSpec, name: str, standing: J
         state=standing.state,
         calibration=measured.calibration if measured else None,
         changed=standing.changed,
+        why_not=standing.why_not,
         certified=standing.certified,
         uncertified=uncertified,
         same_family_as=standing.kin,

@@ -36,9 +36,16 @@ REPAIRS = {
 }
 REVIEW_STATES = {
     "accepted": "by a reviewer; counted in no rate",
+    "repaired": "passed after a reviewer's repair; nobody has seen the result",
     "rejected": "by a reviewer; counted in no rate",
     "waiting": "edited or sent for repair, and not yet run",
     "open": "in the queue",
+}
+COMBINED = {
+    "good": "outputs that are good",
+    "agreement": "the judge is right",
+    "recall": "recall",
+    "specificity": "specificity",
 }
 ARMS = {
     "no_repair": "no repair",
@@ -171,3 +178,10 @@ def comparison_warnings(comparison: "Comparison") -> Iterator[str]:
 def drift_rule(drift: "Drift") -> str:
     points = "" if drift.points is None else f"by {drift.points:g} points or "
     return f"significantly up, {points}to {drift.factor:g} times its earlier share or more"
+
+
+def review_text(state: str, action: str) -> str:
+    """A repair's result is accepted by the checks and judges, and must not pass for a person's word."""
+    if (state, action) == ("accepted", "repair"):
+        return "repaired, not yet seen"
+    return {"waiting": "review waits to run", "returned": "back in review"}.get(state, f"reviewer {state}")

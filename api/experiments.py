@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from redraft.analysis.study_arms import held_out_scores
+from redraft.analysis.study_wording import more_budget
 from redraft.analysis.summary import RunSummary, summary
 from redraft.contracts.errors import BadInput, RedraftError
 from redraft.contracts.money import NANO, Amount, Budget
@@ -85,7 +86,7 @@ class Experiment:
         if self.client.rows(f"SELECT 1 FROM trials WHERE run = $run AND ({left}) LIMIT 1", {"run": ended.run}):
             raise StudyCutShort(
                 f"Run {ended.run} of the {_NOUNS[self.spec.kind]} is {ended.status}: {ended.reason}. "
-                f"Go on with: redraft {self.spec.kind} --resume {self.first}",
+                f"Go on with: redraft {self.spec.kind} --resume {self.first}{more_budget(self.budget, ended.reason)}",
                 ended.reason,
             )
         self._ended.add(ended.run)

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from redraft.analysis.summary import RunSummary, summary
 from redraft.analysis.trials import TrialResult, TrialResults, with_details
+from redraft.contracts.base import storable
 from redraft.contracts.errors import BadInput
 from redraft.contracts.records import LIVE_IS_NOT_RESUMED, WORKING_KINDS, Pool, RunOptions
 from redraft.contracts.suite import Suite
@@ -23,6 +24,7 @@ from redraft.gateway.calls import as_json_data
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import find_run, stored_cases, stored_spec
 from redraft.planning.authority import with_standings
+from redraft.planning.calibration.results import conclude_resumed
 from redraft.planning.cases import suite_cases
 from redraft.planning.changes import warnings_at_start
 from redraft.planning.job import Job, Seed, bound_for, prepare, prepare_again, with_changes
@@ -47,6 +49,7 @@ class Options(TypedDict, total=False):
     seed: int
     cache: bool
     from_run: str | None
+    label: str | None
 
 
 def load_suite(source: SuiteSource, folder: str | Path = ".") -> LoadedSuite:
@@ -78,6 +81,12 @@ def _pool(name: str | None, workers: int | None) -> Pool | None:
 
 def plan(suite: SuiteSource, **options: Unpack[Options]) -> Job:
     """Checks all that can be checked without spending. Raises BadInput."""
+    label = " ".join(storable(options.pop("label", None) or "").split()) or None
+    job = _plan(suite, options)
+    return replace(job, spec=job.spec.model_copy(update={"label": label}))
+
+
+def _plan(suite: SuiteSource, options: Options) -> Job:
     given, limit, earlier = options.pop("cases", None), options.pop("limit", None), options.pop("from_run", None)
     if limit is not None and limit < 1:
         raise BadInput("limit: Input should be greater than 0.")
@@ -192,6 +201,8 @@ def resume(
             raise BadInput(LIVE_IS_NOT_RESUMED.format(run=run))
         if not reviewed and ended.status != "finished" and ended.kind != "live":
             ended = _go_on(client, run, budget, watcher)
+            if ended.kind == "calibration":
+                (watcher or Watcher()).warning(conclude_resumed(client, ended))
         if not ended.review.waiting or (ended.status == "interrupted" and not reviewed and ended.kind != "live"):
             return ended
         for unfinished in unfinished_review_runs(client, run):

@@ -1,31 +1,46 @@
-"""Measuring judges from Python. The commands `calibrate`, `stability` and `probe` call these functions."""
+"""Measuring judges from Python. The commands `calibrate`, `label`, `stability` and `probe` call these functions."""
 
 import random
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, get_args
 
-from redraft.analysis.calibration import report
 from redraft.analysis.calibration.bias import Probes, probe_results
-from redraft.analysis.calibration.grades import Effort, Grade, read_grades, reported_versions
+from redraft.analysis.calibration.grades import Effort, Grade, read_grades
+from redraft.analysis.calibration.label_sets import Labelled, LabelSet
+from redraft.analysis.calibration.labelling import Labelling, labelling
 from redraft.analysis.calibration.preferences import Pairwise, pairwise_result
-from redraft.analysis.calibration.report import Calibration, Pair
+from redraft.analysis.calibration.report import Calibration
+from redraft.analysis.calibration.scoring import is_scored, scoring_of
 from redraft.analysis.calibration.stability import Stability, stability_of
+from redraft.contracts.base import counted
 from redraft.contracts.errors import BadInput
 from redraft.contracts.families import family
 from redraft.contracts.judges import Judge
 from redraft.contracts.labels import Part, Sample
 from redraft.contracts.records import RunOptions
-from redraft.contracts.standing import UNTUNED_THRESHOLD, ProbeName
+from redraft.contracts.standing import Count, JudgeStanding, Measurement, ProbeName
+from redraft.contracts.suite import Suite
 from redraft.contracts.watcher import Watcher
 from redraft.flows.interrupts import run_interruptibly
 from redraft.front import SuiteSource, checking_arguments, execute, load_suite
 from redraft.ledger.client import HomeClient
-from redraft.planning.authority import fingerprint, keep, same_family
+from redraft.planning.authority import same_family
 from redraft.planning.calibration.judge_job import isolated_judge, judge_job
+from redraft.planning.calibration.labeller import labeller_for, only_drawn_certify, rows_of_run, with_reviews
 from redraft.planning.calibration.pairs import pairwise_job
 from redraft.planning.calibration.probes import plan_probes
-from redraft.planning.calibration.samples import first_attempts, judge_named, labelled_samples, pipeline_run
+from redraft.planning.calibration.results import conclude
+from redraft.planning.calibration.samples import (
+    first_attempts,
+    judge_named,
+    label_rows,
+    labelled_samples,
+    pipeline_run,
+    reviewed_rows,
+)
+from redraft.planning.fingerprints import sent_to
 from redraft.planning.job import Job, with_changes
 from redraft.readers.suite import LoadedSuite
 
@@ -77,6 +92,38 @@ def _frozen_outputs(
     return [sample for sample in samples if sample.origin in chosen], from_run
 
 
+def _to_calibrate_on(
+    suite: Suite, judge: Judge, labels: str | Path | None, part: Part | None, group: str | None, verdicts: str | None
+) -> tuple[list[Sample], LabelSet]:
+    rows, left_out = (
+        reviewed_rows(suite, judge) if labels is None else (label_rows(suite, judge, Path(labels), group, verdicts), {})
+    )
+    if not rows:
+        reasons = "".join(f" Left out: {counted(count, 'decision')} {why}." for why, count in left_out.items())
+        raise BadInput(
+            f"No reviewed output of '{suite.name}' is one that '{judge.id}' would judge.{reasons} "
+            "Review some with `redraft review`, or name a file with --labels."
+        )
+    every = labelled_samples(suite, judge, rows, group, verdicts)
+    if not any(each.label for each in every):
+        only = "A model's labels certify nothing by themselves. " * any(s.model_label is not None for s in every)
+        raise BadInput(f"{labels}: no row has a `label`. {only}Give some rows one: pass or fail.")
+    every, not_drawn = only_drawn_certify(every, rows)
+    left_out |= {"in the part to certify on, and not of its random sample": not_drawn} if not_drawn else {}
+    usable = [each for each in every if each.label or (each.model_label is not None and part is None)]
+    samples = [each for each in usable if part in (None, each.part)]
+    if not any(each.label for each in samples):
+        where = labels or "The reviews"
+        raise BadInput(f"{where}: no labelled row is in the part '{part}'. Add rows, or give some `split: {part}`.")
+    return samples, LabelSet(
+        judge=judge.model_dump(mode="json", by_alias=True, exclude_unset=True),
+        sent=sent_to(suite, judge),
+        left_out=left_out,
+        unlabelled=len(every) - len(usable),
+        rows={each.case.id: Labelled.of(each) for each in samples},
+    )
+
+
 def calibrate(
     suite: SuiteSource,
     judge: str,
@@ -92,56 +139,58 @@ def calibrate(
     With `verdicts`, it scores those in that field of the rows, and asks no model.
     """
     (loaded, declared), options = _loaded(suite, judge, spending), _options(spending)
-    rows = labelled_samples(loaded.suite, declared, None if labels is None else Path(labels), group, verdicts)
-    labelled = [each for each in rows if each.label]
-    if not labelled:
-        raise BadInput(f"{labels}: no row has a `label`. Give each row one: pass or fail.")
-    if not (samples := [each for each in labelled if part in (None, each.part)]):
-        where = labels or "The reviews"
-        raise BadInput(f"{where}: no labelled row is in the part '{part}'. Add rows, or give some `split: {part}`.")
-    scored = (
-        not verdicts
-        and not declared.panel
-        and any(loaded.suite.models[m].provider == "nli" for m in declared.model_names)
-    )
-    if scored and declared.threshold is None and part == "certify":
+    samples, label_set = _to_calibrate_on(loaded.suite, declared, labels, part, group, verdicts)
+    scored = not verdicts and is_scored(loaded.suite, declared)
+    if scored and (declared.threshold is None or declared.fitted) and part == "certify":
         raise BadInput("The threshold is tuned on the other part. Leave out --part, or give the judge a `threshold`.")
-    effort, tuned, threshold = None, None, None
-    if verdicts:
-        pairs = [Pair(each, each.label, each.recorded) for each in samples if each.label and each.recorded]
-    else:
-        grades, effort = _graded(judge_job(loaded, declared, samples, "calibration", options), spending)
-        if scored:
-            tuned = report.tuned_threshold(declared, samples, grades) if declared.threshold is None else None
-            threshold = next(each for each in (declared.threshold, tuned, UNTUNED_THRESHOLD) if each is not None)
-        by_id = {grade.sample: grade for grade in grades}
-        pairs = [
-            Pair(each, each.label, grade.grading(judge, declared.criteria_for(each.case.fields), threshold), grade)
-            for each in samples
-            if each.label and (grade := by_id.get(each.case.id))
-        ]
-    identity = fingerprint(loaded.suite, declared)
-    tune, certify = (report.scores([pair for pair in pairs if pair.sample.part == each]) for each in get_args(Part))
-    with HomeClient() as client:
-        calibration = Calibration(
-            suite=loaded.suite.name,
-            judge=judge,
-            authority=declared.authority,
-            fingerprint=identity.key,
-            versions=reported_versions(client, effort.run).get(judge, ()) if effort else (),
-            effort=effort,
-            unlabelled=len(rows) - len(labelled),
-            threshold=threshold,
-            threshold_tuned=tuned is not None,
-            all=report.scores(pairs),
-            tune=tune,
-            certify=certify,
-            certification=report.certification(loaded.suite.certify, certify.classes),
-            mistaken=report.mistaken(pairs),
-            labellers=report.labellers(pairs),
-            disagreements=report.disagreements(declared, loaded.suite.step_of(declared), pairs),
+
+    def job_for(asked: Judge, rows: Sequence[Sample], options: RunOptions) -> Job:
+        job = judge_job(loaded, asked, rows, "calibration", options)
+        return replace(job, documents={"labels": label_set.model_dump_json()})
+
+    job, scoring = None if verdicts else job_for(declared, samples, options), None
+    tuning = [each for each in samples if each.part == "tune" and each.label]
+    if job and scored and declared.second_opinion and tuning:
+        # Where it is unsure is known only once it has been fitted. Its own scores cost nothing.
+        grades, _ = _graded(job_for(declared.model_copy(update={"second_opinion": None}), tuning, options), spending)
+        scoring = scoring_of(loaded.suite, declared, tuning, grades)
+        nothing = Count(k=0, n=0)
+        learnt = Measurement(
+            calibration="", versions=(), bounds={}, good_passed=nothing, bad_passed=nothing, **scoring.learnt
         )
-        return keep(client, calibration, identity, pairs)
+        job = replace(job, spec=job.spec.model_copy(update={"standings": {judge: JudgeStanding(measured=learnt)}}))
+    graded = _graded(job, spending) if job else None
+    with HomeClient() as client:
+        return conclude(client, loaded.suite, declared, label_set, samples, graded, scoring)
+
+
+def label(
+    suite: SuiteSource,
+    judge: str,
+    *,
+    model: str | None = None,
+    rows: str | Path | None = None,
+    from_run: str | None = None,
+    sample: int = 100,
+    disputed: int = 50,
+    group: str | None = None,
+    **spending: Unpack[Spending],
+) -> Labelling:
+    """Has `model` label the outputs in a file, or a run's first attempts, and picks the rows for people to label."""
+    if min(sample, disputed) < 0:
+        raise BadInput("sample and disputed: they are numbers of rows, and cannot be negative.")
+    (loaded, declared), options = _loaded(suite, judge, spending), _options(spending)
+    if (rows is None) == (from_run is None):
+        raise BadInput("Say which outputs to label, with either --from RUN or --rows FILE.")
+    with HomeClient() as client:
+        pool = rows_of_run(client, loaded.suite, declared, from_run) if from_run else None
+    pool = pool or label_rows(loaded.suite, declared, Path(rows or ""), group)
+    pool = with_reviews(pool, reviewed_rows(loaded.suite, declared)[0])
+    samples = labelled_samples(loaded.suite, declared, pool, group)
+    labeller, shown = labeller_for(loaded.suite, declared, model or str(declared.model), samples)
+    asked = [isolated_judge(loaded.suite, declared, unsure="escalate"), labeller]
+    grades, effort = _graded(judge_job(loaded, declared, samples, "label", options, variants=asked), spending)
+    return labelling(loaded.suite, declared, labeller, pool, samples, shown, grades, effort, sample, disputed)
 
 
 def stability(

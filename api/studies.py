@@ -28,6 +28,7 @@ def study(
     *,
     cap: float | None = None,
     cap_tokens: int | None = None,
+    budget_tokens: int | None = None,
     arms: Iterable[str] | None = None,
     other_prompt: SuiteSource | None = None,
     watcher: Watcher | None = None,
@@ -35,7 +36,7 @@ def study(
 ) -> Study:
     """`cap` and `cap_tokens` replace the suite's budget for each trial. `other_prompt` lends its steps to two arms."""
     loaded, watcher = load_suite(suite), watcher or Watcher()
-    budget = with_caps(loaded.suite.budget, trial=cap, trial_tokens=cap_tokens)
+    budget = with_caps(loaded.suite.budget, trial=cap, trial_tokens=cap_tokens, run_tokens=budget_tokens)
     planned = plan(replace(loaded, suite=loaded.suite.changed(budget=budget)), **options)
     other = None if other_prompt is None else load_suite(other_prompt, loaded.folder)
     job = first_attempts_job(planned.loaded, planned.cases, planned.spec.options, arms, other)
@@ -46,12 +47,17 @@ def study(
 
 
 def resume_study(
-    name: str, *, budget: float | None = None, arms: Iterable[str] | None = None, watcher: Watcher | None = None
+    name: str,
+    *,
+    budget: float | None = None,
+    budget_tokens: int | None = None,
+    arms: Iterable[str] | None = None,
+    watcher: Watcher | None = None,
 ) -> Study:
     """Runs what is left of a study, and any further `arms`, and reports it. `budget` replaces the whole study's cap."""
     with HomeClient() as client:
         first, spec = first_run(client, name, "study")
-        caps = with_caps(spec.budget, run=budget)
+        caps = with_caps(spec.budget, run=budget, run_tokens=budget_tokens)
         has_other = bool(spec.study and spec.study.other_prompt)
         more = () if arms is None else chosen_arms(unchanged_suite(spec), arms, has_other)
         return _finish(Experiment(client, first, caps, watcher or Watcher(), resuming=True), more)

@@ -19,10 +19,11 @@ _COMMANDS = {
     "Start": ("demo", "init", "validate", "schema"),
     "Run": ("run", "resume", "repair", "proxy"),
     "Watch and review": ("ui", "review", "stop"),
+    "Cases": ("cases", "worn"),
     "Read": ("list", "show", "report", "export", "sql"),
     "Compare": ("compare", "drift"),
     "Study": ("study", "tune"),
-    "Judges": ("calibrate", "stability", "probe"),
+    "Judges": ("calibrate", "label", "stability", "probe"),
     "Schedule": ("serve", "deploy"),
     "Operate": ("spend", "status", "up", "down", "backup", "prune"),
 }

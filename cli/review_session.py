@@ -5,7 +5,10 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -15,6 +18,8 @@ from redraft.analysis.queue import Queue
 from redraft.analysis.review_item import ReviewItem, review_item
 from redraft.analysis.review_labels import reviewed_candidates
 from redraft.analysis.trials import story_of, trial_seqs
+from redraft.analysis.wear import sighting
+from redraft.analysis.wording import review_text
 from redraft.cli.runs import watched
 from redraft.cli.terminal import INCOMPLETE, console, json_text, plain, print_json, say, table, written_to
 from redraft.cli.views.story import output_lines
@@ -23,11 +28,15 @@ from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.review import Decision, ReviewInput
 from redraft.contracts.templates import as_text
 from redraft.ledger.client import HomeClient
-from redraft.ledger.operations import RecordDecision
+from redraft.ledger.operations import OpenItem, RecordDecision
 from redraft.ledger.recall import stored_spec
 
 
 class _Quit(Exception):
+    pass
+
+
+class _ToOriginal(Exception):
     pass
 
 
@@ -52,10 +61,15 @@ def _edited(text: str) -> str:
         return path.read_text(encoding="utf-8", errors="replace").removesuffix("\n")
 
 
-def _failure_class(item: ReviewItem) -> str:
+def _ask_again(prompt: str, before: str | None) -> str:
+    said = _ask(f"{prompt} (Enter keeps {before!r}, and - drops it):" if before else f"{prompt}:")
+    return "" if said == "-" else said or before or ""
+
+
+def _failure_class(item: ReviewItem, before: str | None) -> str:
     """It says which judges the decision is a label for, so a suite with none does not ask."""
     classes = item.suite.ladders
-    while item.criteria and (said := _ask("The class of what is wrong, if you know it:")):
+    while item.criteria and (said := _ask_again("The class of what is wrong, if you know it", before)):
         if said in classes:
             return said
         say(suggest(said, classes), stderr=True)
@@ -79,6 +93,8 @@ def _shown(item: ReviewItem, place: str) -> Iterator[RenderableType]:
         yield plain(f"{name} ({criterion.failure}) asks: {criterion.ask}", "dim")
     if item.why:
         yield plain(f"Why it is here: {item.why}", "yellow")
+    if item.standing:
+        yield plain(item.standing.text, "bold yellow")
 
 
 class ReviewSession:
@@ -86,14 +102,22 @@ class ReviewSession:
         self.reviewer = reviewer
         self._client = client
         self._decided: list[Decision] = []
+        self._visitor = uuid.uuid4().hex
 
-    def find(self, run: str, case: str, trial: int) -> ReviewItem:
+    def find(self, run: str, case: str, trial: int, original: bool = False) -> ReviewItem:
         if trial not in (seqs := trial_seqs(self._client, run, case)):
             raise BadInput(f"Case '{case}' has no trial {trial} in run {run}.")
-        return review_item(self._client, run, seqs[trial])
+        return review_item(self._client, run, seqs[trial], original)
 
-    def record(self, item: ReviewItem, given: ReviewInput) -> None:
+    def record(self, item: ReviewItem, given: ReviewInput, may_ask: bool = True) -> None:
+        """A script cannot be asked, so it is only told whose decision it replaces."""
         decision = item.decision(given)
+        if other := item.overruled_by(given.reviewer):
+            say(plain(other.text + " Your decision replaces that." * (not may_ask), "yellow"), stderr=True)
+            with suppress(_Quit):
+                may_ask = may_ask and _ask("Replace that decision? [y/N]").lower() not in ("y", "yes")
+            if may_ask:
+                raise BadInput(f"{other.reviewer}'s decision stands.")
         self._client.perform(RecordDecision(decision=decision))
         self._decided.append(decision)
         if decision.blind:
@@ -104,16 +128,17 @@ class ReviewSession:
         options = {"a": "accept"} if item.can_accept else {}
         options |= {"r": "reject", **({"e": "edit"} if item.editable else {})}
         choices = {str(number): choice for number, choice in enumerate(item.choices, 1)}
-        options |= {key: f"{choice.repair} {choice.step}" for key, choice in choices.items()} | {
-            "s": "skip",
-            "q": "quit",
-        }
+        options |= {key: f"{choice.repair} {choice.step}" for key, choice in choices.items()}
+        options |= {"o": "the original"} if item.story is not item.first else {}
+        options |= {"s": "skip", "q": "quit"}
         while (
             key := _ask("  ".join(f"[{key}] {name}" for key, name in options.items()) + " >").lower()
         ) not in options:
             pass
         if key == "q":
             raise _Quit
+        if key == "o":
+            raise _ToOriginal
         if key == "s":
             return None
         said: dict[str, object] = (
@@ -122,13 +147,17 @@ class ReviewSession:
         if key == "e" and item.editable:
             said["output"] = _edited(item.outputs[item.editable].text)
         if key != "a":
-            said |= {"failure": _failure_class(item), "note": _ask("A note, if any:")}
+            before = item.said_before(self.reviewer)
+            said["failure"] = _failure_class(item, before.get("failure"))
+            said["note"] = _ask_again("A note, if any", before.get("note"))
         return ReviewInput.model_validate({"reviewer": self.reviewer, "blind": blind, **said})
 
     def ask_about(self, item: ReviewItem, place: str) -> bool:
         """False once the reviewer has had enough. `place` is empty for a trial that they picked themselves."""
         for part in _shown(item, place):
             console().print(part)
+        if not item.is_blind and (seen := sighting(self._client, item.story.run, [item.story.seq], "opened")):
+            self._client.perform(seen)
         while True:
             try:
                 if given := self._read_input(item, blind=bool(place)):
@@ -136,15 +165,28 @@ class ReviewSession:
                 return True
             except _Quit:
                 return False
+            except _ToOriginal:
+                return self.ask_about(replace(item, original=True), place)
             except BadInput as problem:
                 say(plain(problem, "red"), stderr=True)
-                item = review_item(self._client, item.first.run, item.first.seq)
+                fresh = review_item(self._client, item.first.run, item.first.seq, item.original)
+                if fresh.edition != item.edition:
+                    return self.ask_about(fresh, place)
 
     def work_through(self, queue: Queue) -> None:
         say(f"{counted(queue.escalations, 'escalation')} and {counted(queue.samples, 'sample')} to review.")
-        for number, each in enumerate(queue.items, 1):
-            if not self.ask_about(review_item(self._client, each.run, each.seq), f"{number} of {len(queue.items):,}: "):
-                break
+        try:
+            for number, each in enumerate(queue.items, 1):
+                place, item = f"{number} of {len(queue.items):,}: ", review_item(self._client, each.run, each.seq)
+                opening = OpenItem(visitor=self._visitor, reviewer=self.reviewer, run=each.run, seq=each.seq)
+                if item.standing:
+                    say(f"\n{place}{item.title} has left the queue. {item.standing.text}")
+                elif other := self._client.perform(opening):
+                    say(f"\n{place}{item.title} is passed over. {other} has it open.")
+                elif not self.ask_about(item, place):
+                    break
+        finally:
+            self._client.perform(OpenItem(visitor=self._visitor))
 
     def conclude(self, later: bool, as_json: bool) -> int:
         """Carries out the edits and repairs, and says where each trial now stands."""
@@ -167,7 +209,10 @@ class ReviewSession:
             print_json([{"run": s.run, "case": s.case, "trial": s.trial, **dict(review)} for s, review in reviews])
         elif reviews:
             say()
-            rows = [(story.case, story.outcome, review.action, review.state) for story, review in reviews]
+            rows = [
+                (story.case, story.outcome, review.action, review_text(review.state, review.action))
+                for story, review in reviews
+            ]
             console().print(table(("case", "the loop", "you", "now"), rows))
         return INCOMPLETE if not later and any(review.state == "waiting" for _, review in reviews) else 0
 
@@ -175,11 +220,10 @@ class ReviewSession:
 def write_labels(client: HomeClient, run: str, path: Path) -> None:
     suite = stored_spec(client, run).suite
     last = suite["steps"][-1]["id"]
-    rows = [
-        each.as_row(last, suite.get("cluster"))
-        for each in reviewed_candidates(client, suite["name"])
-        if last in each.round.candidate.outputs
-    ]
+    reviewed, failed = reviewed_candidates(client, suite["name"])
+    rows = [each.as_row(last, suite.get("cluster")) for each in reviewed if last in each.round.candidate.outputs]
     with written_to(path) as file:
         file.writelines(json_text(row).encode() + b"\n" for row in rows)
     say(f"Wrote {counted(len(rows), 'label')} for '{suite['name']}' to {path}.", stderr=True)
+    if left_out := failed + len(reviewed) - len(rows):
+        say(f"Left out: {counted(left_out, 'decision')} on outputs that never got past the checks.", stderr=True)

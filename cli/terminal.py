@@ -1,6 +1,7 @@
 """Writing to the terminal. Users' text is never markup, and never an escape sequence."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -82,18 +83,22 @@ def print_json(value: object) -> None:
 
 
 @contextmanager
-def written_to(path: Path | None) -> Iterator[BinaryIO]:
-    """The file, or else stdout."""
+def written_to(path: Path | None, adding: bool = False) -> Iterator[BinaryIO]:
+    """The file, or else stdout. With `adding`, what it holds is kept, and a new line is begun."""
     if path is None:
         yield sys.stdout.buffer
         return
-    file = None
+    file, before = None, path.stat().st_size if adding and path.is_file() else 0
     try:
         if not path.parent.exists():
             path.parent.mkdir(parents=True)
-        with suppress(BrokenPipeError), path.open("wb") as file:  # it may name a pipe, as /dev/stdout does
+        with suppress(BrokenPipeError), path.open("a+b" if before else "wb") as file:  # it may name a pipe
+            if before and os.pread(file.fileno(), 1, before - 1) != b"\n":
+                file.write(b"\n")
             yield file
     except OSError as error:
-        if file and path.is_file() and not path.is_symlink():
+        if file and before:
+            os.truncate(path, before)
+        elif file and path.is_file() and not path.is_symlink():
             path.unlink()  # a part could be taken for the whole
         raise BadInput(f"{path} cannot be written: {error.strerror}.") from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from redraft.contracts.base import shorten
 from redraft.contracts.checks import Check
@@ -30,6 +31,8 @@ class Assessment:
     advisory: bool = False
     score: float | None = None
     quote: str | None = None
+    signals: tuple[tuple[float, ...], ...] = ()
+    first_opinion: Literal["pass", "fail", "unknown"] | None = None
 
     @property
     def soft(self) -> bool:
@@ -117,6 +120,8 @@ def compose(suite: Suite, contract: str, candidate: str, assessments: Iterable[A
                 credit=seen.credit,
                 score=seen.score,
                 quote=seen.quote,
+                signals=seen.signals,
+                first_opinion=seen.first_opinion,
             )
         )
         # A soft `unknown` earns no score, but names no defect that a repair could fix.

@@ -97,7 +97,8 @@ def _unknown_names(suite: Suite) -> Iterator[Problem]:
         if isinstance(evaluator, Judge):
             yield from _unknown((*path, "model"), evaluator.model, "model", suite.models)
             for model in evaluator.model_names[1:]:
-                yield from _unknown((*path, "panel", "models"), model, "model", suite.models)
+                where = ("panel", "models") if evaluator.panel else ("second_opinion", "model")
+                yield from _unknown((*path, *where), model, "model", suite.models)
         for place, rule in _rules(path, evaluator):
             yield from _unknown((*place, "repair_step"), rule.repair_step, "step", steps)
             if rule.failure not in suite.ladders:

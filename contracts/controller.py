@@ -15,7 +15,7 @@ from typing import Any
 
 from redraft.contracts.base import digest
 from redraft.contracts.errors import RedraftError
-from redraft.contracts.findings import Evaluation, Evidence, Finding
+from redraft.contracts.findings import Evaluation, Finding, RepairNote
 from redraft.contracts.graph import Graph
 from redraft.contracts.routes import REPAIR_FOR, Ladder, Rung, Scope
 from redraft.contracts.suite import Mode, Stop, Suite
@@ -97,7 +97,8 @@ def decide(policy: Policy, state: TrialState, event: Event) -> Decision:
         case Reviewed():
             artifact = event.outputs.get(policy.graph.last) if event.order.scope else None
             refused = artifact.hash if artifact else None
-            return TrialState(order=event.order, refused=refused), Draft(given=event.outputs)
+            note = event.order.note if event.order.scope else None
+            return TrialState(order=event.order, refused=refused, note=note), Draft(given=event.outputs)
 
 
 def _with(state: TrialState, **changes: Any) -> TrialState:
@@ -246,16 +247,13 @@ def _obey(policy: Policy, state: TrialState, seen: Standing, order: Order) -> De
             return state, HoldOut()
         return state, Finish(outcome="escalated", reason="edit", detail=f"the edit failed {_names(_hard(evaluation))}")
     # As a hard finding, the objection keeps this candidate from being accepted if the repair brings nothing better.
+    failure = order.failure or next((finding.failure for finding in evaluation.findings), "wrong_result")
     objection = Finding(
         candidate=evaluation.candidate,
         contract=evaluation.contract,
-        check="reviewer",
-        failure=order.failure or next((finding.failure for finding in evaluation.findings), "wrong_result"),
         scope="human",
         step=order.step,
-        expected=order.note and "an output that meets the reviewer's note",
-        observed=order.note and "one that does not",
-        evidence=Evidence.absent(order.note) if order.note else None,
+        **dict(RepairNote.of_reviewer(failure, order.note)),
     )
     findings = (objection, *evaluation.findings)
     faulted = Standing(round=seen.round, evaluation=evaluation.model_copy(update={"findings": findings}))

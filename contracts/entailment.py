@@ -3,6 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from operator import not_
+
+from pydantic import Field
 
 from redraft.contracts import segments
 from redraft.contracts.base import Contract
@@ -34,6 +37,8 @@ class Claims(Contract):
 
     passages: tuple[str, ...]
     claims: tuple[str, ...]
+    widest: bool = Field(default=False, exclude_if=not_)
+    """Each claim is held against only the widest of its premises."""
 
 
 def _in_pieces(text: str, start: int, end: int) -> list[Span]:
@@ -101,7 +106,8 @@ def premises(claim: str, source: Sequence[str]) -> list[str]:
 def support(asked: Claims, entail: Entail) -> list[float]:
     """For each claim, from 0 to 1. With no passages, nothing is supported."""
     source = [passage[start:end] for passage in asked.passages for start, end in sentences(passage)]
-    pairs = [(premise, claim) for claim in dict.fromkeys(asked.claims) for premise in premises(claim, source)]
+    claims = dict.fromkeys(asked.claims)
+    pairs = [(premise, claim) for claim in claims for premise in premises(claim, source)[-asked.widest :]]
     best = dict.fromkeys(asked.claims, 0.0)
     for (_, claim), probability in zip(pairs, entail(pairs) if pairs else (), strict=True):
         best[claim] = max(best[claim], probability)

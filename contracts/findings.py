@@ -11,6 +11,8 @@ from redraft.contracts.routes import Scope
 Confidence = Literal["high", "low"]
 Source = Literal["check", "judge"]
 
+_MEETS_THE_NOTE = "an output that meets the reviewer's note"
+
 
 class Evidence(Contract):
     """Where the defect is, or what is missing."""
@@ -74,6 +76,17 @@ class RepairNote(Contract):
     evidence: Evidence | None = None
     facts: tuple[str, ...] = Field(default=(), exclude_if=not_)
 
+    @classmethod
+    def of_reviewer(cls, failure: str, words: str | None) -> "RepairNote":
+        if not words:
+            return cls(check="reviewer", failure=failure)
+        observed, evidence = "one that does not", Evidence.absent(words)
+        return cls(check="reviewer", failure=failure, expected=_MEETS_THE_NOTE, observed=observed, evidence=evidence)
+
+    @property
+    def reviewers_words(self) -> str | None:
+        return self.evidence.text if self.evidence and self.expected == _MEETS_THE_NOTE else None
+
 
 class Finding(Contract):
     """One defect of one candidate under one contract version."""
@@ -129,6 +142,10 @@ class Verdict(Contract):
     """What a judge measured, where it measures: for an entailment model, the support of the weakest sentence."""
     quote: str | None = None
     """The words that got that score."""
+    signals: tuple[tuple[float, ...], ...] = Field(default=(), exclude_if=not_)
+    """In the calibration of a fitted judge, those of each sentence."""
+    first_opinion: Literal["pass", "fail", "unknown"] | None = Field(default=None, exclude_if=not_)
+    """Where a second opinion decided, what the judge's own model had leant to."""
 
 
 class Evaluation(Contract):

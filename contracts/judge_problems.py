@@ -29,6 +29,8 @@ def judge_problems(suite: Suite) -> Iterator[Problem]:
             remedy = "Move this under `holdout`, or mark it `oracle: true`."
             message = f"case.{judge.case_criteria} is hidden, and only `holdout` may read it. {remedy}"
             yield Problem((*path, "case_criteria"), message)
+        if judge.second_opinion and judge.second_opinion.model == judge.model:
+            yield Problem((*path, "second_opinion"), "this is the judge's own model. To ask it again, use a `panel`.")
         yield from _entailment_problems(suite, path, judge)
     for index, step in enumerate(suite.steps):
         for key, model in step.model_names().items():
@@ -44,7 +46,11 @@ def _entailment_problems(suite: Suite, path: KeyPath, judge: Judge) -> Iterator[
     if not any(_is_entailment(suite, model) for model in judge.model_names):
         if judge.threshold is not None:
             yield Problem((*path, "threshold"), "`threshold` is for a judge whose model has `provider: nli`.")
+        if judge.fitted:
+            yield Problem((*path, "fitted"), "`fitted` is for a judge whose model has `provider: nli`.")
         return
+    if judge.second_opinion and _is_entailment(suite, judge.second_opinion.model):
+        yield Problem((*path, "second_opinion"), "a second opinion comes from a model that reads a rubric, not `nli`.")
     asks = [(each.ask, each.negate, each.levels, each.of) for each in judge.criteria]
     if judge.kind != "faithfulness" or judge.case_criteria or asks != [(judge.brings[0]["ask"], False, (), ())]:
         yield Problem(path, "an `nli` model reads no rubric. Use it with `kind: faithfulness` and no other criteria.")

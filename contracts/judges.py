@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from operator import not_
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
@@ -16,6 +17,8 @@ from redraft.contracts.templates import Reference, case_fields_in
 CRITERIA_PER_CALL = 4
 VERDICT_ASKS = 3
 """How often a judge is asked for one readable verdict, the first time included."""
+SECOND_SEAT = "/second"
+"""Ends the purpose of a second opinion's call."""
 REFERENCE_FIELDS = ("reference", "expected", "answer", "answers", "gold", "ground_truth", "expected_output")
 
 Need = Literal["question", "passages", "reference"]
@@ -30,6 +33,14 @@ class Panel(Contract):
     samples: int = Field(1, ge=1, le=25)
     """How often each is asked."""
     combine: Literal["unanimity", "majority"] = "unanimity"
+
+
+class SecondOpinion(Contract):
+    """Another model decides what the judge's own is unsure of."""
+
+    model: str
+    share: float = Field(0.2, gt=0, le=1)
+    """For an `nli` model: the share of outputs, those nearest to the threshold, that are handed on."""
 
 
 class Judge(Kind):
@@ -71,7 +82,12 @@ class Judge(Kind):
     """May see hidden fields. Its criteria then report only that they failed."""
     authority: Authority = "gate"
     """`advisory` never blocks, and opens a review. `certified` decides only the classes that it has earned."""
+    certificate: str | None = Field(default=None, exclude_if=not_)
+    """A file from `redraft calibrate --output`. It holds in any home."""
     panel: Panel | None = None
+    second_opinion: SecondOpinion | None = Field(default=None, exclude_if=not_)
+    fitted: bool = Field(default=False, exclude_if=not_)
+    """For an `nli` model: join its scores with the words that the passages lack, by weights that `calibrate` fits."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     """For an `nli` model: the least support that each sentence needs. Left out: as `calibrate` tuned it, else 0.5."""
 
@@ -111,6 +127,8 @@ class Judge(Kind):
             raise ValueError("`criteria` is missing. Write some, or give a `kind`, such as faithfulness")
         if self.panel and len(self.members) < 2:
             raise ValueError("a `panel` needs a second model under `models`, or `samples` of 2 or more")
+        if self.panel and self.second_opinion:
+            raise ValueError("a judge has a `panel` or a `second_opinion`, and not both")
         return self
 
     @classmethod
@@ -138,13 +156,15 @@ class Judge(Kind):
 
     @property
     def model_names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(None, (self.model, *(self.panel.models if self.panel else ())))))
+        others = self.panel.models if self.panel else [self.second_opinion.model] if self.second_opinion else ()
+        return tuple(dict.fromkeys(filter(None, (self.model, *others))))
 
     @property
     def members(self) -> list[tuple[str, int]]:
         """Each opinion that is asked for: a model, and which sample of it."""
         samples = self.panel.samples if self.panel else 1
-        return [(model, sample + 1) for model in self.model_names for sample in range(samples)]
+        seated = self.model_names[:1] if self.second_opinion else self.model_names
+        return [(model, sample + 1) for model in seated for sample in range(samples)]
 
     def criteria_for(self, case_fields: Mapping[str, Any]) -> tuple[Criterion, ...]:
         """Its own, and those that the case brings. Raises ValueError."""

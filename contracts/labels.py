@@ -10,6 +10,10 @@ from redraft.contracts.criteria import Criterion
 
 Part = Literal["tune", "certify"]
 
+ASK = "ask_a_person"
+"""The field that says why a row was picked for people."""
+LABELLER = "model-labeller"
+
 
 def _all_of(marks: Iterable[bool | None]) -> bool | None:
     said = set(marks)
@@ -93,3 +97,5 @@ class Sample:
     """A verdict from elsewhere."""
     generator: str | None = None
     """The model that wrote it."""
+    model_label: bool | None = None
+    """From `redraft label`. It is never taken for `label`."""

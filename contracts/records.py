@@ -28,11 +28,12 @@ RunKind = Literal[
     "stability",
     "probe",
     "pairwise",
+    "label",
     "live",
 ]
 WORKING_KINDS: tuple[RunKind, ...] = ("run", "recheck", "repair", "live")
 """Runs of any other kind were made to measure something, and are no part of a suite's history."""
-MEASURING: tuple[RunKind, ...] = ("calibration", "stability", "probe", "pairwise")
+MEASURING: tuple[RunKind, ...] = ("calibration", "stability", "probe", "pairwise", "label")
 """These measure a judge. They open no reviews, and their judges have full authority."""
 FROM_STORED_OUTPUTS: tuple[RunKind, ...] = ("recheck", "repair", "review", "study", "tune", "blind_retry")
 SHARING_CALLS: tuple[RunKind, ...] = ("study", "tune")
@@ -45,6 +46,9 @@ STOPPED_ON_REQUEST = "it was stopped on request"
 OUT_OF_BUDGET = "the budget ran out"
 HOLD_TOO_LARGE = "the next call cannot be held"
 DAY_IS_SPENT = "the suite's cap for the day is reached, until 00:00 UTC"
+
+GRACE_SECONDS = 5
+"""What calls in flight are given after a signal, whose sender will not wait long."""
 
 
 class RunOptions(Contract):
@@ -155,6 +159,7 @@ class RunSpec(Contract):
     prices: dict[str, Price | None]
     budget: Budget
     oracle_assisted: bool = False
+    label: str | None = Field(default=None, exclude_if=lambda label: label is None)
     kind: RunKind = "run"
     """`run`; `live`; `recheck`, `repair` or `review` of the run `parent`; or one made to measure."""
     parent: str | None = None
@@ -172,6 +177,13 @@ class RunSpec(Contract):
     """On a study's first run."""
     tune: TunePlan | None = Field(default=None, exclude_if=lambda tune: tune is None)
     """On a tuning's first run."""
+
+    @property
+    def writers(self) -> tuple[str, ...]:
+        """The models that its steps name. A judge's says nothing of what was run."""
+        models = self.suite.get("models", {})
+        named = (step.get("model") for step in self.suite["steps"])
+        return tuple(dict.fromkeys(models[name]["model"] for name in named if isinstance(name, str) and name in models))
 
     @property
     def goes_on_from(self) -> str | None:

@@ -51,6 +51,13 @@ class Decision(ReviewInput):
     created_at: datetime | None = None
 
     @property
+    def text(self) -> str:
+        """Who decided what, and why."""
+        reasons = [f"as {self.failure}"] * bool(self.failure) + [f'with the note "{self.note}"'] * bool(self.note)
+        did = {"accept": "accepted it", "reject": "rejected it", "edit": "edited it", "repair": "sent it for repair"}
+        return f"{self.reviewer} {did[self.action]}{', ' * bool(reasons)}{', '.join(reasons)}."
+
+    @property
     def agrees(self) -> bool:
         """With the loop."""
         return (self.action == "accept") == (self.automatic == "accepted")

@@ -1,11 +1,14 @@
 """What was measured of a judge, as a run carries it, and the ways in which a measurement varies a judge."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from operator import not_
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from redraft.contracts.base import Contract, digest
+from redraft.contracts.base import Contract, digest, shorten
 from redraft.contracts.judges import Authority
+from redraft.contracts.templates import as_text
 
 UNTUNED_THRESHOLD = 0.5
 
@@ -48,6 +51,33 @@ class Fingerprint(Contract):
         return tuple(name for name, value in self if value != getattr(other, name))
 
 
+class Sent(Contract):
+    """Those things themselves, so that a difference can be named."""
+
+    model: dict[str, Any]
+    prompt: dict[str, Any]
+    rubric: dict[str, Any]
+    parameters: dict[str, Any]
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(**{name: digest(sorted(settings.items())) for name, settings in self})
+
+    def differences(self, before: "Sent") -> Iterator[str]:
+        for name, settings in self:
+            for key, was, now in _differing("", getattr(before, name), settings):
+                yield "Redraft now asks it in another way" if key == "wording" else f"{key} was {was}, and is {now}"
+
+
+def _differing(path: str, old: Any, new: Any) -> Iterator[tuple[str, str, str]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differing(f"{path} {key}".strip(), old.get(key), new.get(key))
+    elif old != new:
+        was, now = ("not set" if each is None else shorten(as_text(each), 100) for each in (old, new))
+        yield path, was, now
+
+
 class Count(Contract):
     """`k` of `n`, scaled down to as many independent rows as they are worth."""
 
@@ -66,6 +96,21 @@ class Measurement(Contract):
     good_passed: Count
     bad_passed: Count
     threshold: float | None = None
+    weights: tuple[float, ...] | None = Field(default=None, exclude_if=not_)
+    """Of a fitted judge. Like `threshold` and `unsure`, they come from the part to tune on."""
+    unsure: tuple[float, float] | None = Field(default=None, exclude_if=not_)
+    """The scores that get a second opinion."""
+
+
+class CertificateFile(Contract):
+    """A calibration as a team commits it. It holds no output and no label."""
+
+    suite: str
+    judge: str
+    rows: int
+    """In the part to certify on."""
+    sent: Sent
+    measured: Measurement
 
 
 class JudgeStanding(Contract):
@@ -80,6 +125,8 @@ class JudgeStanding(Contract):
     state: Literal["uncalibrated", "lapsed", "calibrated"] = "uncalibrated"
     changed: tuple[str, ...] = ()
     """What made it lapse."""
+    why_not: str | None = Field(default=None, exclude_if=not_)
+    """Why the nearest calibration does not apply."""
     measured: Measurement | None = None
     certified: tuple[str, ...] = ()
     """The failure classes that it has earned."""

@@ -113,6 +113,8 @@ class TrialState(Contract):
     """It decides what follows the next evaluation, in place of the routes."""
     refused: str | None = Field(default=None, exclude_if=lambda refused: refused is None)
     """The hash of the artifact that a reviewer sent for repair."""
+    note: str | None = Field(default=None, exclude_if=not_)
+    """What that reviewer wrote. Every later repair is told of it."""
     fixes: tuple[str, ...] = Field(default=(), exclude_if=not_)
     """A hash of each fix that was tried. Their rounds do not count towards `stop.rounds`."""
     afresh: bool = Field(default=False, exclude_if=not_)

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from redraft.contracts.records import INTERRUPTED
+from redraft.contracts.records import GRACE_SECONDS, INTERRUPTED
 from redraft.contracts.watcher import Watcher
 from redraft.engine.usercode import CALLER, Caller
 from redraft.gateway.gateway import Gateway
@@ -18,7 +18,7 @@ from redraft.ledger.watchdog import in_background, note_interrupt
 
 T = TypeVar("T")
 
-GRACE_SECONDS = 5
+ASKED_TO_STOP = "Asked to stop: calls in flight may end first. `redraft stop RUN --now` gives them up."
 STOPPING = f"Stopping: calls in flight have {GRACE_SECONDS} s to end. Ctrl-C again gives them up."
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LISTENERS: contextvars.ContextVar[list[Callable[[], object]]] = contextvars.ContextVar("interrupt listeners")

@@ -10,7 +10,7 @@ from redraft.contracts.errors import BadInput
 from redraft.contracts.records import STOPPED_ON_REQUEST
 from redraft.contracts.watcher import Watcher
 from redraft.engine.context import Connections, RunContext
-from redraft.flows.interrupts import GRACE_SECONDS, on_interrupt
+from redraft.flows.interrupts import ASKED_TO_STOP, on_interrupt
 from redraft.flows.lease import ending_of, heartbeat, release
 from redraft.flows.prefect_server import import_flows, prefect_server, uses_embedded
 from redraft.gateway.gateway import Gateway, StopReason
@@ -67,15 +67,16 @@ async def work(
 
         loop = asyncio.get_running_loop()
 
-        def stop() -> None:
+        def stop(grace: int | None) -> None:
+            if grace is not None:
+                gateway.abandon_calls(grace)
             if not gateway.stop_reason:
-                watcher.warning(f"Asked to stop: calls in flight have {GRACE_SECONDS} s to end.")
-                gateway.abandon_calls(GRACE_SECONDS)
+                watcher.warning(ASKED_TO_STOP if grace is None else "Asked to stop at once.")
                 gateway.stop("interrupted", STOPPED_ON_REQUEST)
 
         def beat() -> None:
-            if Room.model_validate(client.perform(Renew(lease=lease))).stop:
-                loop.call_soon_threadsafe(stop)
+            if (room := Room.model_validate(client.perform(Renew(lease=lease, how_to_stop=True)))).stop:
+                loop.call_soon_threadsafe(stop, room.grace)
             if embedded:
                 client.start_prefect(wait=False)  # brings back one that was killed
 

@@ -16,7 +16,7 @@ from redraft.contracts.money import NANO, dollars
 from redraft.contracts.records import DAY_IS_SPENT, HOLD_TOO_LARGE, OUT_OF_BUDGET
 from redraft.gateway.gateway import StopReason
 from redraft.ledger.client import HomeClient
-from redraft.ledger.operations import AddCases, BeginRun, ClaimRun, EndLease, Lease, Renew, Room
+from redraft.ledger.operations import AddCases, BeginRun, ClaimRun, EndLease, KeepDocument, Lease, Renew, Room
 from redraft.ledger.processes import Holder
 from redraft.ledger.recall import in_parts
 from redraft.planning.job import Job
@@ -41,7 +41,10 @@ def claim(client: HomeClient, job: Job, run: str | None) -> Lease:
     begin = BeginRun(
         run=run, spec=job.spec, holder=Holder.here(), sent=sent, cases=cases, order=job.order(), decisions=job.decisions
     )
-    return Lease.model_validate(client.perform(begin))
+    lease = Lease.model_validate(client.perform(begin))
+    for kind, body in job.documents.items():
+        client.perform(KeepDocument(id=f"{run} {kind}", kind=kind, key=run, body=body))
+    return lease
 
 
 @asynccontextmanager

@@ -63,7 +63,9 @@ class Gateway:
         self._stopped.set()
 
     def abandon_calls(self, after_seconds: float, why: str = "the run was interrupted") -> None:
-        self._abandon_at, self._abandoned_because = asyncio.get_running_loop().time() + after_seconds, why
+        """A second call may bring that forward, and never puts it off."""
+        when = asyncio.get_running_loop().time() + after_seconds
+        self._abandon_at, self._abandoned_because = min(when, self._abandon_at or when), why
         for deadline in self._in_flight:
             if not deadline.expired():
                 deadline.reschedule(self._abandon_at)

@@ -9,7 +9,7 @@ On a work pool, the process that claimed the run only leads. Workers join its le
 from dataclasses import dataclass
 
 from redraft.contracts.errors import BadInput, LeaseLost
-from redraft.contracts.records import RunStatus
+from redraft.contracts.records import GRACE_SECONDS, RunStatus
 from redraft.ledger.balances import Clock, timestamp
 from redraft.ledger.database import Database
 from redraft.ledger.operations import JoinRun, Lease
@@ -27,6 +27,7 @@ class _LiveLease:
     lead: int | None = None
     """For a worker, the epoch that it joined."""
     asked_to_stop: bool = False
+    grace: int | None = None
 
     def __post_init__(self) -> None:
         # Machines cloned from one image share a name, so a worker is from this one only if it is found here.
@@ -97,16 +98,23 @@ class Leases:
             raise LeaseLost(f"This process no longer holds run {lease.run}.")
         self._live[lease].renewed_at = self._clock()
 
-    def ask_to_stop(self, run: str) -> None:
+    def ask_to_stop(self, run: str, grace: int | None = None) -> None:
         if run not in self.runs():
             raise BadInput(f"Run {run} is not running.")
         for lease in self.of_run(run):
-            self._live[lease].asked_to_stop = True
+            live = self._live[lease]
+            live.asked_to_stop = True
+            live.grace = min((each for each in (live.grace, grace) if each is not None), default=None)
+
+    def grace(self, run: str) -> int | None:
+        """How long its calls in flight have left, if someone has said, or its workers have lost their leader."""
+        of_run = [live for lease, live in list(self._live.items()) if lease.run == run]
+        leaderless = [GRACE_SECONDS] * (bool(of_run) and all(each.lead for each in of_run))
+        return min([*leaderless, *(each.grace for each in of_run if each.grace is not None)], default=None)
 
     def is_stopping(self, run: str) -> bool:
-        """Someone has asked for it, or its workers have lost their leader."""
-        of_run = [live for lease, live in list(self._live.items()) if lease.run == run]
-        return any(each.asked_to_stop for each in of_run) or (bool(of_run) and all(each.lead for each in of_run))
+        asked = any(live.asked_to_stop for lease, live in list(self._live.items()) if lease.run == run)
+        return asked or self.grace(run) is not None
 
     def end(self, lease: Lease, status: RunStatus, reason: str | None) -> None:
         self._database.execute(

@@ -146,6 +146,8 @@ class Renew(Contract):
     prefect_url: str | None = None
     which_cap: bool = Field(default=False, exclude_if=lambda which_cap: not which_cap)
     """Asks for `Room.of_day`, which a client of an earlier release would refuse."""
+    how_to_stop: bool = Field(default=False, exclude_if=lambda how_to_stop: not how_to_stop)
+    """Likewise for `Room.grace`."""
 
 
 class Backlog(Contract):
@@ -165,12 +167,27 @@ class Room(Contract):
     """It is the day's cap that leaves so little."""
     stop: bool = Field(default=False, exclude_if=lambda stop: not stop)
     """Someone has asked for the run to stop."""
+    grace: int | None = Field(default=None, exclude_if=lambda grace: grace is None)
+    """As in `StopRun`."""
     backlog: Backlog | None = Field(default=None, exclude_if=lambda backlog: backlog is None)
     """For a pool's workers only."""
 
 
 class StopRun(Contract):
     run: str
+    grace: NonNegativeInt | None = Field(default=None, exclude_if=lambda grace: grace is None)
+    """After how many seconds calls in flight are given up. With None they are waited for."""
+
+
+class OpenItem(Contract):
+    """A reviewer looks at a trial, so that the queue gives others the next one."""
+
+    visitor: str
+    """One browser or terminal."""
+    reviewer: str = ""
+    run: str = ""
+    seq: int | None = None
+    """None once they have nothing open."""
 
 
 class RecordDecision(Contract):
@@ -210,6 +227,7 @@ Operation = (
     | Renew
     | EndLease
     | StopRun
+    | OpenItem
     | RecordDecision
     | Prune
 )

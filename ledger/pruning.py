@@ -66,3 +66,8 @@ def old_runs(reader: Reader, ask: Prune, now: float) -> list[OldRun]:
 def remove_runs(database: Database, runs: list[str]) -> None:
     for table, column in (("runs", "id"), *((table, "run") for table in _TABLES)):
         database.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT unnest($runs::VARCHAR[]))", {"runs": runs})
+    database.execute(
+        "DELETE FROM documents WHERE kind IN ('labels', 'calibration_report') "
+        "AND key IN (SELECT unnest($runs::VARCHAR[]))",
+        {"runs": runs},
+    )

@@ -14,6 +14,7 @@ from redraft.ledger.balances import Balances, Clock, timestamp
 from redraft.ledger.database import Database, is_file_error, unusable
 from redraft.ledger.decisions import drop_replaced, follow_decisions, record_decision
 from redraft.ledger.leases import FELL_SILENT, Leases
+from redraft.ledger.open_items import OpenItems
 from redraft.ledger.operations import (
     AddCases,
     Answer,
@@ -23,6 +24,7 @@ from redraft.ledger.operations import (
     JoinRun,
     KeepDocument,
     Lease,
+    OpenItem,
     Operation,
     Prune,
     RecordDecision,
@@ -50,6 +52,7 @@ class Ledger:
         self._clock = clock
         self._balances = Balances(self.database, clock)
         self.leases = Leases(self.database, clock)
+        self.open_items = OpenItems(clock)
         self._owed: dict[Lease, tuple[RunStatus, str | None]] = {}
         """Endings that have still to be written."""
         self._uploads: dict[str, float] = {}
@@ -102,7 +105,9 @@ class Ledger:
             return Answer(status="lease_lost")
         return self._balances.reserve(entry) if has_room else Answer(status="disk_full")
 
-    def perform(self, operation: Operation) -> Lease | Room | list[int] | list[OldRun] | None:
+    def perform(self, operation: Operation) -> Lease | Room | list[int] | list[OldRun] | str | None:
+        if isinstance(operation, OpenItem):
+            return self.open_items.open(operation)
         if isinstance(operation, Prune):
             return self._prune(operation)
         if isinstance(operation, EndLease):
@@ -133,7 +138,7 @@ class Ledger:
                     if not self.database.execute("SELECT id FROM documents WHERE id = $id", {"id": operation.id}):
                         self.database.insert("documents", [{**operation.model_dump(), "created_at": self._now}])
                 case StopRun():
-                    self.leases.ask_to_stop(operation.run)
+                    self.leases.ask_to_stop(operation.run, operation.grace)
                 case RecordDecision():
                     record_decision(self.database, operation.decision, self._now)
         return None
@@ -267,8 +272,9 @@ class Ledger:
         run = ask.lease.run
         work = backlog(self.database, ask.lease, self.leases.of_run(run)) if self.leases.is_worker(ask.lease) else None
         room = self._balances.room(run, self.leases.runs())
-        of_day = room.of_day and ask.which_cap
-        return room.model_copy(update={"of_day": of_day, "stop": self.leases.is_stopping(run), "backlog": work})
+        of_day, grace = room.of_day and ask.which_cap, self.leases.grace(run) if ask.how_to_stop else None
+        stop = self.leases.is_stopping(run)
+        return room.model_copy(update={"of_day": of_day, "stop": stop, "grace": grace, "backlog": work})
 
     def _end_workers(self, lead: Lease) -> None:
         """A leader that leaves has waited for them as long as it will."""

@@ -1,44 +1,30 @@
-"""How far each judge of a run is trusted, and the stored calibrations that say so."""
+"""How far each judge of a run is trusted, by the calibrations in the home and the certificates beside the suite."""
 
 import json
-import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from pydantic_core import to_json
-
-from redraft.analysis.calibration.report import Calibration, Pair, measurement
-from redraft.contracts.base import digest
-from redraft.contracts.entailment import METHOD
+from redraft.contracts.errors import Problem
 from redraft.contracts.families import family
-from redraft.contracts.judges import CRITERIA_PER_CALL, Judge
-from redraft.contracts.standing import Fingerprint, JudgeStanding, Measurement
+from redraft.contracts.judges import Judge
+from redraft.contracts.records import MEASURING
+from redraft.contracts.standing import CertificateFile, Fingerprint, JudgeStanding, Measurement, Sent
 from redraft.contracts.suite import Suite
-from redraft.engine.judges.prompts import prompt_version
 from redraft.ledger.client import HomeClient
-from redraft.ledger.operations import KeepDocument
+from redraft.ledger.reader import Reader, Row
+from redraft.planning.fingerprints import earlier_fingerprint, sent_to
+from redraft.planning.fingerprints import fingerprint as fingerprint
 from redraft.planning.job import Job
+from redraft.readers.certificates import read_certificate
+from redraft.readers.files import CannotOpen
+from redraft.readers.suite import LoadedSuite
 
-_PARAMETERS = {"max_tokens", "temperature", "seed", "params", "structured_output"}
-# These decide what follows a verdict, and not the verdict.
-_CONSEQUENCES = {"weight", "repair_step", "oracle"}
-
-_MOST_ERRORS = 0.05
-_KEPT_DISAGREEMENTS = 25
-
-
-def fingerprint(suite: Suite, judge: Judge) -> Fingerprint:
-    models = [suite.models[name] for name in judge.model_names]
-    rubric = [each.model_dump(mode="json", exclude=_CONSEQUENCES, exclude_defaults=True) for each in judge.criteria]
-    prompts = [METHOD if model.provider == "nli" else [prompt_version(), CRITERIA_PER_CALL] for model in models]
-    settings = [model.model_dump(mode="json", include=_PARAMETERS, exclude_defaults=True) for model in models]
-    panel = judge.panel and (judge.panel.samples, judge.panel.combine)
-    return Fingerprint(
-        model=digest([(model.provider, model.model) for model in models]),
-        prompt=digest([prompts, list(judge.shown.items()), judge.field, judge.choose_quotes]),
-        rubric=digest([rubric, judge.case_criteria]),
-        parameters=digest([settings, panel, judge.unsure, judge.threshold]),
-    )
+_CALIBRATIONS = """
+    SELECT id, key, body ->> 'suite' AS suite, body ->> 'judge' AS judge, body -> 'fingerprint' AS fingerprint,
+        body -> 'sent' AS sent, body -> 'measured' AS measured
+    FROM documents WHERE kind = 'calibration' ORDER BY suite = $suite DESC, created_at DESC
+"""
 
 
 def same_family(suite: Suite, judge: Judge) -> tuple[str, ...]:
@@ -48,77 +34,109 @@ def same_family(suite: Suite, judge: Judge) -> tuple[str, ...]:
     return (suite.models[writer].model,) if writer and family(suite.models[writer].model) in families else ()
 
 
-def standing_of(client: HomeClient, suite: Suite, judge: Judge) -> JudgeStanding:
-    """From the newest calibration with its fingerprint. One made in this suite goes first: its labels fit best."""
-    now = fingerprint(suite, judge)
+class _Known(NamedTuple):
+    """A calibration, wherever it is kept."""
+
+    name: str
+    key: str | None
+    sent: Sent | None
+    fingerprint: Fingerprint | None
+    measured: Measurement
+    is_own: bool
+    is_namesake: bool
+
+
+def _sent_in(reader: Reader, row: Row) -> Sent | None:
+    """An earlier release kept only hashes. Its run has the judge, and they show whether that is still asked alike."""
+    if row["sent"]:
+        return Sent.model_validate_json(row["sent"])
+    for run in reader.rows("SELECT spec -> 'suite' AS suite FROM runs WHERE id = $id", {"id": row["id"]}):
+        suite = Suite.stored(json.loads(run["suite"]))
+        if (earlier := earlier_fingerprint(suite, suite.judges[0])) and earlier.key == row["key"]:
+            return sent_to(suite, suite.judges[0])
+    return None
+
+
+def _in_home(client: HomeClient, suite: Suite, judge: Judge) -> Iterator[_Known]:
+    """One made in this suite goes first, since its labels fit best, and then the newest."""
+    for row in client.rows(_CALIBRATIONS, {"suite": suite.name}) if client.exists else ():
+        yield _Known(
+            f"calibration {row['id']} of '{row['suite']}'",
+            row["key"],
+            _sent_in(client, row),
+            Fingerprint.model_validate_json(row["fingerprint"]) if row["fingerprint"] else None,
+            Measurement.model_validate_json(row["measured"]),
+            is_own=row["suite"] == suite.name,
+            is_namesake=row["judge"] == judge.id,
+        )
+
+
+def standing_of(
+    client: HomeClient, suite: Suite, judge: Judge, certificate: CertificateFile | None = None
+) -> JudgeStanding:
+    now, earlier = sent_to(suite, judge), earlier_fingerprint(suite, judge)
     standing = JudgeStanding(
         authority=judge.authority,
         classes=tuple(dict.fromkeys(criterion.failure for criterion in judge.criteria)),
         blocks=judge.authority != "advisory" and (not all(c.soft for c in judge.criteria) or bool(judge.case_criteria)),
         kin=same_family(suite, judge),
     )
-    query = (
-        "SELECT key, body -> 'fingerprint' AS fingerprint, body -> 'measured' AS measured FROM documents "
-        "WHERE kind = 'calibration' AND (key = $key OR ((body ->> 'suite') = $suite AND (body ->> 'judge') = $judge)) "
-        "ORDER BY key = $key DESC, (body ->> 'suite') = $suite DESC, created_at DESC LIMIT 1"
-    )
-    found = client.rows(query, {"key": now.key, "suite": suite.name, "judge": judge.id}) if client.exists else []
-    if not found:
+    known = list(_in_home(client, suite, judge))
+    if certificate:
+        known.insert(0, _Known(str(judge.certificate), None, certificate.sent, None, certificate.measured, True, True))
+    keys = {each.key for each in (now.fingerprint, earlier) if each}
+    for each in known:
+        if each.key in keys or (each.sent and each.sent.fingerprint == now.fingerprint):
+            bounds = each.measured.bounds
+            earned = tuple(failure for failure in bounds if not suite.certify.shortfalls(bounds[failure]))
+            return standing.model_copy(update={"state": "calibrated", "measured": each.measured, "certified": earned})
+    alike = [each for each in known if each.is_namesake]
+    alike += [each for each in known if each.sent and (each.sent.model, each.sent.rubric) == (now.model, now.rubric)]
+    if not alike:
         return standing
-    if found[0]["key"] != now.key:
-        changed = now.differences(Fingerprint.model_validate_json(found[0]["fingerprint"]))
-        return standing.model_copy(update={"state": "lapsed", "changed": changed})
-    measured = Measurement.model_validate_json(found[0]["measured"])
-    earned = tuple(failure for failure, bounds in measured.bounds.items() if not suite.certify.shortfalls(bounds))
-    return standing.model_copy(update={"state": "calibrated", "measured": measured, "certified": earned})
+    nearest = alike[0]
+    if nearest.sent:
+        changed, why = now.fingerprint.differences(nearest.sent.fingerprint), "; ".join(now.differences(nearest.sent))
+    else:
+        changed = (earlier or now.fingerprint).differences(nearest.fingerprint) if nearest.fingerprint else ()
+        why = f"the {' and '.join(changed)} changed"
+    why_not = f"{nearest.name} does not apply: {why}"
+    lapsed = {"state": "lapsed", "changed": changed} if nearest.is_own and nearest.is_namesake else {}
+    return standing.model_copy(update={**lapsed, "why_not": why_not})
+
+
+def standings_of(client: HomeClient, loaded: LoadedSuite) -> dict[str, JudgeStanding]:
+    standings = {}
+    for path, judge in loaded.suite.evaluators():
+        if isinstance(judge, Judge):
+            with loaded.blaming((*path, "certificate")):
+                try:
+                    file, missing = judge.certificate and read_certificate(loaded.path(judge.certificate)), None
+                except CannotOpen as error:  # it has yet to be written
+                    file, missing = None, str(error).rstrip(".")
+            standing = standing_of(client, loaded.suite, judge, file or None)
+            if missing and not (standing.measured or standing.why_not):
+                standing = standing.model_copy(update={"why_not": missing})
+            standings[judge.id] = standing
+    return standings
+
+
+def uncertified(suite: Suite, standings: dict[str, JudgeStanding]) -> Iterator[Problem]:
+    for path, judge in suite.evaluators():
+        if isinstance(judge, Judge) and judge.authority == "certified" and (standing := standings[judge.id]).blocks:
+            remedy = f"`redraft calibrate SUITE --judge {judge.id} --output FILE` writes one, for `certificate: FILE`."
+            why = f"The cause: {standing.why_not}. " if standing.why_not else ""
+            if not standing.measured:
+                yield Problem(
+                    (*path, "authority"),
+                    f"judge '{judge.id}' has no certificate, so every call would be paid for and then escalated. "
+                    f"{why}{remedy}",
+                )
 
 
 def with_standings(job: Job, client: HomeClient) -> Job:
     """Called once, as a run begins. What it puts in `job.spec` is stored, and holds for resumes."""
-    suite = job.suite
-    standings = {judge.id: standing_of(client, suite, judge) for judge in (*suite.judges, *suite.holdout.judges)}
+    standings = standings_of(client, job.loaded) | job.spec.standings
+    if job.spec.kind not in (*MEASURING, "validate"):
+        job.loaded.refuse(uncertified(job.suite, standings))
     return replace(job, spec=job.spec.model_copy(update={"standings": standings}))
-
-
-def count_use(client: HomeClient, judge: str, pairs: Sequence[Pair]) -> int:
-    """Notes this use, and gives its number. An earlier one counts if it shares any row, whatever the rubric was."""
-    certifying = [pair.sample for pair in pairs if pair.sample.part == "certify"]
-    rows = {digest([each.case.id, each.case.fields.get("output")])[:10] for each in certifying}
-    if not rows:
-        return 0
-    client.perform(KeepDocument(id=uuid.uuid4().hex, kind="certify_use", key=judge, body=json.dumps(sorted(rows))))
-    uses = client.rows("SELECT body FROM documents WHERE kind = 'certify_use' AND key = $judge", {"judge": judge})
-    return sum(not rows.isdisjoint(json.loads(use["body"])) for use in uses)
-
-
-def _unfit(calibration: Calibration) -> str | None:
-    effort = calibration.effort
-    if effort is None:
-        return "nothing shows that recorded verdicts came from this judge as it is now"
-    if effort.not_run:
-        return "the run did not reach every row"
-    if effort.errors > _MOST_ERRORS * (effort.errors + calibration.all.rows):
-        return f"the judge gave no usable verdict on more than {_MOST_ERRORS:.0%} of the rows"
-    return None if calibration.certify.rows else "no row of the part to certify on was graded"
-
-
-def keep(client: HomeClient, calibration: Calibration, fingerprint: Fingerprint, pairs: Sequence[Pair]) -> Calibration:
-    """A partial measurement never takes the place of a whole one."""
-    uses, reason = count_use(client, calibration.judge, pairs), _unfit(calibration)
-    certification = {} if reason else calibration.certification
-    calibration = calibration.model_copy(
-        update={"certify_uses": uses, "kept": not reason, "not_kept_because": reason, "certification": certification}
-    )
-    if calibration.effort and not reason:
-        run = calibration.effort.run
-        body = {
-            "suite": calibration.suite,
-            "judge": calibration.judge,
-            "fingerprint": fingerprint,
-            "measured": measurement(calibration, run, pairs),
-            "report": calibration.model_copy(
-                update={"disagreements": calibration.disagreements[:_KEPT_DISAGREEMENTS]}
-            ).model_dump(),
-        }
-        client.perform(KeepDocument(id=run, kind="calibration", key=fingerprint.key, body=to_json(body).decode()))
-    return calibration

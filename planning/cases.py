@@ -90,7 +90,9 @@ def _sample(cases: Sequence[Case], size: int, seed: int) -> Sequence[Case]:
 def _read(loaded: LoadedSuite, folder: Path, source: CaseFiles) -> Sequence[Case]:
     wanted = wanted_fields(loaded)
     paths = {path.resolve(): path for pattern in source.patterns for path in _matching(folder, pattern)}
-    return read_cases(*paths.values(), wanted=wanted, hidden=loaded.suite.hidden, trace_format=source.format)
+    return read_cases(
+        *paths.values(), wanted=wanted, hidden=loaded.suite.hidden, trace_format=source.format, source=source
+    )
 
 
 def suite_cases(loaded: LoadedSuite, instead: str | Path | Iterable[Mapping[str, Any]] | None = None) -> Sequence[Case]:
@@ -98,7 +100,8 @@ def suite_cases(loaded: LoadedSuite, instead: str | Path | Iterable[Mapping[str,
     named = loaded.suite.cases
     source = named if named is None or isinstance(named, CaseFiles) else CaseFiles(files=named)
     if isinstance(instead, str | Path):
-        return _read(loaded, Path(), CaseFiles(files=str(instead), format=source.format if source else None))
+        form = source.model_dump(include={"format", "id", "growing"}) if source else {}
+        return _read(loaded, Path(), CaseFiles(files=str(instead), **form))
     if instead is not None:
         return cases_of(instead, wanted_fields(loaded), loaded.suite.hidden)
     if source is None:
@@ -106,12 +109,35 @@ def suite_cases(loaded: LoadedSuite, instead: str | Path | Iterable[Mapping[str,
     assert source is not None
     with loaded.blaming(("cases",)):
         cases = _read(loaded, loaded.folder, source)
+    if not cases:
+        raise NothingNew("Nothing to run: no row of the files has the values under `where`.")
     if source.unseen:
         cases = _unseen(loaded.suite.name, cases)
     return _sample(cases, source.sample, source.seed) if source.sample else cases
 
 
+def all_cases(loaded: LoadedSuite) -> Sequence[Case]:
+    """Before any are passed over as seen, or sampled."""
+    if isinstance(source := loaded.suite.cases, CaseFiles):
+        whole = source.model_copy(update={"unseen": False, "sample": None})
+        loaded = replace(loaded, suite=loaded.suite.changed(cases=whole))
+    return suite_cases(loaded)
+
+
+def fresh_cases(loaded: LoadedSuite, pool: Path, own: Sequence[Case], worn: set[str], count: int) -> Sequence[Case]:
+    """Drawn from those of the pool that are not the suite's, by id or by content, and that nobody has seen fail."""
+
+    def content(case: Case) -> str:
+        return digest({name: value for name, value in case.fields.items() if name != "id"})
+
+    taken = {*worn, *(case.id for case in own), *map(content, own)}
+    spare = [case for case in suite_cases(loaded, pool) if taken.isdisjoint((case.id, content(case)))]
+    if len(spare) < count:
+        raise BadInput(f"{pool} has {counted(len(spare), 'fresh case')}, and {count:,} are needed.")
+    return _sample(spare, count, 0)
+
+
 def with_seen_cases(loaded: LoadedSuite) -> LoadedSuite:
     source = loaded.suite.cases
     assert isinstance(source, CaseFiles)
-    return replace(loaded, suite=loaded.suite.changed(cases=source.model_copy(update={"unseen": False})))
+    return replace(loaded, suite=loaded.suite.changed(cases=source.model_copy(update={"unseen": False, "where": {}})))

@@ -155,5 +155,8 @@ class Estimator:
                     rubric = 0 if suite.models[model].provider == "nli" else _RUBRIC_BYTES * 3 // 4
                     smallest.setdefault(path, self._hold(model, fewest + rubric if rubric else 0))
                     least, first = least.plus(self._bill(model, fewest), fewest_calls), first.plus(hold, calls)
-                    most = most.plus(hold, calls * VERDICT_ASKS * (1 if path[0] == "holdout" else rounds))
+                asked = [model for model, _ in judge.members] + list(judge.model_names[1:] * bool(judge.second_opinion))
+                for model in asked:
+                    times = calls * VERDICT_ASKS * (1 if path[0] == "holdout" else rounds)
+                    most = most.plus(self._hold(model, largest + judged), times)
         return Estimate(least, first, most, smallest, holds, self._case_bytes)

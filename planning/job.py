@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,6 +59,8 @@ class Job:
     decisions: tuple[str, ...] = ()
     """The reviewers' decisions that the seeds came from."""
     pool: Pool | None = None
+    documents: Mapping[str, str] = field(default_factory=dict)
+    """By kind, JSON that is stored under the run's id as it begins."""
 
     @property
     def suite(self) -> Suite:

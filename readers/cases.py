@@ -9,10 +9,11 @@ from typing import Any
 from redraft.contracts.base import storable
 from redraft.contracts.candidate import Case
 from redraft.contracts.errors import BadInput
-from redraft.contracts.sources import TraceFormat
+from redraft.contracts.sources import HIDDEN_FIELDS, SOURCE_TRIAL, CaseFiles, TraceFormat
 from redraft.readers.conversations import conversation_in
 from redraft.readers.names import SourceRow, Wanted, folded
 from redraft.readers.rows import NoRows, identified, read_rows
+from redraft.readers.selection import matching, named_by
 from redraft.readers.spans import holds_spans, traces_in
 from redraft.readers.spool import spooled
 
@@ -30,46 +31,76 @@ def _imported(row: SourceRow, trace_format: TraceFormat | None, hidden: Collecti
     return found or {}
 
 
+def with_conversation(
+    row: SourceRow, names: Wanted, hidden: Collection[str], trace_format: TraceFormat | None
+) -> SourceRow:
+    """With the fields that a logged conversation gives, wherever the row has none of those names."""
+    if trace_format == "plain" or not (imported := _imported(row, trace_format, hidden)):
+        return row
+    if "conversation" in names:  # it would double the size of every case
+        imported["conversation"] = imported["messages"]
+    if SOURCE_TRIAL in row.fields:  # its answer was taken out, and an earlier turn must not pass for it
+        imported.pop("output", None)
+    own = set(map(folded, row.fields))
+    added = {names.spelling(key) or key: value for key, value in imported.items() if folded(key) not in own}
+    return SourceRow(row.place, row.fields | added)
+
+
+def _require_hidden(row: SourceRow, hidden: Collection[str]) -> None:
+    secret = {folded(name): name for name in hidden}
+    for field in row.fields if secret else ():
+        if field not in hidden and folded(field) in secret:
+            raise BadInput(
+                f"{row.place}: '{field}' is another spelling of the hidden field '{secret[folded(field)]}', "
+                "and would not be hidden. Remove one, or rename it."
+            )
+    marked = row.fields.get(HIDDEN_FIELDS) if SOURCE_TRIAL in row.fields else None
+    for field in marked if isinstance(marked, list) else ():
+        if str(field) in row.fields and field not in hidden:
+            raise BadInput(
+                f"{row.place}: '{field}' was hidden where this case came from. Add it to the suite's `hidden`, "
+                f"or take it out of the row's `{HIDDEN_FIELDS}`."
+            )
+
+
 def _cases(
     rows: Iterable[SourceRow], wanted: Collection[str], hidden: Collection[str], trace_format: TraceFormat | None
 ) -> Iterator[Case]:
     names = Wanted(wanted)
-    secret = {folded(name): name for name in hidden}
     for name, row in identified(rows):
-        for field in row.fields if secret else ():
-            if field not in hidden and folded(field) in secret:
-                raise BadInput(
-                    f"{row.place}: '{field}' is another spelling of the hidden field '{secret[folded(field)]}', "
-                    "and would not be hidden. Remove one, or rename it."
-                )
+        _require_hidden(row, hidden)
         # An id that was empty or padded must not show in a template in place of the one that the case has.
         fields = row.fields | {"id": name} if str(row.fields.get("id", name)) != name else row.fields
-        if trace_format != "plain" and (imported := _imported(row, trace_format, hidden)):
-            if "conversation" in names:  # it would double the size of every case
-                imported["conversation"] = imported["messages"]
-            own = set(map(folded, fields))
-            fields = fields | {names.spelling(key) or key: value for key, value in imported.items() if key not in own}
-        yield Case(id=name, fields=fields)
+        yield Case(id=name, fields=with_conversation(SourceRow(row.place, fields), names, hidden, trace_format).fields)
 
 
 def read_cases(
-    *paths: Path, wanted: Collection[str] = (), hidden: Collection[str] = (), trace_format: TraceFormat | None = None
+    *paths: Path,
+    wanted: Collection[str] = (),
+    hidden: Collection[str] = (),
+    trace_format: TraceFormat | None = None,
+    source: CaseFiles | None = None,
 ) -> Sequence[Case]:
-    """Among several files some may be empty, as a log is just after it is rotated."""
+    """Among several files some may be empty, as a log is just after it is rotated. `source` chooses and names rows."""
     wanted = {*wanted, *hidden}
     rows: list[Sequence[SourceRow]] = []
     spans: list[Sequence[SourceRow]] = []
     for path in paths:
         try:
-            found = read_rows(path, wanted)
+            found = read_rows(path, wanted, growing=bool(source and source.growing))
         except NoRows:
             if path is paths[-1] and not (rows or spans):
                 raise
             continue
         are_spans = trace_format == "otel" or (trace_format is None and any(map(holds_spans, found)))
         (spans if are_spans else rows).append(found)
-    traces = map(Wanted(wanted).respelt, traces_in(chain(*spans)))
-    return spooled(_cases(chain(*rows, traces), wanted, hidden, trace_format))
+    names = Wanted(wanted)
+    every: Iterable[SourceRow] = chain(*rows, map(names.respelt, traces_in(chain(*spans))))
+    if source and source.where:
+        every = matching(every, source.where, lambda row: with_conversation(row, names, hidden, trace_format))
+    if source and source.id:
+        every = (named_by(source.id, row) for row in every)
+    return spooled(_cases(every, wanted, hidden, trace_format))
 
 
 def cases_of(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from redraft.contracts.sources import PROVIDER_ERROR
 from redraft.contracts.templates import as_text
 from redraft.contracts.trajectories import blocks_of, is_conversation, text_of, unfinished
 from redraft.readers.names import folded
@@ -109,6 +110,16 @@ def recorded_fields(asked: list[Message], reply: list[Message] | None) -> dict[s
     }
 
 
+def _error_in(logged: Any) -> str | None:
+    if not isinstance(logged, dict):
+        return None
+    error, named = embedded_json(logged.get("error")), {folded(name): value for name, value in logged.items()}
+    if error and str(error).casefold() not in ("none", "null", "false"):
+        return as_text(error.get("message") or error if isinstance(error, dict) else error)
+    status = str(named.get("statuscode") or named.get("status"))
+    return f"HTTP {status}" if len(status) == 3 and status.isdigit() and status[0] in "45" else None
+
+
 def conversation_in(fields: dict[str, Any], anywhere: bool) -> dict[str, Any] | None:
     """None where the row holds none. With `anywhere`, the messages may be under any name."""
     named = {folded(name): value for name, value in fields.items()}
@@ -125,6 +136,12 @@ def conversation_in(fields: dict[str, Any], anywhere: bool) -> dict[str, Any] | 
         return None
     if system := request.get("system") or request.get("instructions"):
         asked = [{"role": "system", "content": system}, *asked]
-    if "response" in named:
-        return recorded_fields(asked, _reply(_body(named["response"])))
-    return recorded_fields(asked, _reply(named) if "choices" in named else None)
+    response = named.get("response")
+    reply = _reply(_body(response)) if "response" in named else _reply(named) if "choices" in named else None
+    found = recorded_fields(asked, reply)
+    has_answer = asked[-1].get("role") != "user" if reply is None else found["output"]
+    # A row's own `error` may be about anything, so it counts only where there is no answer.
+    logged = [_body(response), embedded_json(response), *[named] * (not has_answer)]
+    if error := next(filter(None, map(_error_in, logged)), None):
+        return found | {"output": "", PROVIDER_ERROR: error}
+    return found

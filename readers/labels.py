@@ -96,5 +96,8 @@ class LabelRow:
             label = Grading.by_majority(labellers)
         return label if label.says_anything else None
 
+    def model_label(self) -> bool | None:
+        return self._mark("model_label", self.row.fields.get("model_label"))
+
     def verdict(self, name: str) -> Grading:
         return self._grading(name, self.row.fields.get(name), _columns(self.row.fields, name))

@@ -74,7 +74,9 @@ def _value_at(text: str, start: int, source: object, line: int) -> tuple[Any, in
         # A row that is cut short is noticed only on the line after it.
         one_line = text.startswith('{"', start) and text[error.pos - 1 : error.pos + 1] in ("\n", "\n{")
         line += 0 if one_line else text.count("\n", start, error.pos)
-        raise BadInput(f"{source}:{line}: this line is not JSON: {_fault(error)}.") from None
+        is_last = "\n" not in text[start:] and text.startswith("{", start) and not text.endswith("}")
+        hint = " If it is a log that is still being written, give `cases` the key `growing: true`." * is_last
+        raise BadInput(f"{source}:{line}: this line is not JSON: {_fault(error)}.{hint}") from None
     except ValueError:
         raise BadInput(f"{source}:{line}: this holds a number with too many digits. Put it in quotes.") from None
     brackets = text.count("{", start, end) + text.count("[", start, end)

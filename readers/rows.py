@@ -1,9 +1,11 @@
 """The one reader of rows: cases, corpora and labels come through it."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from redraft.contracts.base import digest
 from redraft.contracts.errors import BadInput
@@ -25,7 +27,21 @@ class NoRows(BadInput):
     """The file is sound, and empty."""
 
 
-def _rows(path: Path, wanted: Wanted) -> Iterator[SourceRow]:
+def _is_unfinished(line: str) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return line.lstrip().startswith(("{", "["))
+    return False
+
+
+def _whole_lines(raw: bytes) -> bytes:
+    """A last line is dropped only if it has no line end, and is not whole JSON."""
+    before, end, last = raw.rpartition(b"\n")
+    return before + end if _is_unfinished(last.decode(errors="replace")) else raw
+
+
+def _rows(path: Path, wanted: Wanted, growing: bool = False) -> Iterator[SourceRow]:
     """Content decides before the name does, since exports are often misnamed."""
     if path.is_dir():
         raise CannotOpen(f"{path} is a folder. Name a file, or give a glob such as {path / '*.jsonl'}.")
@@ -39,7 +55,7 @@ def _rows(path: Path, wanted: Wanted) -> Iterator[SourceRow]:
         from redraft.readers.parquet import parquet_rows  # slow to import
 
         return parquet_rows(path, wanted)
-    text = decoded(raw, path)
+    text = decoded(_whole_lines(raw) if growing and suffix != ".json" and suffix not in _TABLES else raw, path)
     start = text[:1000].lstrip()
     if suffix in (".yaml", ".yml"):
         return yaml_rows(text, path, wanted)
@@ -61,7 +77,7 @@ def _kept(rows: Iterable[SourceRow], wanted: Wanted) -> Sequence[SourceRow]:
     return spooled(wanted.respelt(row) for row in islice(rows, MAX_ROWS + 1) if row.fields)
 
 
-def read_rows(path: Path, wanted: Collection[str] = ()) -> Sequence[SourceRow]:
+def read_rows(path: Path, wanted: Collection[str] = (), growing: bool = False) -> Sequence[SourceRow]:
     """`wanted` are the fields that the caller reads. They locate the header, and come back spelt as given."""
     names = Wanted(wanted)
     rows = None
@@ -70,13 +86,23 @@ def read_rows(path: Path, wanted: Collection[str] = ()) -> Sequence[SourceRow]:
         with suppress(BadInput, UnicodeDecodeError, OSError):
             if path.suffix.lower() in _JSON_LINES and path.is_file():
                 rows = _kept(_streamed_rows(path, names), names)
-        rows = rows or _kept(_rows(path, names), names)
+        rows = rows or _kept(_rows(path, names, growing), names)
     if rows is None:
         raise BadInput(f"{path}: there is not enough memory to read this file. Split it into several.")
     require_row_count(path, len(rows))
     if not rows:
         raise NoRows(f"{path}:1: the file has no rows.")
     return rows
+
+
+def rows_to_add_to(path: Path) -> list[dict[str, Any]]:
+    """Those of a file that more JSON lines will follow in."""
+    if path.suffix.lower() not in _JSON_LINES:
+        raise BadInput(f"{path}: cases are written as JSON lines, so its name must end in .jsonl.")
+    try:
+        return [row.fields for row in _streamed_rows(path, Wanted(()))] if path.is_file() else []
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: this is not UTF-8 text, so nothing can be added to it. Save it as UTF-8.") from None
 
 
 def _derived_id(row: SourceRow) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from redraft.contracts.errors import BadInput
 from redraft.contracts.logged_calls import calls_in
+from redraft.contracts.sources import PROVIDER_ERROR
 from redraft.contracts.templates import as_text
 from redraft.contracts.trajectories import is_conversation, unfinished
 from redraft.readers.conversations import Message, ended, objects, recorded_fields, tool_call
@@ -258,6 +259,8 @@ def _case_of(spans: list[_Span]) -> SourceRow | None:
         asked += _unlisted_tool_uses(spans, asked + reply)
         asked += _unlisted_requests(spans, asked + reply)
         fields = {"id": span.trace, **recorded_fields(asked, reply), "passages": _passages(spans)}
+        if span.failed and not fields["output"]:
+            fields[PROVIDER_ERROR] = as_text(span.attributes.get("error.type") or "its span failed")
         fields["model"] = span.get("response.model") or span.get("request.model") or ""
         fields["conversation_id"] = span.get("conversation.id") or span.trace
         inputs = embedded_json(span.attributes.get("redraft.inputs"))

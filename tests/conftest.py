@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -11,6 +12,7 @@ from tests.stand_in import StandIn
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+gc.set_threshold(200_000, 20, 20)  # a worker has imported everything, and would walk it all again and again
 
 
 @pytest.fixture(scope="session")

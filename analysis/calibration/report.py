@@ -6,14 +6,18 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Literal
 
-from redraft.analysis.calibration.confusion import Confusion, Judged, best_threshold, confusion, grouped_rate
+from pydantic import Field
+
+from redraft.analysis.calibration.combined import Combined
+from redraft.analysis.calibration.confusion import Confusion, Judged, confusion, grouped_rate
 from redraft.analysis.calibration.correction import worth
 from redraft.analysis.calibration.grades import Effort, Grade
 from redraft.analysis.rates import TrialRate
+from redraft.analysis.spend import Spend
 from redraft.contracts.base import Contract
 from redraft.contracts.judges import Authority, Judge
 from redraft.contracts.labels import Grading, Part, Sample
-from redraft.contracts.standing import Certify, Count, Measurement
+from redraft.contracts.standing import CertificateFile, Certify, Count, Measurement
 
 
 class Scores(Contract):
@@ -66,6 +70,15 @@ class Certificate(Contract):
     shortfalls: tuple[str, ...]
 
 
+class Cascade(Contract):
+    rows: int
+    handed_on: int
+    first_alone: Confusion
+    """Had there been no second opinion."""
+    first_spend: Spend
+    second_spend: Spend
+
+
 class Calibration(Contract):
     suite: str
     judge: str
@@ -77,6 +90,8 @@ class Calibration(Contract):
     """None where the verdicts were recorded elsewhere."""
     unlabelled: int
     """Rows that were left out."""
+    left_out: dict[str, int] = Field(default_factory=dict)
+    """Labels and decisions that were left out, by the reason."""
     threshold: float | None
     """For an entailment judge. All figures are at this one."""
     threshold_tuned: bool
@@ -89,6 +104,11 @@ class Calibration(Contract):
     kept: bool = False
     """Later runs go by it."""
     not_kept_because: str | None = None
+    certificate: CertificateFile | None = None
+    """What `--output` writes."""
+    combined: Combined | None = None
+    """With a model's labels. Every other figure rests on people's alone."""
+    cascade: Cascade | None = None
     mistaken: tuple[Mistaken, ...]
     labellers: Labellers | None
     disagreements: tuple[Disagreement, ...]
@@ -102,13 +122,6 @@ class Pair:
     label: Grading
     verdict: Grading
     grade: Grade | None = None
-
-
-def tuned_threshold(judge: Judge, samples: Sequence[Sample], grades: Sequence[Grade]) -> float | None:
-    """From the part to tune on alone."""
-    labels = {each.case.id: each.label.whole for each in samples if each.label and each.part == "tune"}
-    scored = [(v.score, labels.get(grade.sample)) for grade in grades for v in grade.verdicts(judge.id).values()]
-    return best_threshold([(score, label) for score, label in scored if score is not None and label is not None])
 
 
 def _confusion(pairs: Sequence[Pair], mark: Callable[[Grading], bool | None]) -> Confusion:

@@ -3,7 +3,7 @@ from typing import Literal
 
 from redraft.cli.options import SPENDING, AsJson, JudgeId, Spending, SuiteFile
 from redraft.cli.runs import measuring
-from redraft.cli.terminal import INCOMPLETE, MISSED, print_json
+from redraft.cli.terminal import INCOMPLETE, MISSED, print_json, say, written_to
 
 
 def calibrate(
@@ -15,6 +15,7 @@ def calibrate(
     part: Literal["tune", "certify"] | None = None,
     group: str | None = None,
     verdicts: str | None = None,
+    output: Path | None = None,
     spending: Spending = SPENDING,
     as_json: AsJson = False,
 ) -> int:
@@ -31,6 +32,8 @@ def calibrate(
         A field that rows of one source share, so that they stay in one part.
     verdicts
         Score the verdicts in this field of the rows, and call no model.
+    output
+        Write the certificate to this file, to commit and to name as the judge's `certificate`.
     """
     from redraft import judging
     from redraft.cli.views.calibration import print_calibration
@@ -40,6 +43,12 @@ def calibrate(
             suite, judge, labels, part=part, group=group, verdicts=verdicts, watcher=watcher, **vars(spending)
         )
     (print_json if as_json else print_calibration)(result)
+    if output and result.certificate:
+        with written_to(output) as file:
+            file.write(result.certificate.model_dump_json(indent=2).encode() + b"\n")
+        say(f"Wrote {output}. Commit it, and name it as `certificate` of the judge.", stderr=True)
+    elif output:
+        say(f"{output} was not written: {result.not_kept_because}.", stderr=True)
     if result.effort and not result.effort.is_complete:
         return INCOMPLETE
     earned = all(each.certified for each in result.certification.values())

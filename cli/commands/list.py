@@ -21,7 +21,8 @@ def list_(*, as_json: AsJson = False) -> None:
         rows: list[tuple[object, ...]] = [
             (
                 *(run.run, f"{run.created_at.astimezone():%m-%d %H:%M}"),
-                *(run.suite if run.kind == "run" else f"{run.suite} ({run.kind})", run.status, f"{run.trials:,}"),
+                "\n".join(filter(None, (run.suite + f" ({run.kind})" * (run.kind != "run"), run.identity))),
+                *(run.status, f"{run.trials:,}"),
                 *(percent(run.first_pass_rate), percent(run.pass_rate), run.outcomes["error"], run.spend.text),
             )
             for run in runs

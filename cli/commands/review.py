@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -24,6 +25,8 @@ def review(
     reviewer: str | None = None,
     sample: int = 3,
     later: bool = False,
+    original: bool = False,
+    replace: bool = False,
     labels: Annotated[Path | None, Parameter(name="--export-labels")] = None,
     as_json: AsJson = False,
 ) -> int:
@@ -57,6 +60,10 @@ def review(
         How many accepted and how many rejected trials to draw for each failure class.
     later
         Store edits and repairs, and leave running them to `redraft resume RUN --reviewed`.
+    original
+        Decide on the loop's own output, which undoes any edit or repair.
+    replace
+        Replace another reviewer's decision without being asked.
     labels
         Write the decisions on the run's suite to this file, as rows for `calibrate`.
     """
@@ -82,19 +89,15 @@ def review(
             write_labels(client, run or find_run(client, "last"), labels)
             return 0
         if run and case and actions:
-            said = {
-                "action": actions[0],
-                "scope": repair,
-                "step": step,
-                "failure": failure,
-                "note": note,
-                "output": edit,
+            item = session.find(run, case, trial, original)
+            before = {} if accept else item.said_before(session.reviewer)
+            said = {"action": actions[0], "scope": repair, "step": step, "output": edit, "reviewer": session.reviewer}
+            said |= before | {
+                name: value for name, value in (("failure", failure), ("note", note)) if value is not None
             }
-            session.record(
-                session.find(run, case, trial), ReviewInput.model_validate({"reviewer": session.reviewer, **said})
-            )
+            session.record(item, ReviewInput.model_validate(said), may_ask=sys.stdin.isatty() and not replace)
         elif run and case:
-            session.ask_about(session.find(run, case, trial), "")
+            session.ask_about(session.find(run, case, trial, original), "")
         elif as_json:
             print_json(review_queue(client, run, sample))
             return 0

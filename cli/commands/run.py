@@ -21,6 +21,7 @@ def run(
     seed: int = 0,
     cache: bool = False,
     from_run: Annotated[str | None, Parameter(name="--from")] = None,
+    label: str | None = None,
     pool: PoolName = None,
     workers: Workers = None,
     ending: Ending = NO_FLAGS,
@@ -41,6 +42,8 @@ def run(
         Reuse the replies of earlier runs, at no cost.
     from_run
         Grade this run's stored candidates again, and generate nothing that it has.
+    label
+        A name for the run, shown beside its id.
     """
     from redraft import front
     from redraft.planning.cases import NothingNew
@@ -61,6 +64,7 @@ def run(
                 seed=seed,
                 cache=cache,
                 from_run=from_run,
+                label=label,
                 pool=pool,
                 workers=workers,
             )

@@ -1,7 +1,9 @@
+from contextlib import suppress
+
 from redraft.cli.options import AsJson, RunName
 from redraft.cli.runs import opened_run
 from redraft.cli.terminal import print_json
-from redraft.contracts.errors import BadInput
+from redraft.contracts.errors import BadInput, HomeUnavailable
 
 _TRIALS_SHOWN = 40
 
@@ -29,6 +31,7 @@ def show(
     from redraft.analysis.overfitting import cautions
     from redraft.analysis.summary import summary
     from redraft.analysis.trials import notable_trials, stories
+    from redraft.analysis.wear import sighting
     from redraft.cli.views.story import print_story
     from redraft.cli.views.summary import print_summary
 
@@ -42,6 +45,9 @@ def show(
             every = stories(client, run, case)
             if not (chosen := [story for story in every if trial in (None, story.trial)]):
                 raise BadInput(f"Case '{case}' has trials 1 to {len(every)}, and no trial {trial}.")
+            if seen := sighting(client, run, [story.seq for story in chosen], "opened"):
+                with suppress(HomeUnavailable):  # a full disk must not stop people from reading
+                    client.perform(seen)
             if as_json:
                 print_json({"run": run, "case": case, "trials": chosen})
             for story in () if as_json else chosen:

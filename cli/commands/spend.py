@@ -1,12 +1,28 @@
+from datetime import UTC, date, datetime
+
 from redraft.cli.options import AsJson
 from redraft.cli.terminal import console, plain, print_json, say, table
-from redraft.contracts.errors import BadInput
+from redraft.contracts.errors import BadInput, suggest
 
 _CALLS_SHOWN = 50
 
 
+def _day(text: str) -> date:
+    try:
+        return datetime.now(UTC).date() if text == "today" else date.fromisoformat(text)
+    except ValueError:
+        raise BadInput(f"--day: '{text}' is no day. Write it as 2026-03-31, or `today`.") from None
+
+
 def spend(
-    run: str | None = None, /, *, reconcile: str | None = None, usd: float | None = None, as_json: AsJson = False
+    run: str | None = None,
+    /,
+    *,
+    day: str | None = None,
+    suite: str | None = None,
+    reconcile: str | None = None,
+    usd: float | None = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show what was spent, and settle what is uncertain.
 
@@ -14,6 +30,10 @@ def spend(
     ----------
     run
         Only this run. By default, the whole home.
+    day
+        Only this day, in UTC: 2026-03-31, or `today`.
+    suite
+        Only the suite of this name.
     reconcile
         The id of an uncertain call, whose real cost is given by --usd.
     usd
@@ -28,24 +48,28 @@ def spend(
 
     if (reconcile is None) != (usd is None):
         raise BadInput("--reconcile CALL and --usd AMOUNT go together.")
+    on = None if day is None else _day(day)
     with HomeClient() as client:
+        rows = client.rows("SELECT DISTINCT suite FROM runs") if suite is not None and client.exists else []
+        if suite is not None and suite not in (suites := [row["suite"] for row in rows]):
+            raise BadInput(f"--suite: no run is of '{suite}'. {suggest(suite, suites)}")
         run = run and find_run(client, run)
         if reconcile is not None and usd is not None:
             reconcile_call(client, reconcile, usd)
             say(f"Call {reconcile} now counts as {dollars(usd)}.", stderr=True)
-        report = spend_report(client, run) if client.exists else SpendReport()
+        report = spend_report(client, run, on, suite) if client.exists else SpendReport()
     if as_json:
         print_json(report)
         return
     say(plain(spend_text(report), "bold"))
     figures = ("calls", "tokens", "spend")
-    for headers, rows in (
+    for headers, groups in (
         (("day (UTC)", "suite"), [((row.day, row.suite), row) for row in report.by_day]),
         (("role", "model"), [((row.role, row.model), row) for row in report.by_model]),
     ):
-        if rows:
+        if groups:
             say()
-            cells = [(*keys, f"{row.calls:,}", f"{row.tokens:,}", row.text) for keys, row in rows]
+            cells = [(*keys, f"{row.calls:,}", f"{row.tokens:,}", row.text) for keys, row in groups]
             console().print(table((*headers, *figures), cells, right=figures))
     for title, calls in (
         ("Billed above the hold", report.over_hold),
@@ -54,7 +78,17 @@ def spend(
         if calls:
             more = f" (the first {_CALLS_SHOWN} of {len(calls):,}; --json has all)" * (len(calls) > _CALLS_SHOWN)
             say(plain(f"\n{title}{more}", "yellow"))
-            lines = [(c.call, c.run, c.case, c.purpose, dollars(c.usd), c.error or "") for c in calls[:_CALLS_SHOWN]]
-            console().print(table(("call", "run", "case", "purpose", "charged", "why"), lines, right=["charged"]))
+            lines = [
+                (
+                    f"{c.call}\n{c.created_at:%Y-%m-%d %H:%M:%S}",
+                    f"{c.model}\n{c.purpose}",
+                    f"{c.run}\n{c.case}",
+                    dollars(c.usd),
+                    c.error or "",
+                )
+                for c in calls[:_CALLS_SHOWN]
+            ]
+            columns = ("call, and time (UTC)", "model and purpose", "run and case", "charged", "why")
+            console().print(table(columns, lines, right=["charged"]))
     if report.uncertain:
         say(f"\nWith the provider's figure: redraft spend --reconcile {report.uncertain[0].call} --usd AMOUNT")

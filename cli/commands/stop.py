@@ -3,13 +3,19 @@ from redraft.cli.runs import opened_run
 from redraft.cli.terminal import say
 
 
-def stop(run: RunName, /) -> None:
-    """Ask a run to stop, wherever it runs. Calls in flight may end, and it can be resumed."""
+def stop(run: RunName, /, *, now: bool = False) -> None:
+    """Ask a run to stop, wherever it runs. Calls in flight end first, and it can be resumed.
+
+    Parameters
+    ----------
+    now
+        Give up the calls in flight. They are charged as uncertain, and a resume makes them again.
+    """
     from redraft.ledger.operations import StopRun
     from redraft.ledger.recall import stored_spec
 
     with opened_run(run) as (client, run):
-        client.perform(StopRun(run=run))
+        client.perform(StopRun(run=run, grace=0 if now else None))
         is_live = stored_spec(client, run).kind == "live"
     then = "Its service goes on, in a new run." if is_live else f"To go on: redraft resume {run}"
     say(f"Run {run} is stopping. {then}")

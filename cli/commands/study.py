@@ -22,6 +22,7 @@ def study(
     trials: Trials = 1,
     concurrency: Concurrency = 16,
     budget: float | None = None,
+    budget_tokens: int | None = None,
     cache: bool = False,
     resume: str | None = None,
     plot: Path | None = None,
@@ -46,6 +47,8 @@ def study(
         Reuse the replies of earlier runs. Each arm still counts what they cost.
     budget
         USD for the whole study, in place of the suite's `budget.run`.
+    budget_tokens
+        The same, in tokens.
     resume
         A study's id, in place of a suite: go on with it, or show it again.
     plot
@@ -71,11 +74,14 @@ def study(
                 trials=trials,
                 concurrency=concurrency,
                 budget=budget,
+                budget_tokens=budget_tokens,
             )
         elif resume and not suite:
             if other_prompt:
                 raise BadInput("--other-prompt: a study takes it only as it begins.")
-            result = studies.resume_study(resume, budget=budget, arms=arms, watcher=watcher)
+            result = studies.resume_study(
+                resume, budget=budget, budget_tokens=budget_tokens, arms=arms, watcher=watcher
+            )
         else:
             raise BadInput("Give either a suite, or --resume with a study's id.")
     (print_json if as_json else print_study)(result)

@@ -1,6 +1,6 @@
 from redraft.cli.options import AsJson, Cases, SuiteFile
 from redraft.cli.runs import watched
-from redraft.cli.terminal import MISSED, print_json, say
+from redraft.cli.terminal import MISSED, plain, print_json, say
 
 
 def validate(
@@ -18,6 +18,8 @@ def validate(
     from redraft.cli.views.plan import describe, print_calls, print_plan
     from redraft.flows.connection_test import call_models
     from redraft.front import load_suite, plan
+    from redraft.ledger.client import HomeClient
+    from redraft.planning.authority import standings_of, uncertified
     from redraft.planning.cases import NothingNew, with_seen_cases
 
     with watched() as watcher:
@@ -27,8 +29,12 @@ def validate(
             say(f"{nothing} The figures below are for all of them.", stderr=True)
             job = plan(with_seen_cases(load_suite(suite)), trials=trials)
         calls = call_models(job, watcher) if call else []
+    with HomeClient() as client:
+        standings = standings_of(client, job.loaded)
+    for problem in uncertified(job.suite, standings):
+        say(plain(f"A run would be refused: {problem.message}", "yellow"), stderr=True)
     if as_json:
-        print_json(describe(job) | ({"calls": calls} if call else {}))
+        print_json(describe(job) | {"standings": standings} | ({"calls": calls} if call else {}))
     else:
         print_plan(describe(job))
         print_calls(calls)

@@ -1,14 +1,20 @@
 """A calibration, for someone who has not met a confusion matrix lately."""
 
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
+from redraft.analysis.calibration.cascade import cascade_text
+from redraft.analysis.calibration.combined import Combined
 from redraft.analysis.calibration.confusion import Confusion, Figure
+from redraft.analysis.calibration.labelling import Labelling
 from redraft.analysis.calibration.report import Agreement, Calibration, Scores
 from redraft.analysis.rates import Rate
-from redraft.analysis.wording import BARE_FAIL
+from redraft.analysis.wording import BARE_FAIL, COMBINED
 from redraft.cli.terminal import console, plain, say, table
 from redraft.cli.views.measurements import print_effort, share
 from redraft.contracts.base import counted, shorten
+from redraft.contracts.labels import ASK
 
 _SHOWN = 10
 _COUNTS = {
@@ -76,6 +82,21 @@ def _remarks(result: Calibration) -> Iterator[str]:
         yield f"  the judge agrees with them  {_agreement(labellers.with_the_judge)}"
     if result.unlabelled:
         yield f"Left out: {counted(result.unlabelled, 'row')} with no label, or with labellers who are tied."
+    for reason, count in result.left_out.items():
+        yield f"Left out: {counted(count, 'label')} {reason}."
+    if result.cascade:
+        yield cascade_text(result.cascade)
+
+
+def _combined(combined: Combined) -> None:
+    say(plain(f"\nWith {counted(combined.model_labelled, 'model-labelled row')}", "bold"), ", which certify nothing")
+    rows = [
+        (name, _figure(each.sample_alone), _figure(each), f"{each.labels_saved:,}")
+        for key, name in COMBINED.items()
+        if (each := getattr(combined, key))
+    ]
+    columns = ("", f"people's random {combined.sampled:,} alone", "both together", "people's labels saved")
+    console().print(table(columns, rows, right=columns[3:]))
 
 
 def _disagreements(result: Calibration) -> None:
@@ -117,7 +138,28 @@ def print_calibration(result: Calibration) -> None:
     _details(result.all)
     for number, remark in enumerate(_remarks(result)):
         say("\n" * (not number), remark)
+    if result.combined:
+        _combined(result.combined)
     _disagreements(result)
     _certification(result)
     if result.effort:
         print_effort(result.effort)
+
+
+def print_labelling(result: Labelling, suite: Path, file: Path) -> None:
+    say(plain(f"{counted(result.model_labelled, 'row')} model-labelled", "bold"), f" by {result.model}, in {file}.")
+    say(f"People have labelled {result.by_people:,}, and the model learnt from {result.examples:,} of those.")
+    if result.agreement.n:
+        against = result.against_people
+        say(f"On the other {result.agreement.n:,}, it agrees with people in {share(result.agreement)}.")
+        say(
+            f"  It passed {counted(against.fp, 'bad output')}, failed {counted(against.fn, 'good one')}, "
+            f"and left {against.unknown:,} undecided."
+        )
+    else:
+        say(plain("Its agreement with people is not known: they have labelled no row that it was not shown.", "yellow"))
+    say(f"\nPeople should fill in `label` where `{ASK}` is set. Those rows come first:")
+    say(f"  {result.random:,} `random`, which are what certifies")
+    say(f"  {result.disputed:,} `disputed`, where labeller and judge differ or are unsure, to improve the rubric from")
+    say("Then: ", shlex.join(["redraft", "calibrate", str(suite), "--judge", result.judge, "--labels", str(file)]))
+    print_effort(result.effort)

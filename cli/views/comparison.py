@@ -56,7 +56,8 @@ def _new_cases(new: NewCases, run: str) -> Iterator[Section]:
 def comparison_sections(comparison: Comparison) -> Iterator[Section]:
     rows = [
         (
-            *(name, side.run, rate_cell(side.first_pass_rate), rate_cell(side.pass_rate), side.pass_rate.errors),
+            *(name, side.run + f" ({side.label})" * bool(side.label)),
+            *(rate_cell(side.first_pass_rate), rate_cell(side.pass_rate), side.pass_rate.errors),
             side.spend.text if side.spend else "-",
         )
         for name, side in (("before", comparison.before), ("after", comparison.after))
@@ -70,7 +71,16 @@ def comparison_sections(comparison: Comparison) -> Iterator[Section]:
         notes,
         ("errors", "spend"),
     )
+    changes = [
+        (
+            each.path,
+            *("-" if text is None else shorten(" ".join(text.split()), 120) for text in (each.before, each.after)),
+        )
+        for each in comparison.changes
+    ]
+    more = [f"The first {ROWS_SHOWN}; --json has all."] * (len(changes) > ROWS_SHOWN)
     sections = (
+        Section("What differs", ("", "before", "after"), changes[:ROWS_SHOWN], more),
         _flips("got worse at first pass", comparison.first_pass_worse * comparison.has_hidden_loss),
         _flips("got worse", comparison.worse),
         _flips("got better", comparison.better),

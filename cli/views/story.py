@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from redraft.analysis.trials import CallRecord, TrialStory, cost_of
-from redraft.analysis.wording import repair_text
+from redraft.analysis.wording import repair_text, review_text
 from redraft.cli.terminal import OUTCOME_STYLES, console, json_text, plain, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.candidate import StepOutput
@@ -17,7 +17,6 @@ from redraft.contracts.records import Round
 from redraft.contracts.templates import as_text
 from redraft.contracts.trial import Repair
 
-_REVIEWED = {"returned": "back in the queue", "waiting": "waiting to be run"}
 _MARKS = {"pass": ("✓", "green"), "fail": ("✗", "red"), "unknown": ("?", "yellow")}
 
 
@@ -139,8 +138,8 @@ def _parts(story: TrialStory, prompts: bool) -> Iterator[RenderableType]:
         yield _indented(plain(story.output), 1)
     if review := story.review:
         when = f"{review.at.astimezone():%Y-%m-%d %H:%M}"
-        state = _REVIEWED.get(review.state, review.state)
-        yield plain(f"\nReview: {review.action} by {review.reviewer} at {when}; it is now {state}.", "blue")
+        state = review_text(review.state, review.action)
+        yield plain(f"\nReview: {review.action} by {review.reviewer} at {when}. Now: {state}.", "blue")
         if review.output not in (None, story.output):
             yield _indented(plain(review.output), 1)
 

@@ -78,12 +78,14 @@ def figures(run: RunSummary, warnings: Sequence[Caution] = ()) -> Iterator[tuple
     if run.oracle_assisted:
         yield "", plain("Oracle-assisted: an evaluator in the loop read hidden fields.", "yellow")
     yield from (("", plain(note, "yellow")) for note in run.trust.notes())
+    if run.wear:
+        yield "", plain(run.wear.text, "yellow")
     yield from _counts("Outcomes", {str(name): n for name, n in run.outcomes.items()}, OUTCOMES)
     yield from _counts("Repairs", run.repair_counts, REPAIRS | {BLIND_RETRY: BLIND_RETRY_MEANING})
     if run.saved_tokens:
         yield "", plain(saved_text(run.saved_tokens), "dim")
     if run.review.waiting or run.review.accepted or run.review.rejected:
-        yield from _counts("Review", {state: getattr(run.review, state) for state in REVIEW_STATES}, REVIEW_STATES)
+        yield from _counts("Review", {state: run.review.apart[state] for state in REVIEW_STATES}, REVIEW_STATES)
     cap = "" if run.budget.run is None else f"; the run's budget is {dollars(run.budget.run)}"
     yield "Spend", spend_text(run.spend) + cap
     if run.unpriced_models:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from redraft.contracts.criteria import Criterion
 from redraft.contracts.findings import Observation
@@ -20,6 +20,16 @@ class Opinion:
     credit: float | None = None
     score: float | None = None
     quote: str | None = None
+    signals: tuple[tuple[float, ...], ...] = ()
+    first_opinion: Literal["pass", "fail", "unknown"] | None = None
+
+    @property
+    def word(self) -> Literal["pass", "fail", "unknown"]:
+        return "unknown" if self.passed is None else "pass" if self.passed else "fail"
+
+    @property
+    def is_unsure(self) -> bool:
+        return self.passed is None or self.observations[0].confidence == "low"
 
     @property
     def passed(self) -> bool | None:

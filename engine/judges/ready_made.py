@@ -1,19 +1,15 @@
 """The ready-made judges: what each asks, and what it must see."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from redraft.contracts.entailment import Claims, claims_in
-from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.judges import Judge
-from redraft.contracts.models import Request
-from redraft.contracts.standing import UNTUNED_THRESHOLD
 from redraft.contracts.steps import Step
 from redraft.contracts.templates import Reference, Template, as_text, case_fields_in
 from redraft.engine.judges.base import JudgeRun
 from redraft.engine.judges.opinions import Opinion
 from redraft.engine.judges.rubric import RubricJudge
+from redraft.engine.judges.scored import scored_opinion
 
 
 def _criterion(name: str, failure: str, ask: str, evidence: str = "quote") -> dict[str, Any]:
@@ -64,24 +60,7 @@ class Faithfulness(RubricJudge):
         if run.trial.run.suite.models[run.model or self.model].provider != "nli":
             return await super().decide(run)
         assert self.passages
-        # The threshold is applied here and not by the model, so that stored scores serve under any other.
-        tuned = run.standing.measured.threshold if run.standing.measured else None
-        threshold = next(each for each in (self.threshold, tuned, UNTUNED_THRESHOLD) if each is not None)
-        output, spans = run.output, claims_in(run.output)
-        passages = _passage_texts(self.passages.evaluate(run.names))
-        asked = Claims(passages=tuple(passages), claims=tuple(output[start:end] for start, end in spans))
-        scores: Sequence[float] = await run.ask(run.criteria[0].id, Request.of(asked.model_dump_json()), json.loads)
-        ranked = sorted(zip(scores, spans, strict=True))
-        observations = tuple(
-            Observation(
-                passed=score >= threshold,
-                expected="a sentence that follows from the passages",
-                observed=f"its support is {score:.3g}, and the threshold {threshold:.3g}",
-                evidence=Evidence.span(output, *span),
-            )
-            for score, span in [each for each in ranked if each[0] < threshold] or ranked[:1]
-        )
-        return [Opinion(observations, score=ranked[0][0], quote=output[slice(*ranked[0][1])])]
+        return [await scored_opinion(run, _passage_texts(self.passages.evaluate(run.names)))]
 
 
 def _passage_texts(passages: Any) -> list[str]:

@@ -9,7 +9,7 @@ from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import narrow
 from redraft.contracts.findings import Evidence, Observation, Verdict
-from redraft.contracts.judges import Judge
+from redraft.contracts.judges import SECOND_SEAT, Judge
 from redraft.contracts.rules import Rule
 from redraft.contracts.standing import JudgeStanding, Variation
 from redraft.contracts.suite import Suite
@@ -60,6 +60,8 @@ async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment
             advisory=judge.authority == "advisory",
             score=opinion.score,
             quote=opinion.quote,
+            signals=opinion.signals if spec.kind == "calibration" else (),
+            first_opinion=opinion.first_opinion,
         )
 
     if not (variation.rival or text.strip()):
@@ -71,6 +73,8 @@ async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment
         return await _preferences(members[0], step, (text, trial.case.fields[variation.rival]))
     answers = await all_of(map(_opinions, members or [run]))
     opinions = [panel_opinion(judge.panel, each) for each in zip(*answers, strict=True)] if judge.panel else answers[0]
+    if judge.second_opinion:
+        opinions = await _with_second_opinion(replace(run, model=judge.second_opinion.model), opinions)
     certified = standing.given(run.versions).certified
     assessments = []
     for criterion, opinion in zip(criteria, opinions, strict=True):
@@ -92,6 +96,14 @@ async def _opinions(run: JudgeRun) -> list[Opinion]:
         each if isinstance(each, Opinion) else Opinion((Observation(**redact(storable(each.model_dump()))),))
         for each in decided
     ]
+
+
+async def _with_second_opinion(run: JudgeRun, first: list[Opinion]) -> list[Opinion]:
+    if not (unsure := [place for place, opinion in enumerate(first) if opinion.is_unsure]):
+        return first
+    second = await _opinions(replace(run, criteria=[run.criteria[place] for place in unsure], seat=SECOND_SEAT))
+    decided = {at: replace(each, first_opinion=first[at].word) for at, each in zip(unsure, second, strict=True)}
+    return [decided.get(place, opinion) for place, opinion in enumerate(first)]
 
 
 async def _preferences(run: JudgeRun, step: str, pair: tuple[str, str]) -> list[Assessment]:
@@ -129,5 +141,4 @@ def _with_doubt_routed(suite: Suite, judge: Judge, opinion: Opinion, held_out: b
 
 
 def _without_authority(opinion: Opinion, failure: str) -> Opinion:
-    said = {True: "pass", False: "fail", None: "unknown"}[opinion.passed]
-    return opinion.undecided(f"the judge said {said}, and is not certified for {failure}", scope="human")
+    return opinion.undecided(f"the judge said {opinion.word}, and is not certified for {failure}", scope="human")

@@ -34,13 +34,21 @@ class Feedback:
     may_replace_span: bool = False
     withheld: str = ""
     """The old answer, where the step starts afresh. Evidence that is all of it is not quoted."""
+    quotes_reviewer: bool = True
+    """A reviewer's note is given whole, as an instruction. An earlier release gave it as any other finding."""
     as_before: "Feedback | None" = None
     """What a release without facts or spans would have told it, so that the replies which that stored are found."""
 
     @property
     def text(self) -> str:
         """The notes as lines for a prompt."""
-        problems = list(dict.fromkeys(_line(note, self.withheld) for note in self.notes))[:_MOST_NOTES]
+        lines = (
+            f"- A reviewer asks: {words}"
+            if self.quotes_reviewer and (words := note.reviewers_words)
+            else _line(note, self.withheld)
+            for note in self.notes
+        )
+        problems = list(dict.fromkeys(lines))[:_MOST_NOTES]
         facts = list(dict.fromkeys(f"- {fact}" for note in self.notes for fact in note.facts))[:_MOST_FACTS]
         return "\n".join([*problems, "Facts:", *facts] if facts else problems)
 

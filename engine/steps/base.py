@@ -14,6 +14,7 @@ from redraft.contracts.cells import list_or_text, unpacked
 from redraft.contracts.errors import TrialFailed, suggest
 from redraft.contracts.fields import parse_json
 from redraft.contracts.models import Reply, Request
+from redraft.contracts.sources import PROVIDER_ERROR
 from redraft.contracts.steps import Step
 from redraft.contracts.templates import as_text
 from redraft.contracts.trajectories import is_conversation, trajectory_of, unfinished
@@ -123,6 +124,11 @@ class StepKind(Step):
 
     def recorded_output(self, fields: Mapping[str, Any], is_reply: bool) -> StepOutput:
         """With `is_reply`, what the case says of how its reply ended is about this step."""
+        if is_reply and (error := fields.get(PROVIDER_ERROR)):
+            raise TrialFailed(
+                f"the log has a provider's error, and no answer to grade: {shorten(str(error), 300)}. "
+                f"`where: {{{PROVIDER_ERROR}: null}}` under `cases` leaves such rows out"
+            )
         value = fields[str(self.recorded_field)]
         messages = unpacked(value)
         if isinstance(messages, list) and is_conversation(messages := list(map(_with_plain_role, messages))):

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 from redraft.contracts.candidate import StepOutput, Took
+from redraft.contracts.findings import RepairNote
 from redraft.contracts.suite import Suite
 from redraft.contracts.trial import Draft
 from redraft.engine.repair.feedback import Feedback
@@ -43,8 +44,8 @@ def _feedback(trial: Trial, step: StepKind) -> Feedback:
     takers = {target.id} if target.writer or target.asks_any_model else {each.step for each in repair.findings}
     model = repair.model if step.id in takers else None
     if repair.blind:
-        return Feedback(repair.repair if step.id == repair.step else None, model=model)
-    if step.id != repair.step:
+        told = Feedback(repair.repair if step.id == repair.step else None, model=model)
+    elif step.id != repair.step:
         findings = [each for each in (*repair.findings, *repair.others) if each.step == step.id]
         told = Feedback(notes=[each.note() for each in findings], model=model)
     else:
@@ -55,11 +56,15 @@ def _feedback(trial: Trial, step: StepKind) -> Feedback:
         told = Feedback(repair.repair, [each.note() for each in findings], previous, model, repair.span)
         if previous is None and step.writer and step.id in trial.outputs:
             told = replace(told, withheld=trial.outputs[step.id].text)
+    if (words := trial.state.note) and step.id in (repair.step, graph.last):
+        notes = [note for note in told.notes if note.reviewers_words] or [RepairNote.of_reviewer("wrong_result", words)]
+        told = replace(told, notes=[notes[0], *(note for note in told.notes if not note.reviewers_words)])
     bare = [
         note.model_copy(update={"facts": ()}) if _is_built_in(trial.run.suite, note.check) else note
         for note in told.notes
     ]
-    return replace(told, as_before=replace(told, notes=bare, may_replace_span=False, withheld=""))
+    before = replace(told, notes=bare, may_replace_span=False, withheld="", quotes_reviewer=False)
+    return replace(told, as_before=before)
 
 
 async def run_step(trial: Trial, name: str) -> None:

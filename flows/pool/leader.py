@@ -8,9 +8,9 @@ from prefect import get_client
 
 from redraft.contracts.base import counted
 from redraft.contracts.errors import RedraftError
-from redraft.contracts.records import INTERRUPTED, STOPPED_ON_REQUEST
+from redraft.contracts.records import GRACE_SECONDS, INTERRUPTED, STOPPED_ON_REQUEST
 from redraft.contracts.watcher import Watcher
-from redraft.flows.interrupts import GRACE_SECONDS, STOPPING, handling_interrupts
+from redraft.flows.interrupts import ASKED_TO_STOP, STOPPING, handling_interrupts
 from redraft.flows.lease import claim, ending_of, heartbeat, release
 from redraft.flows.pool.dispatch import Dispatch
 from redraft.flows.pool.progress import Progress
@@ -32,6 +32,8 @@ class _Leader:
         self._client, self._lease, self._workers, self._watcher = client, lease, workers, watcher
         self._progress = Progress(client, lease, watcher)
         self._waits_for_workers = True
+        self._is_patient = False
+        """It was asked to stop, and waits for the workers' calls however long they take."""
         self._interrupted = asyncio.Event()
         self._loop = asyncio.get_running_loop()
 
@@ -47,15 +49,16 @@ class _Leader:
 
     def _stop_workers(self) -> None:
         with suppress(RedraftError):  # it is asked for again while they are waited for
-            self._client.perform(StopRun(run=self._lease.run))
+            self._client.perform(StopRun(run=self._lease.run, grace=None if self._is_patient else GRACE_SECONDS))
 
     def beat(self) -> None:
-        if Room.model_validate(self._client.perform(Renew(lease=self._lease))).stop:
-            self._loop.call_soon_threadsafe(self._asked_to_stop)
+        if (room := Room.model_validate(self._client.perform(Renew(lease=self._lease, how_to_stop=True)))).stop:
+            self._loop.call_soon_threadsafe(self._asked_to_stop, room.grace)
 
-    def _asked_to_stop(self) -> None:
+    def _asked_to_stop(self, grace: int | None) -> None:
+        self._is_patient = grace is None and (self._is_patient or not self.stop_reason)
         if not self.stop_reason:
-            self._watcher.warning(f"Asked to stop: calls in flight have {GRACE_SECONDS} s to end.")
+            self._watcher.warning(ASKED_TO_STOP if grace is None else "Asked to stop at once.")
             self.stop_reason = StopReason("interrupted", STOPPED_ON_REQUEST)
 
     async def _pause(self, seconds: float) -> None:
@@ -82,6 +85,8 @@ class _Leader:
     async def _part(self) -> None:
         deadline = time.monotonic() + _SHUTDOWN_SECONDS
         while self._waits_for_workers and time.monotonic() < deadline:
+            if self._is_patient:
+                deadline = time.monotonic() + _SHUTDOWN_SECONDS
             if self.stop_reason:
                 await asyncio.to_thread(self._stop_workers)
             await self._workers.refresh(stopping=True)

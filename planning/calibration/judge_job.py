@@ -23,6 +23,7 @@ def isolated_judge(suite: Suite, judge: Judge, **changes: Any) -> Judge:
     """It is asked just as in the loop, and its verdicts and evidence are kept whatever its authority."""
     criteria = tuple(criterion.model_copy(update={"oracle": False}) for criterion in judge.criteria)
     unbound = {"step": suite.step_of(judge), "authority": "gate", "oracle": False, "criteria": criteria}
+    unbound["certificate"] = None  # it may be the very file that is about to be replaced
     return judge.model_copy(update=unbound | changes)
 
 

@@ -11,6 +11,7 @@ from redraft.contracts.errors import BadInput, TrialFailed, suggest
 from redraft.contracts.judges import Judge
 from redraft.contracts.labels import Part, Sample
 from redraft.contracts.records import MEASURING
+from redraft.contracts.sources import PROVIDER_ERROR, CaseFiles, TraceFormat
 from redraft.contracts.steps import Step
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import as_text, names_in, templates_in
@@ -19,12 +20,14 @@ from redraft.engine.steps.search import SearchStep
 from redraft.ledger.client import HomeClient
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import find_run, records_of
+from redraft.readers.cases import with_conversation
 from redraft.readers.labels import LabelRow, from_cell, is_under
+from redraft.readers.names import Wanted
 from redraft.readers.rows import SourceRow, identified, read_rows
 
 # With fewer, a shared context is a fixture of the task, and no source that sets some rows apart from others.
 _FEWEST_SOURCES = 10
-_LABEL_FIELDS = ("label", "labels", "failure")
+_LABEL_FIELDS = ("label", "labels", "failure", "model_label", "model_label_by", "ask_a_person")
 
 
 def judge_named(suite: Suite, name: str) -> Judge:
@@ -56,6 +59,8 @@ def _outputs(suite: Suite, judge: Judge, row: SourceRow, graded: bool) -> dict[s
         if column is None:
             what = "the output to judge" if step is judged else f"what step '{step.id}' gave, which the judge sees"
             raise BadInput(f"{row.place}: `{columns[0]}` is missing: {what}. {suggest(str(columns[0]), row.fields)}")
+        if step is judged and row.fields.get(PROVIDER_ERROR):
+            raise BadInput(f"{row.place}: this row logs a provider's error, and has no answer to judge. Remove it.")
         value = row.fields[column]
         try:
             outputs[step.id] = as_kind(step).output_of(from_cell(value) if step.role == "retrieval" else value)
@@ -94,41 +99,49 @@ def _parts(rows: Sequence[SourceRow], groups: Sequence[str]) -> list[Part]:
     return [chosen.get(group) or ("certify" if int(digest(group), 16) % 2 else "tune") for group in groups]
 
 
-def _reviewed_rows(suite: Suite, judge: Judge) -> list[SourceRow]:
-    """Without those that a reviewer failed for something that this judge is not asked about."""
+def reviewed_rows(suite: Suite, judge: Judge) -> tuple[list[SourceRow], dict[str, int]]:
+    """Reviewers' decisions as labels for this judge; and by the reason, how many are none."""
     with HomeClient() as client:
-        reviewed = list(reviewed_candidates(client, suite.name)) if client.exists else []
+        reviewed, failed = reviewed_candidates(client, suite.name) if client.exists else ([], 0)
     judged = suite.step_of(judge)
     needed = {judged, *(step.id for step in steps_seen(suite, judge))}
+    whole = [each for each in reviewed if needed <= each.round.candidate.outputs.keys()]
     rows = [
         SourceRow(f"the review of case '{each.case.id}' in run {each.decision.run}", each.as_row(judged, suite.cluster))
-        for each in reviewed
-        if needed <= each.round.candidate.outputs.keys()
-        and each.decision.failure in (None, *(criterion.failure for criterion in judge.criteria_for(each.case.fields)))
+        for each in whole
+        if each.decision.failure in (None, *(criterion.failure for criterion in judge.criteria_for(each.case.fields)))
     ]
-    if not rows:
-        raise BadInput(
-            f"No reviewed output of '{suite.name}' is one that '{judge.id}' would judge. "
-            "Review some with `redraft review`, or name a file with --labels."
-        )
-    return rows
+    left_out = {
+        "on outputs that failed a hard check, which a judge never sees": failed,
+        "on candidates without a step that the judge sees": len(reviewed) - len(whole),
+        "for a failure class that the judge is not asked about": len(whole) - len(rows),
+    }
+    return rows, {reason: count for reason, count in left_out.items() if count}
+
+
+def label_rows(suite: Suite, judge: Judge, path: Path, *more: str | None) -> list[SourceRow]:
+    """A row may be a logged conversation, as a case may. `more` are further fields that the caller reads."""
+    seen = {field for _, template in templates_in(suite) for field in template.mentions.case_fields}
+    steps = [name for step in suite.steps for name in (step.id, step.recorded_field)]
+    keys = filter(None, (*steps, suite.cluster, judge.case_criteria, *more))
+    wanted = {*_LABEL_FIELDS, "output", "split", *suite.hidden, *seen, *keys}
+    source = suite.cases if isinstance(suite.cases, CaseFiles) else None
+    trace_format: TraceFormat | None = "plain" if source and source.format == "plain" else None
+    return [with_conversation(row, Wanted(wanted), suite.hidden, trace_format) for row in read_rows(path, wanted)]
 
 
 def labelled_samples(
-    suite: Suite, judge: Judge, path: Path | None, group: str | None = None, verdicts: str | None = None
+    suite: Suite,
+    judge: Judge,
+    source: Path | Sequence[SourceRow],
+    group: str | None = None,
+    verdicts: str | None = None,
 ) -> list[Sample]:
-    """Without `path`, from reviewers' decisions.
-
-    With `verdicts`, the field that holds them, nothing is graded, so rows need not hold what the judge sees.
-    """
-    seen = {field for _, template in templates_in(suite) for field in template.mentions.case_fields}
-    steps = [name for step in suite.steps for name in (step.id, step.recorded_field)]
-    keys = filter(None, (*steps, suite.cluster, judge.case_criteria, group, verdicts))
-    wanted = {*_LABEL_FIELDS, "output", "split", *suite.hidden, *seen, *keys}
-    named = list(identified(read_rows(path, wanted) if path else _reviewed_rows(suite, judge)))
+    """With `verdicts`, the field that holds them, nothing is graded, so rows need not hold what the judge sees."""
+    named = list(identified(label_rows(suite, judge, source, group, verdicts) if isinstance(source, Path) else source))
     columns = {column for _, row in named for column in row.fields}
     if verdicts and not any(is_under(column, verdicts) for column in columns):
-        raise BadInput(f"{path or 'The reviews'}: no row has the field '{verdicts}'. {suggest(verdicts, columns)}")
+        raise BadInput(f"--verdicts: no row has the field '{verdicts}'. {suggest(verdicts, columns)}")
     rows, needed = [row for _, row in named], set() if verdicts else _fields_seen(judge)
     groups = _groups(suite, judge, rows, group) or [name for name, _ in named]
     samples = []
@@ -152,6 +165,7 @@ def labelled_samples(
                 part=part,
                 label=said.label(),
                 labellers=said.labellers(),
+                model_label=said.model_label(),
                 recorded=said.verdict(verdicts) if verdicts else None,
                 generator=as_text(row.fields["generator"]) if row.fields.get("generator") else None,
             )

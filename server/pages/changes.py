@@ -9,9 +9,12 @@ from redraft.analysis.comparison import Flip, compare
 from redraft.analysis.drift import ENDED, drift
 from redraft.analysis.shared_sql import HAS_RESULTS
 from redraft.analysis.sides import stored_side
-from redraft.analysis.trials import story_of
-from redraft.contracts.records import WORKING_KINDS
+from redraft.analysis.trials import stories_of
+from redraft.contracts.base import shorten
+from redraft.contracts.records import WORKING_KINDS, RunSpec
+from redraft.contracts.templates import as_text
 from redraft.ledger.reader import Reader, Row
+from redraft.ledger.recall import stored_spec
 from redraft.server.pages.charts import Axis
 from redraft.server.pages.highlights import changes
 from redraft.server.pages.visit import Visiting
@@ -33,12 +36,15 @@ def _examples(reader: Reader, run: str, flips: Sequence[Flip], accepted: bool, f
         """,
         {"run": run, "cases": [flip.case for flip in flips], "accepted": accepted, "first": first_pass},
     )
-    if first_pass:
-        for row in (row for row in rows if row["rounds"] > 1):
-            first = story_of(reader, run, row["seq"]).rounds[0]
-            checks = dict.fromkeys(finding.check for finding in (first.evaluation.findings if first.evaluation else ()))
-            *_, output = first.candidate.outputs.values()
-            detail = f"This first attempt failed {', '.join(checks)}. The trial ended as {row['outcome']}."
+    stories = {each.seq: each for each in stories_of(reader, run, [row["seq"] for row in rows])} if rows else {}
+    for row in rows:
+        story = stories[row["seq"]]
+        shown = 1 if first_pass else story.round or 1
+        row["findings"] = [each for each in story.findings if each.round == shown]
+        if first_pass and row["rounds"] > 1:
+            *_, output = story.rounds[0].candidate.outputs.values()
+            checks = ", ".join(dict.fromkeys(each.check for each in row["findings"]))
+            detail = f"This first attempt failed {checks}. The trial ended as {row['outcome']}."
             row |= {"outcome": "rejected", "output": output.text, "detail": detail}
     return {row["case_id"]: row for row in rows}
 
@@ -48,16 +54,22 @@ def _side_by_side(reader: Reader, before: str, after: str, flips: Sequence[Flip]
     old, new = _examples(reader, before, flips, worse, first), _examples(reader, after, flips, not worse, first)
     query = "SELECT id, fields FROM cases WHERE run = $run AND id IN (SELECT unnest($cases::VARCHAR[]))"
     fields = {row["id"]: row["fields"] for row in reader.rows(query, {"run": after, "cases": list(new)})}
+    hidden = stored_spec(reader, after).suite.get("hidden", ())
     return [
         {
             "flip": flip,
-            "fields": json.loads(fields[flip.case]),
+            "fields": {name: shorten(as_text(value), 600) for name, value in json.loads(fields[flip.case]).items()},
+            "hidden": hidden,
             "before": old[flip.case],
             "after": new[flip.case],
             "changes": changes(old[flip.case]["output"] or "", new[flip.case]["output"] or ""),
         }
         for flip in flips
     ]
+
+
+def _identity(spec: RunSpec) -> list[str]:
+    return [*filter(None, [spec.label]), *spec.writers]
 
 
 @router.get("/compare")
@@ -75,15 +87,21 @@ def comparison(visit: Visiting) -> Response:
     found, shown, pairs = None, "worse", []
     if before and after:
         ids, size = (before["id"], after["id"]), before["trials"] + after["trials"]
-        version = visit.version(before, after)
+        version = visit.version(before, after), visit.amendments
         found = visit.recall(ids, version, size, lambda: compare(*(stored_side(reader, each) for each in ids)))
         if found:
             usual = "first_pass_worse" if found.has_hidden_loss else "worse" if found.worse else "better"
             shown = asked if (asked := visit.query.get("show")) in _TABS else usual
             paging = paging.of(len(getattr(found, shown)))
             pairs = _side_by_side(reader, *ids, paging.slice(getattr(found, shown)), shown)
+            for run, side in zip(ids, ("before", "after"), strict=True):
+                visit.note_seen(run, [pair[side]["seq"] for pair in pairs], "opened")
     names = {"offered": offered, "before": before, "after": after, "found": found, "shown": shown, "pairs": pairs}
-    return visit.page("compare.html", paging=paging, tabs=_TABS, Axis=Axis, **names)
+    specs = reader.rows(
+        "SELECT id, spec FROM runs WHERE id IN (SELECT unnest($runs::VARCHAR[]))", {"runs": [r["id"] for r in offered]}
+    )
+    identities = {row["id"]: _identity(RunSpec.model_validate_json(row["spec"])) for row in specs}
+    return visit.page("compare.html", identities=identities, paging=paging, tabs=_TABS, Axis=Axis, **names)
 
 
 @router.get("/drift")

@@ -2,17 +2,19 @@
 
 import json
 from collections import defaultdict
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from redraft.analysis import study_wording
+from redraft.analysis.calibration.cascade import cascade_text
 from redraft.analysis.calibration.report import Calibration
 from redraft.analysis.history import AMONG
 from redraft.analysis.shared_sql import UNFINISHED
 from redraft.analysis.spend import DaySpend, spend_report
 from redraft.analysis.study import StudyRuns, is_scored, planned_arms, source_of, study_report, study_runs
+from redraft.contracts.base import Contract
 from redraft.ledger.reader import Row
 from redraft.ledger.recall import stored_spec
 from redraft.server.pages.charts import Axis
@@ -20,7 +22,13 @@ from redraft.server.pages.visit import NotFound, Visiting
 
 router = APIRouter()
 
-_DAYS_DRAWN, _ROWS_SHOWN = 30, 20
+_DAYS_DRAWN, _ROWS_SHOWN, _DISAGREEMENTS_SHOWN = 30, 20, 25
+# A run that was resumed has the report of each ending.
+_CALIBRATIONS = """
+    SELECT if(kind = 'calibration', id, key) AS id, created_at, body -> 'report' AS report FROM documents
+    WHERE kind IN ('calibration', 'calibration_report')
+    QUALIFY row_number() OVER (PARTITION BY if(kind = 'calibration', id, key) ORDER BY created_at DESC) = 1
+"""
 
 
 @router.get("/studies")
@@ -29,10 +37,11 @@ def studies(visit: Visiting) -> Response:
     first = visit.run(visit.query["study"]) if "study" in visit.query else found[0] if found else None
     if first and first["kind"] == "tune":  # its held-out scores link here, as a study's do
         return RedirectResponse(f"/runs/{first['id']}")
-    report, is_whole = None, False
+    report, is_whole, flags = None, False, ""
     if first:
         parts, known = [first, *visit.runs("parent = $run", run=first["id"])], study_runs(visit.reader, first["id"])
-        version = visit.version(*parts)
+        version, budget = visit.version(*parts), stored_spec(visit.reader, first["id"]).budget
+        flags = max(study_wording.more_budget(budget, part["reason"]) for part in parts)
         # As in the command, errors count as failures. Trials that never ran would mislead.
         cut_short = visit.reader.rows(
             f"SELECT 1 FROM trials WHERE {AMONG} AND {UNFINISHED} LIMIT 1",
@@ -48,7 +57,13 @@ def studies(visit: Visiting) -> Response:
                 lambda: is_scored(visit.reader, runs.first) and study_report(visit.reader, runs),
             )
             is_whole = report is not False
-    names = {"studies": paging.slice(found), "first": first, "is_whole": is_whole, "study": report}
+    names = {
+        "studies": paging.slice(found),
+        "first": first,
+        "is_whole": is_whole,
+        "study": report,
+        "more_budget": flags,
+    }
     return visit.page("studies.html", paging=paging.of(len(found)), Axis=Axis, wording=study_wording, **names)
 
 
@@ -60,8 +75,7 @@ def _calibration(row: Row) -> Row:
 @router.get("/judges")
 def judges(visit: Visiting) -> Response:
     reader, paging = visit.reader, visit.paging(_ROWS_SHOWN)
-    source = "SELECT id, created_at, body -> 'report' AS report FROM documents WHERE kind = 'calibration'"
-    source += " AND report NOT NULL"
+    source = f"FROM ({_CALIBRATIONS}) WHERE report NOT NULL"
     rows = reader.rows(f"{source} ORDER BY created_at DESC LIMIT {paging.size} OFFSET {paging.offset}")
     chosen = (
         reader.rows(f"{source} AND id = $id", {"id": visit.query["calibration"]})
@@ -75,13 +89,17 @@ def judges(visit: Visiting) -> Response:
     summaries = visit.summaries(visit.runs(newest, f"LIMIT {_ROWS_SHOWN}"))
     listed = list(map(_calibration, rows))
     shown = _calibration(chosen[0]) if chosen else next(iter(listed), None)
-    disputed = shown and reader.rows(
+    disputed = shown["report"].disagreements[: visit.number("shown", _DISAGREEMENTS_SHOWN)] if shown else ()
+    seqs = shown and reader.rows(
         "SELECT case_id, seq FROM trials WHERE run = $run AND case_id IN (SELECT unnest($ids::VARCHAR[]))",
-        {"run": shown["id"], "ids": [each.id for each in shown["report"].disagreements]},
+        {"run": shown["id"], "ids": [each.id for each in disputed]},
     )
     return visit.page(
         "judges.html",
-        seqs={row["case_id"]: row["seq"] for row in disputed or ()},
+        seqs={row["case_id"]: row["seq"] for row in seqs or ()},
+        disputed=disputed,
+        cascade_text=cascade_text,
+        stored={row["id"] for row in reader.rows(f"SELECT id {source}")},
         in_use=[(run, judge) for run in summaries.values() for judge in run.trust.judges],
         calibrations=listed,
         chosen=shown,
@@ -89,11 +107,19 @@ def judges(visit: Visiting) -> Response:
     )
 
 
+class _SpendFilter(Contract):
+    day: date | None
+    suite: str | None
+
+
 @router.get("/spending")
 def spending(visit: Visiting) -> Response:
     runs, paging = visit.runs(), visit.paging(_ROWS_SHOWN)
     version, size = (visit.version(*runs), visit.amendments), sum(run["trials"] for run in runs)
-    report = visit.recall("spending", version, size, lambda: spend_report(visit.reader))
+    wanted = _SpendFilter.model_validate({key: visit.query.get(key) for key in _SpendFilter.model_fields})
+    report = visit.recall(
+        ("spending", wanted), version, size, lambda: spend_report(visit.reader, None, wanted.day, wanted.suite)
+    )
     by_day: defaultdict[object, list[DaySpend]] = defaultdict(list)
     for row in report.by_day if report else ():
         by_day[row.day].append(row)
@@ -107,6 +133,8 @@ def spending(visit: Visiting) -> Response:
     return visit.page(
         "spending.html",
         report=report,
+        wanted=wanted,
+        suites=sorted({run["suite"] for run in runs}),
         days=[(day, by_day[day]) for day in days],
         today=today,
         caps={row["suite"]: row["usd"] for row in caps},

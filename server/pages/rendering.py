@@ -32,8 +32,8 @@ def _when(value: str | datetime) -> Markup:
     return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), f"{moment:%d %b %H:%M} UTC")
 
 
-def _since(end: str | datetime, start: str | datetime) -> str:
-    minutes, seconds = divmod(round((_moment(end) - _moment(start)).total_seconds()), 60)
+def _duration(total: float) -> str:
+    minutes, seconds = divmod(round(total), 60)
     return (
         f"{minutes // 60} h {minutes % 60} min"
         if minutes >= 60
@@ -59,13 +59,13 @@ _environment.filters |= {
     "cost": cost_of,
     "count": counted,
     "dollars": dollars,
+    "duration": _duration,
     "n": lambda number: f"{number:,}",
     "percent": lambda share: "-" if share is None else wording.share_text(share),
     "place": lambda share: f"{100 * share:.2f}%",
     "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     "quoted": shlex.quote,
     "shorten": shorten,
-    "since": _since,
     "spoken": wording.spoken,
     "text": as_text,
     "web_link": _web_link,

@@ -1,16 +1,17 @@
 """The review queue, and the page on which a reviewer decides."""
 
 import asyncio
+import uuid
 from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
 from fastapi import APIRouter, Response
 
 from redraft.analysis.queue import SAMPLE_SIZE, Queue, neighbours, review_queue
-from redraft.analysis.review_item import ReviewItem, default_reviewer, review_item
+from redraft.analysis.review_item import ReviewItem, review_item, typed_hash
 from redraft.contracts.errors import BadInput
 from redraft.contracts.review import Decision, ReviewInput
-from redraft.ledger.operations import RecordDecision
+from redraft.ledger.operations import OpenItem, RecordDecision
 from redraft.ledger.recall import stored_spec
 from redraft.ledger.resume_requests import ResumeRequest
 from redraft.server.pages.timeline import StepView
@@ -19,7 +20,13 @@ from redraft.server.pages.visit import NotFound, Visit, Visiting, go_to
 router = APIRouter(prefix="/review")
 
 _NAME_COOKIE = "redraft-reviewer"
+_VISITOR_COOKIE = "redraft-visitor"
+_COOKIE_SECONDS = 365 * 24 * 3600
 _DECISIONS_SHOWN = 10
+
+
+def _taken(visit: Visit) -> dict[tuple[str, int], str]:
+    return visit.site.writer.ledger.open_items.of_others(visit.request.cookies.get(_VISITOR_COOKIE, ""))
 
 
 def _sample(visit: Visit) -> int:
@@ -53,6 +60,7 @@ def queue(visit: Visiting) -> Response:
     return visit.page(
         "queue.html",
         queue=found,
+        taken=_taken(visit),
         scope=_scope(visit),
         sample=_sample(visit),
         paging=paging.of(found.escalations + found.samples),
@@ -75,10 +83,12 @@ def next_item(visit: Visiting) -> Response:
     if place := after or before:
         previous, following = neighbours(visit.reader, visit.query.get("run"), _sample(visit), place)
         at = following if after else previous
-    found, onward = _queue(visit, at, 1), {**_scope(visit), "done": done, "after": done and after}
-    if not found.items:
+    taken, onward = _taken(visit), {**_scope(visit), "done": done, "after": done and after}
+    start = max(0, at - len(taken)) if before else at
+    found = _queue(visit, start, at - start + 1 if before else len(taken) + 1)
+    if not (free := [(n, each) for n, each in enumerate(found.items, start) if (each.run, each.seq) not in taken]):
         return go_to("/review", **onward)
-    (item,) = found.items
+    at, item = free[-1 if before else 0]
     return go_to(
         f"/review/{item.run}/{item.seq}", place=item.place, at=at, of=found.escalations + found.samples, **onward
     )
@@ -87,12 +97,23 @@ def next_item(visit: Visiting) -> Response:
 def _review_item(visit: Visit, name: str, seq: int) -> ReviewItem:
     if seq >= visit.run(name)["trials"]:
         raise NotFound(f"Run {name} has no such trial.")
-    return review_item(visit.reader, name, seq)
+    return review_item(visit.reader, name, seq, "original" in visit.query)
 
 
-def _item_page(visit: Visit, item: ReviewItem, typed: Mapping[str, str], problem: str | None = None) -> Response:
-    reviewer = unquote(visit.request.cookies.get(_NAME_COOKIE, "")) or default_reviewer()
-    return visit.page(
+async def _item_page(
+    visit: Visit, item: ReviewItem, typed: Mapping[str, str], problem: str | None = None, asks_first: bool = False
+) -> Response:
+    cookies, ledger = visit.request.cookies, visit.site.writer.ledger
+    reviewer = typed.get("reviewer") or unquote(cookies.get(_NAME_COOKIE, ""))
+    visitor = cookies.get(_VISITOR_COOKIE) or uuid.uuid4().hex
+    opening = OpenItem(visitor=visitor, reviewer=reviewer, run=item.first.run, seq=item.first.seq)
+    taken, lost_edit = await visit.site.writer.run(lambda: ledger.open_items.open(opening)), None
+    if typed.get("shown", item.text_hash) != item.text_hash:  # what was typed over has been replaced meanwhile
+        lost_edit = text if typed_hash(text := typed.get("output", "")) != typed["shown"] else None
+        typed = {name: value for name, value in typed.items() if name not in ("output", "action")}
+    if not item.is_blind:
+        await asyncio.to_thread(visit.note_seen, item.story.run, [item.story.seq], "opened")
+    response = visit.page(
         "review.html",
         400 if problem else 200,
         item=item,
@@ -104,34 +125,43 @@ def _item_page(visit: Visit, item: ReviewItem, typed: Mapping[str, str], problem
         place=visit.query.get("place"),
         at=visit.number("at", 0),
         of=visit.number("of", 0),
-        done=_just_decided(visit),
-        typed={"reviewer": reviewer, **typed},
+        done=await asyncio.to_thread(_just_decided, visit),
+        typed={"reviewer": reviewer, **(typed or item.said_before(reviewer))},
         problem=problem,
+        asks_first=asks_first,
+        taken=None if item.standing else taken,
+        lost_edit=lost_edit,
     )
+    response.set_cookie(_VISITOR_COOKIE, visitor, max_age=_COOKIE_SECONDS, samesite="lax", httponly=True)
+    return response
 
 
 @router.get("/{name}/{seq:int}")
-def item(visit: Visiting, name: str, seq: int) -> Response:
-    return _item_page(visit, _review_item(visit, name, seq), {})
+async def item(visit: Visiting, name: str, seq: int) -> Response:
+    return await _item_page(visit, await asyncio.to_thread(_review_item, visit, name, seq), {})
 
 
 @router.post("/{name}/{seq:int}")
 async def decide(visit: Visiting, name: str, seq: int) -> Response:
     form, item = await visit.form(), await asyncio.to_thread(_review_item, visit, name, seq)
-    in_queue = "place" in visit.query
+    in_queue, is_sure = "place" in visit.query, "replace" in form
+    form.setdefault("action", form.get("replace", ""))
     said = dict(zip(("action", "scope", "step"), form.get("action", "").split(), strict=False))
     written = {key: form.get(key) for key in ("failure", "note", "output")}
     given = ReviewInput.model_validate({**said, **written, "reviewer": form.get("reviewer", ""), "blind": in_queue})
     try:
         decision = item.decision(given, form.get("edition"))
+        if (other := item.overruled_by(given.reviewer)) and not is_sure:
+            return await _item_page(visit, item, form, f"{other.reviewer} has decided on this trial.", asks_first=True)
         await visit.perform(RecordDecision(decision=decision))
     except BadInput as error:
-        return await asyncio.to_thread(_item_page, visit, item, form, str(error))
+        return await _item_page(visit, await asyncio.to_thread(_review_item, visit, name, seq), form, str(error))
+    await visit.perform(OpenItem(visitor=visit.request.cookies.get(_VISITOR_COOKIE, "")))
     if decision.action in ("edit", "repair"):
         await asyncio.to_thread(visit.site.resumer.ask, ResumeRequest(run=name, reviewed=True), item.spec)
     if in_queue:
         response = go_to("/review/next", **_scope(visit), after=visit.query["place"], done=decision.id)
     else:
         response = go_to(f"/runs/{name}/trials/{seq}#review")
-    response.set_cookie(_NAME_COOKIE, quote(decision.reviewer), max_age=365 * 24 * 3600, samesite="lax", httponly=True)
+    response.set_cookie(_NAME_COOKIE, quote(decision.reviewer), max_age=_COOKIE_SECONDS, samesite="lax", httponly=True)
     return response

@@ -1,11 +1,16 @@
 """The list of runs, a run, and a trial."""
 
 import asyncio
+import json
 from collections import defaultdict
+from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 
+from redraft.analysis.calibration.label_sets import stored_label
 from redraft.analysis.checks import failure_rates
+from redraft.analysis.history import seconds_at_work
+from redraft.analysis.new_cases import Redaction, cases_from, not_yet_among
 from redraft.analysis.overfitting import cautions
 from redraft.analysis.repairs import route_records
 from redraft.analysis.review_item import follow_ups
@@ -14,6 +19,7 @@ from redraft.analysis.summary import RunSummary
 from redraft.analysis.trial_list import TrialFilter, matching_trials, paths, trial_lines
 from redraft.analysis.trials import stories_of
 from redraft.contracts.records import WORKING_KINDS
+from redraft.contracts.suite import Suite
 from redraft.ledger.operations import StopRun
 from redraft.ledger.recall import stored_spec
 from redraft.ledger.resume_requests import ResumeRequest
@@ -65,6 +71,7 @@ def run(visit: Visiting, name: str) -> Response:
     version, size = visit.version(run), run["trials"]
     seqs, total = matching_trials(reader, name, wanted, paging.offset, paging.size)
     visit.is_live |= resumer.is_doing(name)
+    leases = visit.site.writer.ledger.leases
     return visit.page(
         "run.html",
         run=run,
@@ -78,7 +85,9 @@ def run(visit: Visiting, name: str) -> Response:
         wanted=wanted,
         lines=trial_lines(reader, name, seqs),
         paging=paging.of(total),
-        is_stopping=visit.site.writer.ledger.leases.is_stopping(name),
+        is_stopping=leases.is_stopping(name),
+        gives_up=leases.grace(name) is not None,
+        seconds=seconds_at_work(reader, name),
         resumer=resumer,
     )
 
@@ -86,7 +95,7 @@ def run(visit: Visiting, name: str) -> Response:
 @router.post("/runs/{name}/stop")
 async def stop(visit: Visiting, name: str) -> Response:
     if name in visit.site.writer.ledger.leases.runs():
-        await visit.perform(StopRun(run=name))
+        await visit.perform(StopRun(run=name, grace=0 if "now" in await visit.form() else None))
     return go_to(f"/runs/{name}")
 
 
@@ -99,6 +108,25 @@ async def resume(visit: Visiting, name: str) -> Response:
     return go_to(f"/runs/{name}")
 
 
+@router.post("/runs/{name}/cases")
+async def cases(visit: Visiting, name: str) -> Response:
+    """The trials that the run's page lists, under its filters."""
+    form, reader = await visit.form(), visit.reader
+    wanted = TrialFilter.model_validate({key: visit.query.get(key) for key in TrialFilter.model_fields})
+    fields = [field.strip() for field in form.get("redact", "").split(",") if field.strip()]
+    redaction = Redaction(fields, [form["pattern"]] if "pattern" in form else ())
+
+    def lines() -> str:
+        suite = Suite.stored(stored_spec(reader, visit.run(name)["id"]).suite)
+        seqs, _ = matching_trials(reader, name, wanted, 0, None)
+        rows = not_yet_among([], cases_from(reader, suite, name, seqs, redaction))
+        visit.note_seen(name, seqs, "exported")
+        return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+    saved_as = {"content-disposition": f'attachment; filename="cases-{quote(name)}.jsonl"'}
+    return Response(await asyncio.to_thread(lines), media_type="application/jsonl", headers=saved_as)
+
+
 @router.get("/runs/{name}/trials/{seq:int}")
 def trial(visit: Visiting, name: str, seq: int) -> Response:
     reader, run = visit.reader, visit.run(name)
@@ -106,6 +134,7 @@ def trial(visit: Visiting, name: str, seq: int) -> Response:
         raise NotFound(f"Run {name} has no such trial.")
     spec, (story,), later = stored_spec(reader, name), stories_of(reader, name, [seq]), follow_ups(reader, name, seq)
     names = {"run": name, "case": story.case}
+    visit.note_seen(name, [seq], "opened")
     asked = reader.rows("FROM reviews WHERE run = $run AND seq = $seq", {"run": name, "seq": seq})
     later_calls = [call for each in later if each.story for call in each.story.calls]
     visit.is_live = (run["status"] == "running" and not story.has_ended) or visit.site.resumer.is_doing(name)
@@ -118,6 +147,7 @@ def trial(visit: Visiting, name: str, seq: int) -> Response:
         follow_ups=list(zip(later, follow_up_timelines(spec, story, later), strict=True)),
         later_calls=[call for call in later_calls if call.role != "code" and call.state != "cached"],
         asked=asked[0] if asked else None,
+        labelled=stored_label(reader, name, story.case) if run["kind"] == "calibration" else None,
         siblings=reader.rows(
             "SELECT seq, trial, outcome FROM trials WHERE run = $run AND case_id = $case ORDER BY trial LIMIT 100",
             names,

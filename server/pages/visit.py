@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeVar
@@ -10,8 +11,10 @@ from urllib.parse import parse_qsl, urlencode
 from fastapi import BackgroundTasks, Depends, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from redraft.analysis.queue import why_waiting
 from redraft.analysis.summary import RunSummary, summaries
-from redraft.contracts.errors import BadInput
+from redraft.analysis.wear import How, sighting
+from redraft.contracts.errors import BadInput, HomeUnavailable
 from redraft.ledger.operations import Operation
 from redraft.ledger.reader import Reader, Row
 from redraft.server.pages.memo import Compute, Memo
@@ -150,6 +153,17 @@ class Visit:
                 versions, sizes.__getitem__, lambda ids: {s.run: s for s in summaries(self.reader, ids)}, _SUMMARY_REST
             )
         return found
+
+    def why_waiting(self, run: str) -> str | None:
+        return why_waiting(self.reader, run)
+
+    def note_seen(self, run: str, seqs: Sequence[int], how: How) -> None:
+        async def keep(document: Operation) -> None:
+            with suppress(HomeUnavailable):  # a full disk must not stop people from reading
+                await self.perform(document)
+
+        if seen := sighting(self.reader, run, seqs, how):
+            self._afterwards.add_task(keep, seen)
 
     async def form(self) -> dict[str, str]:
         return dict(parse_qsl((await self.request.body()).decode(errors="replace")))

@@ -22,10 +22,12 @@ const served = new Map();
 function replacePart(part, fresh) {
   const focused = part.contains(document.activeElement) ? document.activeElement : null;
   const selection = getSelection();
-  const isInUse = focused?.matches("input, select, textarea") || (!selection.isCollapsed && selection.containsNode(part, true));
+  const isRowGone = focused?.matches("[data-row]") && !all("[data-row]", fresh).some((row) => row.href === focused.href);
+  const isInUse = isRowGone || focused?.matches("input, select, textarea") || (!selection.isCollapsed && selection.containsNode(part, true));
   if (isInUse || served.get(part.id) === fresh.innerHTML) return !isInUse;
   served.set(part.id, fresh.innerHTML);
-  const controls = "a, button, summary";
+  // Rows change places as a run goes on, so a link is found again by where it leads.
+  const controls = focused?.matches("a") ? `a[href="${CSS.escape(focused.getAttribute("href"))}"]` : "button, summary";
   const place = all(controls, part).indexOf(focused);
   const open = all("details", part).map((details) => details.open);
   localiseTimes(fresh);
@@ -74,8 +76,21 @@ function onKey(event) {
   // A key held down must not decide on one trial after another.
   if (event.repeat) return;
   if (control.matches("input, select, textarea")) return control.focus();
-  control.click();
-  if (control.matches("summary")) control.parentElement.querySelector("textarea").focus();
+  if (!control.matches("summary")) return control.click();
+  // It never closes, or the letters that follow would be taken for decisions.
+  control.parentElement.open = true;
+  control.parentElement.querySelector("textarea").focus();
+}
+
+function guardWork(form) {
+  let isLeaving = false;
+  form.addEventListener("submit", () => (isLeaving = true));
+  form.querySelector("[data-drops-work]")?.addEventListener("click", () => (isLeaving = true));
+  addEventListener("pageshow", () => (isLeaving = false));
+  addEventListener("beforeunload", (event) => {
+    const isChanged = all("textarea", form).some((field) => field.value !== field.defaultValue.replace(/\r\n?/g, "\n"));
+    if (!isLeaving && (isChanged || "unsaved" in form.dataset)) event.preventDefault();
+  });
 }
 
 addEventListener("DOMContentLoaded", () => {
@@ -84,6 +99,8 @@ addEventListener("DOMContentLoaded", () => {
   document.querySelector("[data-theme-switch]").addEventListener("click", switchTheme);
   for (const form of all("[data-filters]")) {
     form.addEventListener("change", (event) => event.target.matches("select") && form.requestSubmit());
+    // After Back, the browser puts back what was last chosen, and not what this page shows.
+    addEventListener("pageshow", () => setTimeout(() => form.reset()));
     form.addEventListener("formdata", ({ formData }) => {
       for (const [name, value] of [...formData]) if (!value) formData.delete(name);
     });
@@ -93,6 +110,7 @@ addEventListener("DOMContentLoaded", () => {
     form.addEventListener("submit", (event) => (isSent ? event.preventDefault() : (isSent = true)));
     addEventListener("pageshow", () => (isSent = false));
   }
+  all("[data-keeps-work]").forEach(guardWork);
   addEventListener("keydown", onKey);
   for (const name of ["keydown", "pointermove"]) addEventListener(name, () => (usedAt = Date.now()));
   keepFresh(document.querySelector("main").dataset.refresh);

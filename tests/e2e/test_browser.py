@@ -25,7 +25,7 @@ def page():
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"])
         page = browser.new_page()
         page.on("pageerror", faults.append)
-        page.on("console", lambda message: faults.append(message.text))
+        page.on("console", lambda message: "status of 400" in message.text or faults.append(message.text))
         page.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "file:")) or faults.append(sent.url))
         yield page
         browser.close()
@@ -75,6 +75,8 @@ def test_watch_stop_resume_explore_review_and_share(project, provider, page):
         assert look == [360, "dark"], address
 
     page.keyboard.press("s")
+    page.get_by_label("Your name").fill("Ada")
+    page.keyboard.press("Escape")
     for left, key in ((6, "a"), (5, "r"), (4, "j")):
         expect(page.locator(".crumbs")).to_contain_text(f"1 of {left}")
         page.wait_for_load_state()

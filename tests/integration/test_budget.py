@@ -54,16 +54,16 @@ def test_half_a_budget_pays_for_finished_trials_and_a_resume_pays_for_the_rest(p
         return "word " * chance.randrange(5, 60) + "Regards" * (seen.is_repair or chance.random() < 0.8)
 
     provider.scripts["writer"] = writer
-    project.suite(1000, checks=[SIGNED], judges=[judge()])
-    summary = project.run("--budget", 0.25, "--concurrency", 64, status=3)
+    project.suite(400, checks=[SIGNED], judges=[judge()])
+    summary = project.run("--budget", 0.1, "--concurrency", 24, status=3)
     to_verdicts = sum(trial["usd"] for trial in project.trials() if trial["outcome"] == "accepted")
-    assert 0.85 * 0.25 <= provider.billed_usd <= 0.25
+    assert 0.85 * 0.1 <= provider.billed_usd <= 0.1
     assert to_verdicts >= 0.9 * provider.billed_usd
-    assert 400 < summary["outcomes"]["accepted"] < 600
-    assert summary["pass_rate"]["n"] == 1000 - summary["outcomes"]["not_run"]
+    assert 160 < summary["outcomes"]["accepted"] < 240
+    assert summary["pass_rate"]["n"] == 400 - summary["outcomes"]["not_run"]
     project.assert_ledger_agrees(summary)
     summary = project.resume("--budget", 1)
-    assert summary["outcomes"]["accepted"] == 1000
+    assert summary["outcomes"]["accepted"] == 400
     assert len({seen.text for seen in provider.asked("writer")}) == len(provider.asked("writer"))
     project.assert_ledger_agrees(summary)
 

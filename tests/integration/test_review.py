@@ -20,7 +20,7 @@ from redraft.ledger.operations import RecordDecision
 from redraft.planning.calibration.samples import pipeline_run
 from tests.project import REPLY, judge, wait_until
 from tests.sample_run import REPLIES, SIGNED, seq_of, write_suite
-from tests.stand_in import all_pass, fault, verdict_on, verdicts
+from tests.stand_in import all_pass, fault, in_turn, verdict_on, verdicts
 
 
 def test_decisions_go_on_are_counted_apart_and_become_labels(project, provider, visitor, monkeypatch, prefect):
@@ -218,3 +218,56 @@ def test_an_output_that_a_browser_sends_back_in_its_own_spelling_is_no_edit(proj
         item = review_item(client, run, 0)
     assert [item.is_changed(text) for text in ("One\r\ntwo\ufffd\r\nthree", None, "One")] == [False, False, True]
     assert item.title == f"q0, trial {item.first.trial}"
+
+
+def test_a_reviewers_whole_note_reaches_every_round_and_the_result_is_not_called_theirs(project, provider):
+    note = "Mention the refund. " * 30 + "And the date."
+    provider.scripts["writer"] = in_turn("No. Regards", "Unsigned", "Signed. Regards")
+    project.suite(checks=[SIGNED])
+    run = project.run()["run"]
+    typed = project.type("review", run, "q0", "--repair", "artifact", "--note", note)
+    assert [f"A reviewer asks: {note}" in seen.text for seen in provider.requests] == [False, True, True]
+    assert ("repaired, not yet seen" in typed.out, "nobody has seen" in project.type("show", run).out) == (True, True)
+    project.type("review", run, "q0", "--accept")
+    assert project.type("show", run, "--json").json["review"] == {"open": 0, "waiting": 0, "accepted": 1, "rejected": 0}
+
+
+def test_an_edit_can_be_undone_and_no_text_is_labelled_both_ways(project, provider):
+    def labelled():
+        project.type("review", run, "--export-labels", "labels.jsonl")
+        rows = map(json.loads, (project.folder / "labels.jsonl").read_text().splitlines())
+        return sorted((row["output"], row["label"], row["failure"]) for row in rows)
+
+    project.suite(2, judges=[judge()], checks=[SIGNED | {"value": "."}])
+    run = project.run()["run"]
+    project.type("review", run, "q0", "--edit", "Mine.")
+    project.type("review", run, "q0", "--edit", "A fine answer.")
+    assert labelled() == [("Mine.", "fail", None)]
+    project.type("review", run, "q0", "--edit", "Mine again.")
+    typed = project.type("review", run, "q0", "--original", "--accept", "--json")
+    assert (typed.json[0]["output"], labelled()[0]) == ("A fine answer.", ("A fine answer.", "pass", None))
+
+    project.type("review", run, "q1", "--reject", "--failure", "policy_violation", "--note", "Rude.")
+    assert project.type("review", run, "q1", "--reject", "--json").json[0]["note"] == "Rude."
+    left_out = project.type("calibrate", "suite.yaml", "--judge", "quality", "--json").json["left_out"]
+    assert left_out == {"for a failure class that the judge is not asked about": 1}
+
+
+def test_the_terminal_asks_before_it_replaces_anothers_decision_and_passes_over_what_is_open(
+    project, provider, visitor, monkeypatch
+):
+    write_suite(project, ["rude", "curt"])
+    run = project.run()["run"]
+    project.type("review", run, "rude", "--reject", "--note", "Too rude.", "--reviewer", "Ada")
+    for keys, reviewer in (("a\nn\nq\n", "Ada"), ("a\n", "Ada"), ("a\ny\n", "Bo")):
+        monkeypatch.setattr("sys.stdin", io.StringIO(keys))
+        typed = project.type("review", run, "rude", "--reviewer", "Bo")
+        assert 'Ada rejected it, with the note "Too rude."' in typed.err
+        assert project.story("rude")["review"]["reviewer"] == reviewer
+    assert "Bo accepted it. Your decision replaces that." in project.type("review", run, "rude", "--reject").err
+    visitor.get(f"/review/next?run={run}")
+    assert "curt is passed over. Another reviewer has it open." in project.type("review", run).out
+
+    provider.scripts["grader"] = lambda _: fault(401, "The key has expired")
+    project.type("review", run, "curt", "--edit", "Hello. Regards")
+    assert "The key has expired" in visitor.page(f"/review?run={run}")

@@ -1,0 +1,153 @@
+"""A run's trials as cases for another run: their inputs, what failed, and any answer that a reviewer wrote."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import regex
+
+from redraft.analysis.trials import TrialStory, stories_of
+from redraft.contracts.base import digest
+from redraft.contracts.errors import BadInput, suggest
+from redraft.contracts.sources import FAILED, HIDDEN_FIELDS, SOURCE_TRIAL
+from redraft.contracts.suite import Suite
+from redraft.contracts.trajectories import is_conversation, text_of
+from redraft.ledger.reader import Reader
+from redraft.readers.names import folded
+from redraft.readers.records import embedded_json
+
+Fields = dict[str, Any]
+
+REDACTED = "[redacted]"
+_NOT_INPUTS = ("id", FAILED, HIDDEN_FIELDS, SOURCE_TRIAL)
+# What a log holds of the reply, and the raw request, which `messages` repeats.
+_OF_THE_EXCHANGE = {"output", "response", "choices", "conversation", "finishreason", "providererror", "request", "body"}
+_SHORTEST_VALUE = 4
+_PART = 200
+_PATTERN_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Redaction:
+    fields: Sequence[str] = ()
+    """At any depth. Their values are also removed wherever else they stand."""
+    patterns: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for pattern in self.patterns:
+            try:
+                if regex.fullmatch(pattern, ""):
+                    raise BadInput(f"The pattern '{pattern}' matches the empty text, and so between all letters.")
+            except regex.error as error:
+                raise BadInput(f"The pattern '{pattern}' is no regular expression: {error}.") from None
+
+    def _values(self, value: Any, is_named: bool = False) -> Iterator[str]:
+        named = set(map(folded, self.fields))
+        if isinstance(value := embedded_json(value), dict):
+            for key, item in value.items():
+                yield from self._values(item, is_named or folded(key) in named)
+        elif isinstance(value, list):
+            for item in value:
+                yield from self._values(item, is_named)
+        elif is_named and len(str(value)) >= _SHORTEST_VALUE and not isinstance(value, bool | None):
+            yield str(value)
+
+    def of(self, row: Fields) -> Fields:
+        values = sorted(set(self._values(row)), key=len, reverse=True)
+        patterns, named = [*map(regex.escape, values), *self.patterns], set(map(folded, self.fields))
+
+        def clean(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: REDACTED if folded(key) in named else clean(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return list(map(clean, value))
+            if isinstance(value, bool | None):
+                return value
+            if (inner := embedded_json(value)) is not value and (cleaned := clean(inner)) != inner:
+                return json.dumps(cleaned, ensure_ascii=False)
+            text = str(value)
+            for pattern in patterns:
+                try:
+                    text = regex.sub(pattern, REDACTED, text, timeout=_PATTERN_SECONDS)
+                except TimeoutError:
+                    raise BadInput(f"The pattern '{pattern}' takes more than {_PATTERN_SECONDS} s on a case.") from None
+            return value if text == str(value) else text
+
+        cleaned: Fields = clean(row) if patterns or named else row
+        return cleaned | {"id": row["id"] if cleaned["id"] == row["id"] else digest(row["id"])[:12]}
+
+    def require_fields(self, rows: Sequence[Fields]) -> None:
+        """A misspelt name must not pass for a redaction."""
+        known = {name for row in rows for name in _keys(row)}
+        for name in self.fields if rows else ():
+            if folded(name) not in map(folded, known):
+                raise BadInput(f"No case has a field '{name}' to redact. {suggest(name, known)}")
+
+
+def _keys(value: Any) -> Iterator[str]:
+    value = embedded_json(value)
+    yield from value if isinstance(value, dict) else ()
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _keys(item)
+
+
+def _inputs(suite: Suite, fields: Fields) -> Fields:
+    """Without the answer that was graded."""
+    answer, messages = suite.steps[-1].recorded_field, embedded_json(fields.get("messages"))
+    if not (answer and is_conversation(messages)):
+        return {name: value for name, value in fields.items() if name != answer}
+    asked = [place for place, each in enumerate(messages) if each.get("role") == "user" and text_of(each)]
+    dropped = _OF_THE_EXCHANGE | {folded(answer)}
+    kept = {name: value for name, value in fields.items() if name in suite.hidden or folded(name) not in dropped}
+    return kept | {"messages": messages[: max(asked, default=-1) + 1]}
+
+
+def _failed(story: TrialStory) -> list[Fields]:
+    """A held-out finding, or one that is kept from repairs, may quote a hidden field, so it gives only its name."""
+    found = [
+        each.model_dump(
+            include={"check", "failure", *["expected", "observed"] * (not (each.held_out or each.withheld))}
+        )
+        for each in story.findings
+        if each.round in (1, story.round) and not each.soft
+    ]
+    return list({digest(each): each for each in found}.values())
+
+
+def _as_case(suite: Suite, story: TrialStory, reference: str) -> Fields:
+    row = {"id": story.case} | {name: v for name, v in _inputs(suite, story.fields).items() if name not in _NOT_INPUTS}
+    hidden = [name for name in suite.hidden if name in row]
+    if (review := story.review) and (review.action, review.state) == ("edit", "accepted"):
+        row[reference], hidden = review.output, list(dict.fromkeys([*hidden, reference]))
+    notes = {FAILED: _failed(story), HIDDEN_FIELDS: hidden, SOURCE_TRIAL: f"{story.run}/{story.seq}"}
+    return row | {name: value for name, value in notes.items() if value}
+
+
+def cases_from(
+    reader: Reader, suite: Suite, run: str, seqs: Sequence[int], redaction: Redaction, reference: str = "reference"
+) -> list[Fields]:
+    """One for each case. Of its trials, one with a reviewer's answer goes first."""
+    rows: dict[str, Fields] = {}
+    for start in range(0, len(seqs), _PART):
+        for story in stories_of(reader, run, seqs[start : start + _PART]):
+            row = _as_case(suite, story, reference)
+            if story.case not in rows or row.get(reference) != story.fields.get(reference):
+                rows[story.case] = row
+    redaction.require_fields(list(rows.values()))
+    return [redaction.of(row) | {key: row[key] for key in _NOT_INPUTS[2:] if key in row} for row in rows.values()]
+
+
+def not_yet_among(known: Sequence[Fields], rows: Sequence[Fields]) -> list[Fields]:
+    """A case is known by its inputs, since a service gives each request a new id. An id that is taken is changed."""
+    ids, added = {str(row.get("id")) for row in known}, list[Fields]()
+    contents: dict[tuple[str, ...], set[str]] = {}
+    for row in rows:
+        names = tuple(sorted(row.keys() - {*_NOT_INPUTS, *row.get(HIDDEN_FIELDS, ())})) or ("id",)
+        if names not in contents:
+            contents[names] = {digest([each.get(name) for name in names]) for each in (*known, *added)}
+        if (content := digest([row[name] for name in names])) not in contents[names]:
+            contents[names].add(content)
+            added.append(row | {"id": f"{row['id']}-{content[:6]}"} if row["id"] in ids else row)
+            ids.add(added[-1]["id"])
+    return added
