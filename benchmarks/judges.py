@@ -1,7 +1,7 @@
 """Calibrates real judges on public labelled data, and reproduces LLMBar's published figures.
 
+    python -m benchmarks.judges DATA ragtruth_qa --judge fitted --labelling
     python -m benchmarks.judges DATA begin_wow --rows 800
-    python -m benchmarks.judges DATA ragtruth_qa --rows 160
     python -m benchmarks.judges DATA begin_wow --rows 50 --judge small
     python -m benchmarks.judges DATA llmbar
 
@@ -12,12 +12,14 @@ import argparse
 import json
 import random
 import re
+import statistics
 import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
 
 from redraft import judging, load_suite
+from redraft.analysis.calibration.combined import Estimate, Row, combined
 from redraft.analysis.calibration.confusion import best_threshold
 from redraft.analysis.calibration.preferences import Preference, accuracy, positional_agreement
 from redraft.cli.runs import measuring
@@ -38,6 +40,7 @@ SUITE = {
     "steps": [{"id": "answer", "kind": "recorded", "field": "output"}],
     "judges": [
         {"id": "entailment", "model": "entailment", **FAITHFUL},
+        {"id": "fitted", "model": "entailment", "fitted": True, **FAITHFUL},
         {"id": "small", "model": "small", **FAITHFUL},
         {"id": "overlap", "model": "small", **FAITHFUL},  # never asked: its verdicts are recorded
     ],
@@ -66,7 +69,34 @@ def overlap(row):
     return sum(word in known for word in words) / max(1, len(words))
 
 
-def calibrate(data, name, size, seed, judge):
+def labels_saved(rows, parts, measured, by_overlap, draws=200, sampled=100):
+    """The measured judge is the labeller, and word overlap the judge. Each draw keeps people's labels for a sample."""
+    wrong = {each.id for each in measured.disagreements}
+    certifying = [n for n, part in enumerate(parts) if part == "certify"]
+    saved = defaultdict(list)
+    for seed in range(draws):
+        drawn = set(random.Random(seed).sample(certifying, sampled))
+        made = [
+            Row(
+                row["label"] if n in drawn else None,
+                row["label"] != (row["id"] in wrong),
+                by_overlap[n],
+                row["context"],
+            )
+            for n, row in enumerate(rows)
+        ]
+        for name, estimate in combined(made):
+            if isinstance(estimate, Estimate):
+                saved[name].append(estimate.labels_saved)
+    print(
+        f"\nPeople's labels saved beside {sampled} of {len(rows):,} rows, in {draws} draws: median (10th to 90th centile)"
+    )
+    for name, counts in saved.items():
+        low, *_, high = statistics.quantiles(counts, n=10)
+        print(f"  {name}: {statistics.median(counts):.0f} ({low:.0f} to {high:.0f})")
+
+
+def calibrate(data, name, size, seed, judge, labelling):
     rows, suite = sample(read(data / name / "data.jsonl"), size, seed), load_suite({"name": name, **SUITE})
     with tempfile.TemporaryDirectory() as folder:
         labels = Path(folder) / "labels.jsonl"
@@ -84,6 +114,8 @@ def calibrate(data, name, size, seed, judge):
     print(f"{time.monotonic() - began[0]:.0f} s, and {time.process_time() - began[1]:.0f} s of this process's CPU")
     print(f"\nThe baseline passes an output if {threshold:.3f} of its words are in the context.")
     print_calibration(baseline.model_copy(update={"disagreements": ()}))
+    if labelling:
+        labels_saved(rows, parts, measured, [overlap(row) >= threshold for row in rows])
 
 
 def llmbar(data):
@@ -109,14 +141,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("set", choices=["begin_wow", "ragtruth_qa", "llmbar"])
-    parser.add_argument("--rows", type=int, default=160)
+    parser.add_argument("--rows", type=int, default=10**6)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--judge", choices=["entailment", "small"], default="entailment")
+    parser.add_argument("--judge", choices=["entailment", "fitted", "small"], default="entailment")
+    parser.add_argument("--labelling", action="store_true", help="also say how many labels it saves as a labeller")
     given = parser.parse_args()
     if given.set == "llmbar":
         llmbar(given.data)
     else:
-        calibrate(given.data, given.set, given.rows, given.seed, given.judge)
+        calibrate(given.data, given.set, given.rows, given.seed, given.judge, given.labelling)
 
 
 if __name__ == "__main__":

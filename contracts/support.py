@@ -28,7 +28,8 @@ SIGNALS = (
     "length",
     "personal",
 )
-DEFAULT_WEIGHTS: Signals = (3, 0.3, 0, -1, -1, -0.5, -0.3, -0.5, -0.5, 0, -0.5)
+DEFAULT_WEIGHTS: Signals = (3.1, 0.5, 0.5, -1.6, -0.2, -1, -1.2, -0.8, -0.2, 0.3, -0.5)
+"""Between those fitted on the parts to tune on of BEGIN and of RAGTruth."""
 
 _ENTAILED_CLAIMS = 3
 _WORD = regex.compile(r"\p{N}+(?:[.,]\p{N}+)*|[\p{Han}\p{Hiragana}\p{Katakana}]|\p{L}[\p{L}\p{M}]*")
