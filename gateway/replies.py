@@ -50,6 +50,8 @@ def _looks_like_a_call(text: str, request: Request) -> bool:
 def answer_in(reply: Reply, request: Request, model: Model) -> Reply:
     """Without its reasoning. It is whole, or cut off at the cap and then has no tool calls. Raises Unreadable."""
     name, text = model.model, without_reasoning(reply.text)
+    if reply.reasoned:  # a server that takes the reasoning out leaves the line ends that followed it
+        text = text.lstrip("\r\n")
     if reply.finish == "refusal":
         said = f": {shorten(text)}" if text.strip() else ""
         raise Unreadable(f"{name} refused, or was filtered ({reply.stop_reason or 'refusal'}){said}", final=True)

@@ -61,6 +61,11 @@ def test_reasoning_is_no_answer(tmp_path, provider, reply, outcome):
     assert run_alone(tmp_path, provider, checks=PARIS, mode="grade").trial.finish.outcome == outcome
 
 
+def test_the_line_ends_after_reasoning_are_no_part_of_the_answer(tmp_path, provider):
+    provider.scripts["writer"] = lambda _: Say("\n\n    Paris", reasoning="hm")
+    assert run_alone(tmp_path, provider).trial.artifact.text == "    Paris"
+
+
 def service(provider, path):
     return [{"id": "reply", "kind": "http", "url": f"http://127.0.0.1:{provider.port}{path}"}]
 
