@@ -144,7 +144,7 @@ def appraise(reader: Reader, run: RunSummary) -> Appraisal:
     batches = _batches(reader, run.suite)
     if previous := _previous_run(reader, run, batches):
         comparison = compare(stored_side(reader, previous), stored_side(reader, run.run))
-        drifting = drift(reader, run.suite, kind="run")
+        drifting = drift(reader, run.suite, kind="run", until=run.run)
         drifting = drifting if drifting.run == run.run else None
     alerts = []
     if comparison and comparison.verdict == "regression":

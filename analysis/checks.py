@@ -32,6 +32,8 @@ class CheckRates(Contract):
     final: TrialRate
     unknown: int
     """Verdicts on kept candidates that were neither pass nor fail. They count as not passing."""
+    skipped: int = 0
+    """Kept candidates that it did not apply to. They are in neither rate."""
 
 
 class FailureRates(Contract):
@@ -93,6 +95,22 @@ def check_rates(reader: Reader, run: str, suite: Mapping[str, Any]) -> list[Chec
         )
     }
 
+    skipped = {
+        row["name"]: row["n"]
+        for row in reader.rows(
+            f"""
+            WITH trial AS ({begun()}), kept AS (
+                SELECT evaluation FROM ({_FIRST_AND_KEPT}) WHERE stage = 'final' UNION ALL SELECT holdout FROM trial
+            )
+            SELECT name, count(*) AS n FROM (
+                SELECT unnest(evaluation ->> '$.skipped[*].check') AS name FROM kept
+                WHERE contains(evaluation::VARCHAR, '"skipped":')
+            ) GROUP BY 1
+            """,
+            {"run": run},
+        )
+    }
+
     def rates(name: str, source: Source, soft: bool, held_out: bool) -> CheckRates:
         errors = broken.get(f"{source} '{name.partition('.')[0] if source == 'judge' else name}'", 0)
         final = found[name, "held_out" if held_out else "final"]
@@ -104,6 +122,7 @@ def check_rates(reader: Reader, run: str, suite: Mapping[str, Any]) -> list[Chec
             first=None if held_out else found[name, "first"]._replace(errors=errors).rate(),
             final=final._replace(errors=errors).rate(),
             unknown=final.errors,
+            skipped=skipped.get(name, 0),
         )
 
     in_loop = _evaluators(suite, {name for name, stage in found if stage != "held_out"})

@@ -68,21 +68,21 @@ def paired_difference(
 
 
 def paired_detectable(
-    before: Sequence[float], after: Sequence[float], clusters: Sequence[str] | None = None
+    before: Sequence[float], after: Sequence[float], clusters: Sequence[str] | None = None, level: float = ALPHA
 ) -> float | None:
     """The smallest change that the test finds four times in five, amid this much noise. None if none could be."""
-    if len(before) < FEWEST_MOVES:
+    if len(before) < (fewest := math.ceil(math.log2(2 / level))):
         return None
     changes, sizes = changes_by_unit(before, after, clusters)
     units, cases = len(changes), len(before)
-    if units < FEWEST_MOVES:
+    if units < fewest:
         return None
     move = _typical_move(changes, sizes)
     # Even with no noise at all, enough units have to move.
-    floor = special.bdtri(FEWEST_MOVES - 1, units, 1 - POWER) * move * units / cases
+    floor = special.bdtri(fewest - 1, units, 1 - POWER) * move * units / cases
     # The noise is what moved against the net change, and as much again in its favour.
     against = changes[changes * (changes.sum() or 1) < 0]
-    noise, quantiles = 2 * (against**2).sum(), special.ndtri(1 - ALPHA / 2) + POWER_Z
+    noise, quantiles = 2 * (against**2).sum(), special.ndtri(1 - level / 2) + POWER_Z
     # A change of c adds c * move to the variance, so c solves c = quantiles * sqrt(noise + c * move).
     half = quantiles**2 * move / 2
     continuity = move if noise else 0  # the exact test moves in whole steps, and so needs one more

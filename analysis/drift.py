@@ -94,14 +94,21 @@ def class_drifts(
     return sorted(drifts, key=lambda drift: (not drift.flagged, drift.p_value, -drift.latest.k))
 
 
-def drift(reader: Reader, suite: str, factor: float | None = None, window: int = 10, kind: str | None = None) -> Drift:
+def drift(
+    reader: Reader,
+    suite: str,
+    factor: float | None = None,
+    window: int = 10,
+    kind: str | None = None,
+    until: str | None = None,
+) -> Drift:
     """The suite's newest run that is not still running, against the `window` runs of its kind before it.
 
     A service's requests and a batch's cases are never set against each other.
     """
     newest = f"SELECT arg_max(kind, created_at) AS kind FROM runs WHERE suite = $suite AND {ENDED}"
     kind = kind or reader.rows(newest, {"suite": suite})[0]["kind"] or "run"
-    runs = [row for row in suite_runs(reader, suite, kind=kind) if row["status"] != "running"]
+    runs = [row for row in suite_runs(reader, suite, until, kind) if row["status"] != "running"]
     if not runs:
         known = {row["suite"] for row in reader.rows(f"SELECT DISTINCT suite FROM runs WHERE {ENDED}")} - {suite}
         raise BadInput(f"No run of a suite named '{suite}' has ended. {suggest(suite, known) if known else ''}".strip())

@@ -1,6 +1,6 @@
 """How a run did against the gates that its command was given, kept among the ledger's documents."""
 
-from redraft.analysis.shared_sql import HAS_RESULTS
+from redraft.analysis.shared_sql import HAS_RESULTS, same_variant
 from redraft.contracts.base import Contract
 from redraft.ledger.reader import Reader
 
@@ -41,6 +41,7 @@ def last_passed(reader: Reader, suite: str | None = None, besides: str | None = 
         SELECT id FROM runs LEFT JOIN ({LATEST_RECORDS}) record ON record.run = id
         WHERE kind IN ('run', 'recheck') AND status = 'finished' AND {HAS_RESULTS} AND suite = coalesce($suite, suite)
             AND id IS DISTINCT FROM $besides AND coalesce((body ->> 'passed')::BOOLEAN, true)
+            AND ($besides IS NULL OR {same_variant("$besides")})
         ORDER BY body IS NULL, created_at DESC LIMIT 1
         """,
         {"suite": suite, "besides": besides},

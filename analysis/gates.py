@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 
 
 def refuse_unknown_checks(suite: Suite, names: Iterable[str]) -> None:
-    """Criteria that cases bring are known only once they have been judged."""
+    """Checks and criteria that cases bring are known only once they have been judged."""
     judges = (*suite.judges, *suite.holdout.judges)
     known = [check.id for checks in (*suite.gates.values(), suite.holdout.checks) for check in checks]
     known += [f"{judge.id}.{criterion.id}" for judge in judges for criterion in judge.criteria]
     open_ended = tuple(f"{judge.id}." for judge in judges if judge.case_criteria)
     for name in names:
-        if name not in known and not name.startswith(open_ended):
+        if name not in known and not name.startswith(open_ended) and not suite.case_checks:
             criteria = [each for each in known if each.startswith(f"{name}.")]
             hint = f"Did you mean '{criteria[0]}'?" if criteria else suggest(name, known)
             raise BadInput(f"--require: the suite has no check or criterion '{name}'. {hint}".strip())
@@ -59,7 +59,7 @@ def check_gates(reader: Reader, run: RunSummary, required: Mapping[str, float]) 
             message = f"Check '{check}' passed in {rate.k:,} of {counted(rate.n, 'trial')}: "
             message += f"{_against(rate.value, least)}."
             if unchecked := run.trials - rate.n:
-                message += f" {counted(unchecked, 'trial')} did not reach it."
+                message += f" {counted(unchecked, 'trial')} did not reach it, or skipped it."
         yield Gate(name=f"require {check}", met=met, message=message)
 
 

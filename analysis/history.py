@@ -1,6 +1,6 @@
 """A suite's runs taken together."""
 
-from redraft.analysis.shared_sql import DECIDED, HAS_RESULTS
+from redraft.analysis.shared_sql import DECIDED, HAS_RESULTS, same_variant
 from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput
 from redraft.contracts.records import WORKING_KINDS
@@ -23,11 +23,13 @@ def suite_runs(reader: Reader, suite: str, until: str | None = None, kind: str =
     """Newest first, from the run `until` back.
 
     Only runs that made their own outputs: a recheck grades old ones again, and a repair holds only failures.
+    Of a matrix, only the variant that `until` is.
     """
     return reader.rows(
         f"SELECT id, status, contract_version, steps_version, {HAS_RESULTS} AS has_results "
         "FROM runs WHERE suite = $suite AND kind = $kind "
-        "AND ($until IS NULL OR created_at <= (SELECT created_at FROM runs WHERE id = $until)) "
+        "AND ($until IS NULL OR (created_at <= (SELECT created_at FROM runs WHERE id = $until) "
+        f"AND {same_variant('$until')})) "
         "ORDER BY created_at DESC",
         {"suite": suite, "until": until, "kind": kind},
     )
@@ -48,6 +50,7 @@ def newest_run(reader: Reader, suite: str | None = None, besides: str | None = N
     rows = reader.rows(
         f"SELECT id FROM runs WHERE kind IN (SELECT unnest($kinds::VARCHAR[])) AND kind != 'live' AND {usable} "
         "ORDER BY id IS NOT DISTINCT FROM $besides, suite IS DISTINCT FROM $suite, "
+        f"$besides IS NOT NULL AND NOT {same_variant('$besides')}, "
         "$suite IS NOT NULL AND (kind = 'repair' OR status = 'running'), "
         "created_at DESC LIMIT 1",
         {"kinds": WORKING_KINDS, "suite": suite, "besides": besides},

@@ -6,7 +6,7 @@ from typing import Any
 
 from redraft.analysis.rates import Tally
 from redraft.contracts.records import WORKING_KINDS
-from redraft.ledger.reader import Parameters, Reader
+from redraft.ledger.reader import VARIANT, Parameters, Reader
 
 BLIND_RETRY = "blind retry"
 Tallies = defaultdict[tuple[Any, ...], Tally]
@@ -37,6 +37,11 @@ STANDINGS = f"""
         WHERE kind = 'repair' AND later.outcome IN ('accepted', 'escalated')
     ) USING (run, seq)
 """
+
+
+def same_variant(run: str) -> str:
+    """SQL for the runs that have the values of that one. A variant's history is its own."""
+    return f"({VARIANT} IS NOT DISTINCT FROM (SELECT {VARIANT} FROM runs WHERE id = {run}))"
 
 
 def pointer_to(name: str) -> str:

@@ -56,6 +56,8 @@ class RunSummary(Contract):
     label: str | None = None
     models: tuple[str, ...] = ()
     """Those of its steps."""
+    variant: dict[str, str] | None = None
+    """In a matrix, from each path to its value's name."""
     kind: str
     parent: str | None
     status: RunStatus
@@ -111,7 +113,8 @@ class RunSummary(Contract):
     @property
     def identity(self) -> str:
         """What tells it from the suite's other runs."""
-        return " · ".join(filter(None, (self.label, ", ".join(self.models))))
+        parts = (self.label, *(self.variant or {}).values(), ", ".join(self.models))
+        return " · ".join(dict.fromkeys(filter(None, parts)))
 
     @property
     def under_way(self) -> int:
@@ -207,6 +210,7 @@ def _summary(
         oracle_assisted=spec.oracle_assisted,
         label=spec.label,
         models=spec.writers,
+        variant=spec.variant and spec.variant.values,
         git=spec.git,
         changed_steps=spec.changed_steps,
     )

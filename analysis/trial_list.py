@@ -21,7 +21,7 @@ _CHECKS = "CASE WHEN failed_at = 'check' THEN 'failed' WHEN valid NOT NULL THEN 
 _JUDGES = "CASE WHEN failed_at = 'judge' THEN 'failed' WHEN valid AND failed_at IS NULL THEN 'passed' END"
 _HELD_OUT = """
     CASE WHEN holdout IS NULL THEN NULL WHEN outcome IS DISTINCT FROM 'accepted' THEN 'failed'
-    WHEN NOT contains(holdout::VARCHAR, '"skipped":') THEN 'passed' END
+    WHEN NOT contains(holdout::VARCHAR, '"verdicts":[]') THEN 'passed' END
 """
 _MOST_WORDS = 12
 _ROUND_TEXT = """

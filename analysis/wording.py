@@ -41,6 +41,10 @@ REVIEW_STATES = {
     "waiting": "edited or sent for repair, and not yet run",
     "open": "in the queue",
 }
+RANKING_METHOD = (
+    "Tests against the best are paired, and corrected for the number of pairs. A shared call counts in the cost of "
+    "each variant that used it. Latency is the median time of a trial's steps."
+)
 COMBINED = {
     "good": "outputs that are good",
     "agreement": "the judge is right",

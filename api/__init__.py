@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from redraft.contracts.watcher import Watcher
     from redraft.engine.steps.python import StepContext
     from redraft.engine.usercode import ToolError
-    from redraft.front import arun, arun_case, load_suite, repair, results, resume, run, run_case
+    from redraft.front import arun, arun_case, load_suite, rank, repair, results, resume, run, run_case, run_matrix
     from redraft.guards import NotAccepted, guard, loop_of
     from redraft.loop import Loop
     from redraft.studies import study
@@ -44,11 +44,13 @@ __all__ = [
     "load_suite",
     "loop_of",
     "meter",
+    "rank",
     "repair",
     "results",
     "resume",
     "run",
     "run_case",
+    "run_matrix",
     "study",
     "tune",
 ]
@@ -59,7 +61,18 @@ _MODULES = {
     "clients": ("meter",),
     "studies": ("study",),
     "tuning": ("tune",),
-    "front": ("arun", "arun_case", "load_suite", "repair", "results", "resume", "run", "run_case"),
+    "front": (
+        "arun",
+        "arun_case",
+        "load_suite",
+        "rank",
+        "repair",
+        "results",
+        "resume",
+        "run",
+        "run_case",
+        "run_matrix",
+    ),
     "analysis.summary": ("RunSummary",),
     "analysis.trials": ("TrialResult",),
     "contracts.errors": ("BadInput", "HomeUnavailable", "RedraftError"),

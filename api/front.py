@@ -1,16 +1,17 @@
 """The Python front door. The commands call these same functions."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
-from redraft.analysis.summary import RunSummary, summary
+from redraft.analysis.summary import RunSummary, summaries, summary
 from redraft.analysis.trials import TrialResult, TrialResults, with_details
 from redraft.contracts.base import storable
+from redraft.contracts.candidate import Case
 from redraft.contracts.errors import BadInput
 from redraft.contracts.records import LIVE_IS_NOT_RESUMED, WORKING_KINDS, Pool, RunOptions
 from redraft.contracts.suite import Suite
@@ -20,18 +21,23 @@ from redraft.flows.interrupts import run_beside, run_interruptibly
 from redraft.flows.launch import work
 from redraft.flows.lease import claim
 from redraft.flows.prefect_server import import_flows, prefect_server
+from redraft.flows.variants import work_on_variants
 from redraft.gateway.calls import as_json_data
 from redraft.ledger.client import HomeClient
-from redraft.ledger.recall import find_run, stored_cases, stored_spec
+from redraft.ledger.recall import find_run, stored_cases, stored_spec, variant_runs
 from redraft.planning.authority import with_standings
 from redraft.planning.calibration.results import conclude_resumed
 from redraft.planning.cases import suite_cases
 from redraft.planning.changes import warnings_at_start
 from redraft.planning.job import Job, Seed, bound_for, prepare, prepare_again, with_changes
+from redraft.planning.matrix import matrix_jobs, price_warnings, variant_suites
 from redraft.planning.reviewed import review_job, unfinished_review_runs
 from redraft.planning.seeds import held_out_job, recheck_job, repair_job
 from redraft.readers.git import git_state
 from redraft.readers.suite import LoadedSuite, build_suite, read_suite
+
+if TYPE_CHECKING:
+    from redraft.analysis.ranking import Ranking
 
 SuiteSource = str | Path | Mapping[str, Any] | Suite | LoadedSuite
 
@@ -50,6 +56,18 @@ class Options(TypedDict, total=False):
     cache: bool
     from_run: str | None
     label: str | None
+    batch: bool
+    wait: bool
+
+
+@dataclass(frozen=True)
+class _Read:
+    """Cases that have been read already."""
+
+    cases: Sequence[Case]
+
+    def __iter__(self) -> Iterator[Mapping[str, Any]]:
+        return (case.fields for case in self.cases)
 
 
 def load_suite(source: SuiteSource, folder: str | Path = ".") -> LoadedSuite:
@@ -82,8 +100,11 @@ def _pool(name: str | None, workers: int | None) -> Pool | None:
 def plan(suite: SuiteSource, **options: Unpack[Options]) -> Job:
     """Checks all that can be checked without spending. Raises BadInput."""
     label = " ".join(storable(options.pop("label", None) or "").split()) or None
+    waits = options.pop("wait", True)
+    if not (waits or options.get("batch")):
+        raise BadInput("wait: only a run with `batch` has anything that it need not wait for.")
     job = _plan(suite, options)
-    return replace(job, spec=job.spec.model_copy(update={"label": label}))
+    return replace(job, waits=waits, spec=job.spec.model_copy(update={"label": label}))
 
 
 def _plan(suite: SuiteSource, options: Options) -> Job:
@@ -97,7 +118,7 @@ def _plan(suite: SuiteSource, options: Options) -> Job:
         )
         run_options = RunOptions.model_validate(options)
     if earlier is None or given is not None:
-        cases = suite_cases(loaded, given)
+        cases = given.cases if isinstance(given, _Read) else suite_cases(loaded, given)
     if earlier is None:
         return prepare(loaded, cases[:limit], run_options)
     if run_options.trials > 1:
@@ -108,13 +129,28 @@ def _plan(suite: SuiteSource, options: Options) -> Job:
         )
 
 
+def plan_matrix(suite: SuiteSource, **options: Unpack[Options]) -> list[Job]:
+    """A job for each variant. The cases are read once, so that a log which grows meanwhile gives each the same."""
+    loaded = load_suite(suite)
+    if not loaded.suite.matrix:
+        raise BadInput(f"The suite '{loaded.suite.name}' has no `matrix`.")
+    variants, given, read = list(variant_suites(loaded)), options.pop("cases", None), None
+    if given is not None or options.get("from_run") is None:
+        read = _Read(suite_cases(loaded, given, [each for _, each in variants]))
+    options["cases"] = read
+    return matrix_jobs(variants, lambda variant: plan(variant, **options))
+
+
+def _about_to_begin(job: Job, client: HomeClient) -> Job:
+    job = with_standings(job, client)
+    return replace(job, spec=job.spec.model_copy(update={"git": git_state(job.loaded.folder)}))
+
+
 async def execute(job: Job, watcher: Watcher | None = None, run: str | None = None) -> RunSummary:
     """Begins a planned run, or goes on with `run`."""
     watcher = watcher or Watcher()
     with HomeClient() as client:
-        if not run:
-            job = with_standings(job, client)
-            job = replace(job, spec=job.spec.model_copy(update={"git": git_state(job.loaded.folder)}))
+        job = job if run else _about_to_begin(job, client)
         for warning in (*warnings_at_start(job.spec, resuming=bool(run)), *job.warnings()):
             watcher.warning(warning)
         if not job.pool:
@@ -128,11 +164,54 @@ async def execute(job: Job, watcher: Watcher | None = None, run: str | None = No
             return summary(client, await lead(job, client, watcher, run))
 
 
+async def execute_matrix(
+    jobs: Sequence[Job], watcher: Watcher | None = None, runs: Sequence[str] | None = None
+) -> list[RunSummary]:
+    """Begins the variants of a matrix, or goes on with `runs`. Gives all of that matrix's runs."""
+    watcher = watcher or Watcher()
+    with HomeClient() as client:
+        jobs = jobs if runs else [_about_to_begin(job, client) for job in jobs]
+        for warning in (*warnings_at_start(jobs[0].spec, resuming=bool(runs)), *price_warnings(jobs)):
+            watcher.warning(warning)
+        for warning in dict.fromkeys(warning for job in jobs for warning in job.warnings()):
+            watcher.warning(warning)
+        first = await work_on_variants(jobs, client, watcher, runs)
+        return [summary(client, run) for run in variant_runs(client, first)]
+
+
+def run_matrix(
+    suite: SuiteSource,
+    *,
+    watcher: Watcher | None = None,
+    pool: str | None = None,
+    workers: int | None = None,
+    **options: Unpack[Options],
+) -> list[RunSummary]:
+    """Runs every combination of the suite's `matrix`, at the same time and under one budget."""
+    with bound_for(_pool(pool, workers)):
+        jobs = plan_matrix(suite, **options)
+    return run_interruptibly(execute_matrix(jobs, watcher))
+
+
+def rank(runs: Iterable[str | RunSummary]) -> "Ranking":
+    """Which of these runs to choose."""
+    from redraft.analysis.ranking import ranking  # slow to import
+    from redraft.analysis.sides import stored_side
+
+    with HomeClient() as client:
+        ids = [find_run(client, each) if isinstance(each, str) else each.run for each in runs]
+        if not ids:
+            raise BadInput("There are no runs to rank.")
+        return ranking(client, [stored_side(client, run) for run in ids])
+
+
 async def _run(
     suite: SuiteSource, watcher: Watcher | None, pool: str | None, workers: int | None, options: Options
 ) -> RunSummary:
+    if (loaded := load_suite(suite)).suite.matrix:
+        raise BadInput(f"The suite '{loaded.suite.name}' has a `matrix`, and so several runs. Use `run_matrix`.")
     with bound_for(_pool(pool, workers)):
-        job = plan(suite, **options)
+        job = plan(loaded, **options)
     return await execute(job, watcher)
 
 
@@ -186,21 +265,25 @@ def resume(
     budget: float | None = None,
     watcher: Watcher | None = None,
     reviewed: bool = False,
+    wait: bool = True,
     pool: str | None = None,
     workers: int | None = None,
 ) -> RunSummary:
     """Goes on with a run as it was stored, and tries its errors again. `budget` replaces the run's cap.
 
     Then it carries out the edits and repairs that reviewers asked for; with `reviewed`, only those.
-    It goes on in this process unless `pool` is given, wherever it ran before.
+    It goes on in this process unless `pool` is given, wherever it ran before. A variant takes its matrix with it.
     """
     with bound_for(_pool(pool, workers)), HomeClient() as client:
         run = find_run(client, run)
         ended = summary(client, run)
         if ended.kind == "live" and not (reviewed or ended.review.waiting):
             raise BadInput(LIVE_IS_NOT_RESUMED.format(run=run))
-        if not reviewed and ended.status != "finished" and ended.kind != "live":
-            ended = _go_on(client, run, budget, watcher)
+        if not reviewed and ended.variant:
+            _go_on_with_variants(client, run, budget, watcher, wait)
+            ended = summary(client, run)
+        elif not reviewed and ended.status != "finished" and ended.kind != "live":
+            ended = _go_on(client, run, budget, watcher, wait)
             if ended.kind == "calibration":
                 (watcher or Watcher()).warning(conclude_resumed(client, ended))
         if not ended.review.waiting or (ended.status == "interrupted" and not reviewed and ended.kind != "live"):
@@ -226,10 +309,25 @@ def _carry_out_decisions(client: HomeClient, run: str, budget: float | None, wat
                 raise
 
 
-def _go_on(client: HomeClient, run: str, budget: float | None, watcher: Watcher | None) -> RunSummary:
+def _as_stored(client: HomeClient, run: str, budget: float | None, wait: bool) -> Job:
     with checking_arguments():
-        job = prepare_again(stored_spec(client, run), stored_cases(client, run), budget)
-    return run_interruptibly(execute(job, watcher, run))
+        return replace(prepare_again(stored_spec(client, run), stored_cases(client, run), budget), waits=wait)
+
+
+def _go_on(
+    client: HomeClient, run: str, budget: float | None, watcher: Watcher | None, wait: bool = True
+) -> RunSummary:
+    return run_interruptibly(execute(_as_stored(client, run, budget, wait), watcher, run))
+
+
+def _go_on_with_variants(
+    client: HomeClient, run: str, budget: float | None, watcher: Watcher | None, wait: bool
+) -> None:
+    variants = summaries(client, variant_runs(client, run))[::-1]
+    for each in (each for each in variants if each.status == "running"):
+        raise BadInput(f"Run {each.run} of this matrix is still running.")
+    if runs := [each.run for each in variants if each.status != "finished"]:
+        run_interruptibly(execute_matrix([_as_stored(client, each, budget, wait) for each in runs], watcher, runs))
 
 
 def repair(

@@ -88,9 +88,7 @@ def labels_saved(rows, parts, measured, by_overlap, draws=200, sampled=100):
         for name, estimate in combined(made):
             if isinstance(estimate, Estimate):
                 saved[name].append(estimate.labels_saved)
-    print(
-        f"\nPeople's labels saved beside {sampled} of {len(rows):,} rows: median (10th to 90th centile)"
-    )
+    print(f"\nPeople's labels saved beside {sampled} of {len(rows):,} rows: median (10th to 90th centile)")
     for name, counts in saved.items():
         low, *_, high = statistics.quantiles(counts, n=10)
         print(f"  {name}: {statistics.median(counts):.0f} ({low:.0f} to {high:.0f})")

@@ -230,35 +230,78 @@ def _print(reader: "HomeClient", summary: "RunSummary", comparison: "Comparison 
         say()
 
 
+def _judged(
+    client: "HomeClient", summary: "RunSummary", ending: Ending
+) -> tuple["RunSummary", "Comparison | None", list[str]]:
+    """With its gates, which are stored; its comparison with any baseline; and warnings."""
+    from redraft.analysis.wording import comparison_warnings
+
+    before = ending.baseline_for(summary.suite, summary.run)
+    comparison = _compared_with(client, before, summary.run) if before else None
+    warnings, as_good = list(comparison_warnings(comparison)) if comparison else [], True
+    if comparison and ending.baseline == LAST:
+        note, as_good = _against_last_passed(client, summary, ending, comparison.before.run)
+        if note:
+            comparison = comparison.model_copy(update={"notes": (*comparison.notes, note)})
+            warnings.append(note)
+    gates = tuple(_gates(client, summary, ending, comparison))
+    if gates:
+        _keep_gates(client, summary.run, gates, all(gate.met for gate in gates) and as_good)
+    return summary.model_copy(update={"gates": gates}), comparison, warnings
+
+
+def _status(summary: "RunSummary", warnings: list[str], prefix: str = "") -> int:
+    for warning in warnings:
+        say(plain(f"Warning: {prefix}{warning}", "yellow"), stderr=True)
+    if summary.status != "finished" or summary.review.waiting:
+        return INCOMPLETE
+    for gate in summary.gates:
+        say(plain(prefix + gate.message, "green" if gate.met else "red"), stderr=True)
+    return 0 if all(gate.met for gate in summary.gates) else MISSED
+
+
 def conclude(summary: "RunSummary", ending: Ending) -> int:
     """Writes the files that were asked for, prints how a run ended, and gives the exit status."""
-    from redraft.analysis.wording import comparison_warnings
     from redraft.ledger.client import HomeClient
 
     with HomeClient() as client:
-        before = ending.baseline_for(summary.suite, summary.run)
-        comparison = _compared_with(client, before, summary.run) if before else None
-        warnings, as_good = list(comparison_warnings(comparison)) if comparison else [], True
-        if comparison and ending.baseline == LAST:
-            note, as_good = _against_last_passed(client, summary, ending, comparison.before.run)
-            if note:
-                comparison = comparison.model_copy(update={"notes": (*comparison.notes, note)})
-                warnings.append(note)
-        gates = tuple(_gates(client, summary, ending, comparison))
-        met = all(gate.met for gate in gates)
-        if gates:
-            _keep_gates(client, summary.run, gates, met and as_good)
-            summary = summary.model_copy(update={"gates": gates})
+        judged, comparison, warnings = _judged(client, summary, ending)
         # The files come first, since whatever reads stdout may have gone.
-        _write_files(client, summary.run, ending, gates, comparison)
-        _print(client, summary, comparison, ending.as_json)
-    for warning in warnings:
-        say(plain(f"Warning: {warning}", "yellow"), stderr=True)
-    if summary.status != "finished" or summary.review.waiting:
-        return INCOMPLETE
-    for gate in gates:
-        say(plain(gate.message, "green" if gate.met else "red"), stderr=True)
-    return 0 if met else MISSED
+        _write_files(client, summary.run, ending, judged.gates, comparison)
+        _print(client, judged if judged.gates else summary, comparison, ending.as_json)
+    return _status(judged, warnings)
+
+
+def conclude_matrix(summaries: "list[RunSummary]", ending: Ending) -> int:
+    """Every variant must meet the gates, against its own baseline."""
+    from redraft.analysis.ranking import ranking
+    from redraft.analysis.sides import stored_side
+    from redraft.cli.views.junit import write_junit_of
+    from redraft.cli.views.ranking import print_ranking, write_ranking
+    from redraft.ledger.client import HomeClient
+
+    with HomeClient() as client:
+        judged = [_judged(client, each, ending) for each in summaries]
+        runs = [run for run, _, _ in judged]
+        found = ranking(client, [stored_side(client, each.run) for each in runs])
+        if ending.junit:
+            with written_to(ending.junit) as file:
+                write_junit_of(client, [(run.run, run.gates, comparison) for run, comparison, _ in judged], file)
+        if ending.markdown:
+            with written_to(ending.markdown) as file:
+                write_ranking(client, found, file, runs)
+        if ending.as_json:
+            shown = [{**dict(run), "comparison": comparison} if comparison else run for run, comparison, _ in judged]
+            print_json({"runs": shown, "ranking": found})
+        else:
+            print_ranking(client, found, runs)
+    for run, ranked in zip(runs, found.variants, strict=True):
+        if run.reason:
+            say(plain(f"{ranked.name}: run {run.run} is {run.status}: {run.reason}", "yellow"), stderr=True)
+    if any(run.reason for run in runs):
+        say(f"To go on with them all: redraft resume {runs[0].run}", stderr=True)
+    named = zip(judged, found.variants, strict=True)
+    return max(_status(run, warnings, f"{ranked.name}: ") for (run, _, warnings), ranked in named)
 
 
 def nothing_to_do(why: str, ending: Ending) -> int:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+from keyword import iskeyword
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
@@ -16,7 +17,7 @@ from redraft.contracts.errors import BadInput, RedraftError
 _COLLECT_AFTER = 500_000
 # In the order of `--help`. Each is the function of that name in `commands/NAME.py`.
 _COMMANDS = {
-    "Start": ("demo", "init", "validate", "schema"),
+    "Start": ("demo", "init", "import", "validate", "schema"),
     "Run": ("run", "resume", "repair", "proxy"),
     "Watch and review": ("ui", "review", "stop"),
     "Cases": ("cases", "worn"),
@@ -39,7 +40,7 @@ app = App(
 for position, (title, names) in enumerate(_COMMANDS.items()):
     group = Group(title, sort_key=position)
     for order, name in enumerate(names):
-        module = vars(import_module(f"redraft.cli.commands.{name}"))
+        module = vars(import_module(f"redraft.cli.commands.{name}{'_' * iskeyword(name)}"))
         app.command(module.get(name) or module[f"{name}_"], group=group, sort_key=order)  # `list_` spares the builtin
 
 

@@ -8,12 +8,16 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from redraft.contracts.base import Contract, digest
-from redraft.contracts.templates import Fields, Items, Names, printable
+from redraft.contracts.templates import Condition, Fields, Items, Names, printable
 
 
 class Case(Contract):
     id: str
     fields: dict[str, Any]
+
+    def meets(self, condition: Condition | None) -> bool:
+        """Raises TrialFailed."""
+        return condition is None or condition.holds({"id": self.id, **self.fields})
 
 
 class Passage(Contract):

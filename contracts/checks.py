@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -20,7 +20,7 @@ from redraft.contracts.numerals import number_in
 from redraft.contracts.requirements import Requirement
 from redraft.contracts.routes import Scope
 from redraft.contracts.rules import Rule
-from redraft.contracts.templates import Names, Template, as_text, fill
+from redraft.contracts.templates import Condition, Names, Template, as_text, fill
 from redraft.contracts.trajectories import is_conversation, trajectory_of
 
 Seen = Observation | Sequence[Observation]
@@ -78,6 +78,8 @@ class Subject:
     """What the check's own `load` gave."""
     step_resource: Any = None
     """What the checked step's `load` gave."""
+    embed: Callable[[str, Sequence[str]], Awaitable[Any]] | None = None
+    """From one of the check's `embedders` and some texts, an array with a row of length 1 for each."""
 
     def value(self, template: str) -> Any:
         """The value of a template. One that is a single expression keeps its type."""
@@ -197,6 +199,8 @@ class Check(Rule, Kind):
     """The key that may hold a reference answer."""
 
     kind: str
+    when: Condition | None = None
+    """It applies only to the cases for which this holds, and is counted as skipped in the others."""
     step: str | None = None
     """The step whose output is checked. Left out: the last."""
     field: FieldPath | None = None
@@ -222,6 +226,10 @@ class Check(Rule, Kind):
 
     def problems(self, step: CheckedStep) -> Iterable[Problem]:
         """Why it cannot work on this step. Their paths start at the check."""
+        return ()
+
+    def embedders(self) -> Iterable[str]:
+        """The suite's embedding models that it calls."""
         return ()
 
     def why_no_fix(self) -> str | None:

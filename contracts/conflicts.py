@@ -11,7 +11,7 @@ from redraft.contracts.requirements import Range, Requirement, clash
 from redraft.contracts.rules import Rule
 from redraft.contracts.templates import Names, names_in
 
-_NOT_WHAT_IS_ASKED = {*Rule.model_fields, "step", "field", "negate", "fix", "reveal"}
+_NOT_WHAT_IS_ASKED = {*Rule.model_fields, "when", "step", "field", "negate", "fix", "reveal"}
 
 
 def _requirements(check: Check, names: Names) -> list[Requirement]:

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError
+from itertools import islice
 from typing import get_args
 
 from redraft.contracts.candidate import Case
 from redraft.contracts.checks import Check, CheckedStep
 from redraft.contracts.conflicts import conflicts
 from redraft.contracts.criteria import Part
-from redraft.contracts.errors import KeyPath, Problem, suggest
+from redraft.contracts.errors import KeyPath, Problem, TrialFailed, suggest
 from redraft.contracts.judge_problems import brought_problems, judge_problems
 from redraft.contracts.judges import Judge, Need
 from redraft.contracts.rules import Rule
 from redraft.contracts.suite import Suite
-from redraft.contracts.templates import templates_in
+from redraft.contracts.templates import Template, templates_in
 from redraft.contracts.walking import instances_in
 
 
 def suite_problems(suite: Suite) -> list[Problem]:
     problems = [*_repeated_ids(suite), *_unknown_names(suite), *_hidden_reads(suite), *judge_problems(suite)]
-    problems += _idle_keys(suite)
+    problems += [*_idle_keys(suite), *_wrong_models(suite), *_conditions_on_steps(suite)]
     # Scopes are traced through the graph, which needs sound names and no cycle.
     return problems or list(_cycle(suite)) or [*_scopes_without_a_step(suite), *_conflicts(suite), *_misplaced(suite)]
 
@@ -36,8 +37,31 @@ def _idle_keys(suite: Suite) -> Iterator[Problem]:
             yield Problem((*path, "reveal"), f"nothing from {what} reaches a repair. Remove `reveal`.")
 
 
+def _wrong_models(suite: Suite) -> Iterator[Problem]:
+    uses: list[tuple[KeyPath, str, bool]] = [
+        (("steps", index, key), name, key == "embeddings")
+        for index, step in enumerate(suite.steps)
+        for key, name in step.model_names().items()
+    ]
+    for path, each in suite.evaluators():
+        names = each.embedders() if isinstance(each, Check) else each.model_names
+        uses += [((*path, "model"), name, isinstance(each, Check)) for name in names]
+    for path, name, must_embed in uses:
+        yield from _unknown(path, name, "model", suite.models) if must_embed else ()
+        if name in suite.models and suite.models[name].embeds != must_embed:
+            remedy = "is no embedding model. Give it `api: embeddings`, or use `provider: onnx`."
+            yield Problem(path, f"'{name}' {remedy if must_embed else 'gives embeddings, and no text.'}")
+
+
+def _conditions_on_steps(suite: Suite) -> Iterator[Problem]:
+    for path, each in suite.evaluators():
+        if each.when and (steps := each.when.mentions.names.intersection(step.id for step in suite.steps)):
+            yield Problem((*path, "when"), f"`when` chooses cases, so it can name `case` and not '{min(steps)}'.")
+
+
 def _conflicts(suite: Suite) -> Iterator[Problem]:
-    return conflicts([(path, each) for path, each in suite.evaluators() if isinstance(each, Check)], suite.graph.last)
+    always = [(path, each) for path, each in suite.evaluators() if isinstance(each, Check) and not each.when]
+    return conflicts(always, suite.graph.last)
 
 
 def _misplaced(suite: Suite) -> Iterator[Problem]:
@@ -166,13 +190,32 @@ def _scopes_without_a_step(suite: Suite) -> Iterator[Problem]:
                 yield from routed(rule.failure, step, first=1)
 
 
+def _required_fields(template: Template) -> list[str]:
+    return sorted(template.mentions.case_fields - template.mentions.optional_fields - {"id"})
+
+
+def _where_it_applies(path: KeyPath, evaluator: Check | Judge, cases: Sequence[Case]) -> Iterator[Problem]:
+    needed = [(place, field) for place, each in templates_in(evaluator, path) for field in _required_fields(each)]
+    for case in cases:
+        try:
+            applies = case.meets(evaluator.when)
+        except TrialFailed as error:
+            yield Problem((*path, "when"), f"for case '{case.id}', {error}.")
+            return
+        for place, field in needed if applies else ():
+            if field not in case.fields:
+                yield Problem(place, f"the field '{field}' is missing from case '{case.id}', to which `when` applies.")
+
+
 def case_problems(suite: Suite, cases: Sequence[Case]) -> list[Problem]:
     """Fields that the suite reads and the cases lack."""
     known = {"id", *(field for case in cases for field in case.fields)}
+    conditional = {path: each for path, each in suite.evaluators() if each.when}
     wanted: list[tuple[KeyPath, str]] = [
         (path, field)
         for path, template in templates_in(suite)
-        for field in sorted(template.mentions.case_fields - template.mentions.optional_fields - {"id"})
+        for field in _required_fields(template)
+        if path[-1] == "when" or not any(path[: len(owner)] == owner for owner in conditional)
     ]
     wanted += [(("steps", index), step.recorded_field) for index, step in enumerate(suite.steps) if step.recorded_field]
     # A misspelt hidden field would hide nothing.
@@ -182,6 +225,8 @@ def case_problems(suite: Suite, cases: Sequence[Case]) -> list[Problem]:
         if field not in known
     ]
     wanted += [(("cluster",), suite.cluster)] if suite.cluster else []
+    if suite.case_checks and suite.case_checks not in known:
+        problems.append(Problem(("case_checks",), f"no case has this field. {suggest(suite.case_checks, known)}"))
     for path, field in wanted:
         if field not in known:
             supply = f" Name the field that holds it, as in `{path[-1]}: case.FIELD`." * (path[-1] in get_args(Need))
@@ -190,4 +235,6 @@ def case_problems(suite: Suite, cases: Sequence[Case]) -> list[Problem]:
             others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
             remedy = f"Add it, or write case.{field} | default('')."
             problems.append(Problem(path, f"the field '{field}' is missing from case '{lacking[0]}'{others}. {remedy}"))
-    return [*problems, *brought_problems(suite, cases)]
+    for path, each in () if problems else conditional.items():
+        problems += islice(_where_it_applies(path, each, cases), 1)
+    return problems or list(brought_problems(suite, cases))

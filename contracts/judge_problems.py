@@ -69,7 +69,7 @@ def brought_problems(suite: Suite, cases: Sequence[Case]) -> Iterator[Problem]:
         if field not in known and (not judge.criteria or suggest(field, known).startswith("Did")):
             yield Problem(place, f"no case has the field '{field}'. {suggest(field, known)}")
             continue
-        for case in cases:
+        for case in (case for case in cases if case.meets(judge.when)):
             try:
                 criteria = judge.criteria_for(case.fields)
             except ValueError as error:

@@ -12,7 +12,7 @@ from redraft.contracts.criteria import Criterion, brought_criteria
 from redraft.contracts.fields import FieldPath
 from redraft.contracts.kinds import Kind, Registry
 from redraft.contracts.steps import Step
-from redraft.contracts.templates import Reference, case_fields_in
+from redraft.contracts.templates import Condition, Reference, case_fields_in
 
 CRITERIA_PER_CALL = 4
 VERDICT_ASKS = 3
@@ -57,6 +57,8 @@ class Judge(Kind):
     kind: str | None = None
     """A ready-made judge, which brings its criteria."""
     model: str | None = None
+    when: Condition | None = None
+    """It applies only to the cases for which this holds, and is counted as skipped in the others."""
     step: str | None = None
     """The step whose output is judged. Left out: the last, or for `kind: retrieval` the retrieval step."""
     field: FieldPath | None = None

@@ -50,6 +50,12 @@ class Registry:
     def __set_name__(self, base: type["Kind"], name: str) -> None:
         self.base = base
 
+    def is_built_in(self, name: str) -> bool:
+        return name in _built_in(self.group)
+
+    def names(self) -> list[str]:
+        return list(_installed(self.group))
+
     def find(self, name: str, context: Mapping[str, Any]) -> type["Kind"]:
         entry = _built_in(self.group).get(name)
         if entry is None and context.get("stored"):

@@ -101,6 +101,15 @@ class Model(Kind):
         return self.provider
 
     @property
+    def embeds(self) -> bool:
+        """It gives embeddings, and no text."""
+        return False
+
+    @property
+    def has_batches(self) -> bool:
+        return self.provider in ("openai", "anthropic") and not self.embeds
+
+    @property
     def is_openais(self) -> bool:
         """One of OpenAI's hosted models, at any address."""
         return False

@@ -10,7 +10,9 @@ from redraft.contracts.models import Model
 from redraft.contracts.money import Amount, Budget, Price, Usage
 
 REGION_FACTOR = 1.1
-_STANDARD = ("default", "standard", "standard_only", "auto")
+BATCH_FACTOR = 0.5
+# A batch's discount is applied where it is sent, whatever tier its replies report.
+_STANDARD = ("default", "standard", "standard_only", "auto", "batch")
 _ULTRAFAST_RISES = date(2027, 3, 1)
 _REASONING_CAPS = (8192, 4096, 2048)
 _LEAST_RESPONSES_CAP = 16
@@ -73,6 +75,8 @@ class Pricing:
     @cached_property
     def max_tokens(self) -> int:
         """Reasoning can use up the usual default. A larger one is taken as far as the budget has room for it."""
+        if self.model.embeds:
+            return 0
         if "max_tokens" in self.model.model_fields_set or not self.model.reasons_by_default:
             return max(self.model.max_tokens, _LEAST_RESPONSES_CAP if self.model.protocol == "responses" else 1)
         for tokens in _REASONING_CAPS:

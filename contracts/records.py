@@ -45,6 +45,7 @@ INTERRUPTED = "it was interrupted"
 STOPPED_ON_REQUEST = "it was stopped on request"
 OUT_OF_BUDGET = "the budget ran out"
 HOLD_TOO_LARGE = "the next call cannot be held"
+WAITS_FOR_BATCHES = "it is waiting for the provider's batches"
 DAY_IS_SPENT = "the suite's cap for the day is reached, until 00:00 UTC"
 
 GRACE_SECONDS = 5
@@ -63,6 +64,8 @@ class RunOptions(Contract):
     cache: bool = False
     """Reuse the replies of earlier runs."""
     strategy: Strategy = "targeted"
+    batch: bool = Field(default=False, exclude_if=lambda batch: not batch)
+    """Send calls through the providers' batch APIs."""
 
 
 class LiveOptions(Contract):
@@ -145,6 +148,22 @@ class TunePlan(Contract):
     examples: int = 0
 
 
+class Variant(Contract):
+    """A run's place in a matrix."""
+
+    matrix: str
+    """What its runs share, and so what their budget belongs to."""
+    number: int
+    values: dict[str, str]
+    """From each path to its value's name."""
+    steps: dict[str, str] = Field(default_factory=dict)
+    """For each step, a hash of all that decides its first output."""
+
+    @property
+    def name(self) -> str:
+        return " · ".join(self.values.values())
+
+
 class RunSpec(Contract):
     """All that a resume needs besides the cases."""
 
@@ -160,6 +179,7 @@ class RunSpec(Contract):
     budget: Budget
     oracle_assisted: bool = False
     label: str | None = Field(default=None, exclude_if=lambda label: label is None)
+    variant: Variant | None = Field(default=None, exclude_if=lambda variant: variant is None)
     kind: RunKind = "run"
     """`run`; `live`; `recheck`, `repair` or `review` of the run `parent`; or one made to measure."""
     parent: str | None = None

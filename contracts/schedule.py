@@ -68,6 +68,8 @@ class Schedule(Contract):
     """Such as `15m`, `1h30m` or `1d`. A bare number is seconds."""
     timezone: Annotated[str, AfterValidator(_timezone)] = "UTC"
     """An IANA name, such as `Europe/Berlin`."""
+    batch: bool = False
+    """Use the providers' batch APIs, at half the price. The run looks in again every few minutes until it has ended."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

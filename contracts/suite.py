@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt, StringConstraints, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, JsonValue, PositiveInt, StringConstraints, ValidationInfo, field_validator
 
 from redraft.contracts.base import Contract, Name, digest
 from redraft.contracts.callables import as_checks, as_steps
@@ -23,6 +23,7 @@ from redraft.contracts.steps import AnyStep
 from redraft.contracts.templates import names_in
 
 Mode = Literal["repair", "grade"]
+Values = Annotated[list[JsonValue] | dict[str, JsonValue], Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -62,6 +63,10 @@ class Suite(Contract):
     models: dict[Name, AnyModel] = Field(default_factory=dict)
     steps: Annotated[tuple[AnyStep, ...], Field(min_length=1), BeforeValidator(as_steps)]
     checks: Annotated[tuple[AnyCheck, ...], BeforeValidator(as_checks)] = ()
+    case_checks: str | None = None
+    """A field in which a case brings a list of checks of its own. If that field is hidden, they are held out."""
+    case_checks_run_code: bool = False
+    """Those may name code, commands and files. Then a file of cases can do whatever you can."""
     judges: tuple[AnyJudge, ...] = ()
     holdout: Holdout = Field(default_factory=Holdout)
     routes: dict[Name, Route] = Field(default_factory=dict)
@@ -70,6 +75,8 @@ class Suite(Contract):
     budget: Budget = Field(default_factory=Budget)
     certify: Certify = Field(default_factory=Certify)
     """What a judge with `authority: certified` must have shown."""
+    matrix: dict[str, Values] = Field(default_factory=dict)
+    """By a path such as `steps.reply.prompt`, the values to try. Every combination is one run."""
     lifespan: CodeRef | None = None
     """Set-up and tear-down for a run: a context manager, a function that yields once, or a FastAPI application."""
     schedule: Schedule | None = None
@@ -131,6 +138,10 @@ class Suite(Contract):
         return cls.model_validate(data, context={"stored": True})
 
     @property
+    def has_holdout(self) -> bool:
+        return bool(self.holdout.checks or self.holdout.judges or self.case_checks in self.hidden)
+
+    @property
     def oracle_assisted(self) -> bool:
         return any(check.oracle for check in self.checks) or any(judge.is_oracle for judge in self.judges)
 
@@ -159,7 +170,12 @@ class Suite(Contract):
         return {rung.model for ladder in self.ladders.values() for rung in ladder.rungs if rung.model}
 
     def used_models(self) -> list[str]:
-        return sorted(self.step_models() | self.rung_models() | self.judge_models())
+        return sorted(self.step_models() | self.rung_models() | self.judge_models() | self.check_models())
+
+    def check_models(self) -> set[str]:
+        if self.case_checks:  # a case's checks may ask any of them
+            return {name for name, model in self.models.items() if model.embeds}
+        return {name for check in (*self.checks, *self.holdout.checks) for name in check.embedders()}
 
     def judge_models(self) -> set[str]:
         return {name for judge in (*self.judges, *self.holdout.judges) for name in judge.model_names}
@@ -188,8 +204,8 @@ class Suite(Contract):
 
     def contract_version(self, file_hashes: Mapping[str, str]) -> str:
         files = [file for _, evaluator in self.evaluators() for file in evaluator.files()]
-        parts = {"checks", "judges", "holdout", "routes", "stop", "hidden", "certify"}
-        return self._version(parts, self.judge_models() | self.rung_models(), files, file_hashes)
+        parts = {"checks", "judges", "holdout", "routes", "stop", "hidden", "certify", "case_checks"}
+        return self._version(parts, self.judge_models() | self.rung_models() | self.check_models(), files, file_hashes)
 
     def steps_version(self, file_hashes: Mapping[str, str]) -> str:
         files = [file for step in self.steps for file in step.files()]

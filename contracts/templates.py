@@ -192,6 +192,15 @@ class Reference(Template):
         return "{{ " + str(self) + " }}"
 
 
+class Condition(Reference):
+    """An expression on a case, such as `case.strict | default(false)`."""
+
+    def holds(self, fields: Mapping[str, Any]) -> bool:
+        """A spreadsheet's cell is text, so the words for no count as no."""
+        value = self.evaluate({"case": printable(dict(fields))})
+        return value.strip().casefold() not in ("", "false", "no", "0") if isinstance(value, str) else bool(value)
+
+
 def _has_expression(template: Template) -> Template:
     if "{{" not in template:
         raise ValueError("must be a number, or a template that gives one")

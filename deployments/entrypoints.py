@@ -24,13 +24,14 @@ from redraft.contracts.secrets import Redactor
 from redraft.contracts.suite import Suite
 from redraft.contracts.watcher import Watcher
 from redraft.deployments.alerts import AlertSender
+from redraft.deployments.follow_ups import follow_up, is_follow_up, is_waiting, waiting_run
 from redraft.deployments.journal import note
 from redraft.deployments.overlap import SuiteBusy, only_run, require_idle, require_unserved
 from redraft.flows.artifacts import hosting_runs
 from redraft.flows.interrupts import run_interruptibly
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import KeepDocument
-from redraft.ledger.recall import find_run
+from redraft.ledger.recall import find_run, variant_runs
 from redraft.planning.cases import NothingNew
 from redraft.readers.suite import LoadedSuite
 
@@ -122,6 +123,24 @@ def _ending(ended: RunSummary, appraisal: Appraisal | None = None) -> State[None
     return Failed(name=worse[0].capitalize(), message=message) if worse else Completed(message=message)
 
 
+def _begin(client: HomeClient, loaded: LoadedSuite, options: front.Options) -> list[RunSummary]:
+    name, is_matrix = loaded.suite.name, bool(loaded.suite.matrix)
+    if due := _tick_time():
+        require_unserved(client, name, due)
+    jobs = front.plan_matrix(loaded, **options) if is_matrix else [front.plan(loaded, **options)]
+    require_idle(client, name)  # again, since reading many cases takes a while
+    if is_matrix:
+        return run_interruptibly(front.execute_matrix(jobs, _Unattended(name)))
+    return [run_interruptibly(front.execute(jobs[0], _Unattended(name)))]
+
+
+def _appraised(client: HomeClient, loaded: LoadedSuite, ended: RunSummary) -> State[None]:
+    appraisal, body = appraise(client, ended), json.dumps({"run": ended.run})
+    _alert_sender(client, ended.suite, ended.run).send(appraisal.alerts, loaded.suite.alerts)
+    client.perform(KeepDocument(id=f"{APPRAISED} {ended.run}", kind=APPRAISED, key=ended.suite, body=body))
+    return _ending(ended, appraisal)
+
+
 @flow(name="redraft batch", retries=0, persist_result=False)
 def batch(
     suite: str,
@@ -150,28 +169,34 @@ def batch(
 
     def work(client: HomeClient, loaded: LoadedSuite) -> State[None]:
         name = loaded.suite.name
+        options: front.Options = {
+            "cases": loaded.path(cases) if cases else None,
+            "limit": limit,
+            "trials": trials,
+            "concurrency": concurrency,
+            "budget": budget,
+            "repair": repair,
+            "seed": seed,
+            "cache": cache,
+        }
+        if loaded.suite.schedule and loaded.suite.schedule.batch:
+            options |= {"batch": True, "wait": False}
         with only_run(client, name):
-            if due := _tick_time():
-                require_unserved(client, name, due)
-            job = front.plan(
-                loaded,
-                cases=loaded.path(cases) if cases else None,
-                limit=limit,
-                trials=trials,
-                concurrency=concurrency,
-                budget=budget,
-                repair=repair,
-                seed=seed,
-                cache=cache,
-            )
-            require_idle(client, name)  # again, since reading many cases takes a while
-            ended = run_interruptibly(front.execute(job, _Unattended(name)))
+            if waiting := waiting_run(client, name):
+                front.resume(waiting, wait=False, watcher=_Unattended(name))
+                ended = [summary(client, run) for run in variant_runs(client, waiting) or [waiting]]
+            elif is_follow_up():
+                raise SuiteBusy("The run that it was to look at has been resumed by someone else.")
+            else:
+                ended = _begin(client, loaded, options)
+            if any(is_waiting(run.reason) for run in ended):
+                return Completed(name="Waiting", message=f"Run {ended[0].run} waits for its batches. {follow_up()}")
             with _undisturbed():
-                appraisal = appraise(client, ended)
-                _alert_sender(client, name, ended.run).send(appraisal.alerts, loaded.suite.alerts)
-                body = json.dumps({"run": ended.run})
-                client.perform(KeepDocument(id=f"{APPRAISED} {ended.run}", kind=APPRAISED, key=name, body=body))
-        return _ending(ended, appraisal)
+                endings = [_appraised(client, loaded, run) for run in ended]
+        if len(ended) == 1:
+            return endings[0]
+        worst, message = max(endings, key=lambda state: state.is_failed()), front.rank(ended).text
+        return worst.model_copy(update={"message": " ".join([message, *(state.message or "" for state in endings)])})
 
     return _attempt(suite, work, alert=True)
 

@@ -19,6 +19,7 @@ from redraft.contracts.secrets import Redactor
 from redraft.contracts.suite import Suite
 from redraft.contracts.walking import instances_in
 from redraft.contracts.watcher import Watcher
+from redraft.engine.case_checks import CaseChecks
 from redraft.engine.lifespan import lifespan
 from redraft.gateway.endpoints import Endpoint
 from redraft.gateway.gateway import Gateway
@@ -48,6 +49,7 @@ class SuiteResources:
         for path, part in (*steps, *own, *suite.evaluators()):
             with loaded.blaming((*path, *part.loads)):
                 self._by_part[id(part)] = part.load(loaded.folder)
+        self.case_checks = CaseChecks(loaded)
         self._suite = suite  # keeps those ids in use
         self._lifespan = suite.lifespan and load_object(loaded.folder, suite.lifespan)
 

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Literal, NamedTuple, Protocol
 
 from redraft.contracts.trial import Draft, Evaluate, HoldOut, Repair
-from redraft.engine.checks.stage import run_checks, run_gate
+from redraft.engine.checks.stage import run_case_checks, run_checks, run_gate
 from redraft.engine.judges.stage import run_judge
 from redraft.engine.repair.stage import run_repair
 from redraft.engine.spans import round_span, trial_span
@@ -46,7 +46,7 @@ async def run_trial(trial: Trial, driver: Driver = inline) -> None:
                 await _round(trial, driver)
             if isinstance(trial.action, HoldOut) and trial.is_active:
                 trial.begin_holdout()
-                if trial.run.suite.holdout.checks or trial.run.suite.holdout.judges:
+                if trial.run.suite.has_holdout:
                     await driver(trial, Stage(trial.round, "holdout"), partial(_held_out, trial))
                 trial.end_holdout()
             if trial.finish and trial.finish.outcome == "escalated":
@@ -86,7 +86,8 @@ async def _steps_and_checks(trial: Trial, driver: Driver) -> None:
             return False
         if step not in trial.outputs:
             await driver(trial, Stage(trial.round, "step", step), partial(run_step, trial, step))
-        if not trial.is_active or not (suite.gates[step] or trial.outputs[step].truncated):
+        has_checks = suite.gates[step] or (suite.case_checks and step == suite.graph.order[-1])
+        if not trial.is_active or not (has_checks or trial.outputs[step].truncated):
             return trial.is_active
         if not all([await other for other in earlier]):
             return False
@@ -126,5 +127,6 @@ async def _held_out(trial: Trial) -> None:
     """Nothing that these find is repaired."""
     holdout = trial.run.suite.holdout
     await run_checks(trial, holdout.checks, held_out=True)
+    await run_case_checks(trial, held_out=True)
     if trial.passes_gates:
         await asyncio.gather(*(run_judge(trial, judge, held_out=True) for judge in holdout.judges))

@@ -32,20 +32,27 @@ class Admission:
                     self._total = self._total.plus(highest if each in going else each.calls.spent)
             self._seen += len(costs)
 
-    def _expected(self, cautious: bool) -> Amount:
+    def expected(self, cautious: bool) -> Amount:
         if not self._seen:
             return self._first_guess
         margin = 1 + 3 / math.sqrt(self._seen) if cautious else 1
         return Amount().plus(self._total, margin / self._seen)
 
+    @property
+    def has_learnt(self) -> bool:
+        return bool(self._seen)
+
+    def owed(self, begun: Sequence[Amount], unit: int) -> float:
+        expected = self.expected(cautious=True)[unit]
+        return sum(max(expected - spent[unit], expected / 2) for spent in begun)
+
     def allows(self, room: Room, begun: Sequence[Amount], largest_hold: Amount) -> float:
         """`begun` is what each unfinished trial has spent. The last call needs room for its hold, not its bill."""
-        expected, allowed = self._expected(cautious=True), math.inf
+        expected, allowed = self.expected(cautious=True), math.inf
         for unit, share in enumerate(room.share):
             if share is not None and expected[unit]:
-                owed = sum(max(expected[unit] - spent[unit], expected[unit] / 2) for spent in begun)
-                allowed = min(allowed, (share - largest_hold[unit] - owed) // expected[unit])
+                allowed = min(allowed, (share - largest_hold[unit] - self.owed(begun, unit)) // expected[unit])
         if allowed >= 1 or begun:
             return max(allowed, 0)
         # With nothing in flight, one more goes at the plain average, or to find out what one costs.
-        return int(not self._seen or room.left.covers(self._expected(cautious=False).plus(largest_hold)))
+        return int(not self._seen or room.left.covers(self.expected(cautious=False).plus(largest_hold)))

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import signal
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
@@ -37,6 +37,28 @@ def handling_interrupts(interrupt: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         listeners.pop()
+
+
+async def all_interruptible(works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+    """At once, and a signal reaches each. All end before a failure is raised."""
+    stacks: list[list[Callable[[], object]]] = [[] for _ in works]
+
+    async def apart(work: Coroutine[Any, Any, T], listeners: list[Callable[[], object]]) -> T:
+        _LISTENERS.set(listeners)
+        _ABANDONED.set(abandoned)
+        return await work
+
+    def interrupt() -> None:
+        abandoned.set()  # for those that are still starting
+        for listeners in filter(None, stacks):
+            listeners[-1]()
+
+    abandoned = threading.Event()
+    with handling_interrupts(interrupt):
+        results = await asyncio.gather(*map(apart, works, stacks), return_exceptions=True)
+    for failure in (result for result in results if isinstance(result, BaseException)):
+        raise failure
+    return [result for result in results if not isinstance(result, BaseException)]
 
 
 def on_interrupt(gateway: Gateway, watcher: Watcher) -> AbstractContextManager[None]:

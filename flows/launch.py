@@ -12,8 +12,11 @@ from redraft.contracts.watcher import Watcher
 from redraft.engine.context import Connections, RunContext
 from redraft.flows.interrupts import ASKED_TO_STOP, on_interrupt
 from redraft.flows.lease import ending_of, heartbeat, release
+from redraft.flows.lockstep import Pace
 from redraft.flows.prefect_server import import_flows, prefect_server, uses_embedded
+from redraft.gateway.batches import Batches
 from redraft.gateway.gateway import Gateway, StopReason
+from redraft.gateway.sharing import Sharing
 from redraft.ledger.batching import LedgerBatcher
 from redraft.ledger.client import HomeClient
 from redraft.ledger.open_files import allow_open_files
@@ -44,7 +47,12 @@ def _within_file_limit(job: Job, watcher: Watcher) -> Job:
 
 
 async def work(
-    job: Job, client: HomeClient, watcher: Watcher, get_lease: Callable[[], Lease], workers: int | None = None
+    job: Job,
+    client: HomeClient,
+    watcher: Watcher,
+    get_lease: Callable[[], Lease],
+    workers: int | None = None,
+    pace: Pace | None = None,
 ) -> tuple[Lease, StopReason | None]:
     """Takes cohorts in this process, alone or as one of a pool's `workers`. Returns what cut it short, if anything."""
     job = _within_file_limit(job, watcher)
@@ -57,11 +65,16 @@ async def work(
         watcher.preparing("Starting Prefect")
         import_flows()
         stack.enter_context(prefect_server(client))
-        await stack.enter_async_context(job.resources.lifespan(watcher.warning))
+        if not pace:  # a matrix sets up once, for all of its variants
+            await stack.enter_async_context(job.resources.lifespan(watcher.warning))
         lease = get_lease()
         client.watchdog.waits_long = True
         ledger = LedgerBatcher(client)
         gateway = Gateway(ledger, lease, job.spec.options.concurrency, watcher, redact)
+        if job.spec.options.batch:
+            gateway.batches = await stack.enter_async_context(Batches.opened(client, lease, gateway, job.waits))
+        elif pace and job.spec.variant:
+            gateway.sharing = Sharing(pace.replies, job.spec.variant.steps)
         stack.enter_context(on_interrupt(gateway, watcher))
         context = RunContext(job.suite, job.spec, job.resources, connections, gateway)
 
@@ -82,12 +95,14 @@ async def work(
 
         try:
             async with heartbeat(beat):
-                await _run_flow(job, client, context, workers)
+                await _run_flow(job, client, context, workers, pace)
         except BaseException as error:
             gateway.stop("interrupted", redact(str(error) or type(error).__name__))
             if not isinstance(error, Exception) or isinstance(error, BadInput):
                 raise
         finally:
+            if pace:
+                pace.leave()
             await ledger.close()
             release(client, lease, gateway.stop_reason if workers else ending_of(client, lease, gateway.stop_reason))
     for warning in warnings_at_end(job):
@@ -95,13 +110,13 @@ async def work(
     return lease, gateway.stop_reason
 
 
-async def _run_flow(job: Job, client: HomeClient, context: RunContext, workers: int | None) -> None:
+async def _run_flow(job: Job, client: HomeClient, context: RunContext, workers: int | None, pace: Pace | None) -> None:
     from redraft.flows.run import BATCH, Batch, run_flow
 
     lease = context.gateway.lease
     (row,) = client.rows("SELECT count(*) AS n FROM trials WHERE run = $run AND outcome IS NULL", {"run": lease.run})
     context.gateway.watcher.began(lease.run, row["n"])
-    token = BATCH.set(Batch(context, client, row["n"], job.estimate, workers or 1))
+    token = BATCH.set(Batch(context, client, row["n"], job.estimate, workers or 1, pace))
     try:
         state = await run_flow(job.suite.name, lease.run, return_state=True)
     finally:

@@ -14,6 +14,7 @@ from redraft.engine.state import Trial
 from redraft.flows.admission import Admission
 from redraft.flows.artifacts import Artifacts, summary_table
 from redraft.flows.cohort import Cohort
+from redraft.flows.lockstep import Pace
 from redraft.flows.plain_flow import plain_flow
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import Renew, Room, TakeCohort
@@ -27,7 +28,15 @@ _LOOK_AGAIN_SECONDS = 1
 
 
 class Batch:
-    def __init__(self, run: RunContext, client: HomeClient, waiting: int, estimate: Estimate, workers: int) -> None:
+    def __init__(
+        self,
+        run: RunContext,
+        client: HomeClient,
+        waiting: int,
+        estimate: Estimate,
+        workers: int,
+        pace: Pace | None = None,
+    ) -> None:
         options = run.spec.options
         self.context = run
         self.waiting = waiting
@@ -36,18 +45,19 @@ class Batch:
         self._page = client.page_url(f"/runs/{self._lease.run}", with_key=False)
         largest = min(_LARGEST_COHORT, 1 + _COHORT_BYTES // max(1, estimate.case_bytes))
         self._size = options.cohort or min(largest, max(options.concurrency, math.ceil(waiting / 4 / workers)))
-        self._enough = 3 * options.concurrency
+        self._enough = math.inf if options.batch else 3 * options.concurrency
         if workers > 1:  # the first to start must leave work for the others
             part = max(1, math.ceil(waiting / workers))
             self._size, self._enough = options.cohort or min(self._size, part), min(self._enough, part)
         self._pooled = False
         self._elsewhere = 0
         """Trials in other workers' hands. They come free if their worker dies."""
-        self._admission = Admission(estimate.first_round)
+        self._pace = pace
+        self._admission = pace.admission if pace else Admission(estimate.first_round)
         self._cohorts: set[asyncio.Task[None]] = set()
-        self._active: set[Trial] = set()
+        self._active: set[Trial] = pace.active if pace else set()
         self._taken = self._finished = 0
-        self._changed = asyncio.Event()
+        self._changed = pace.changed if pace else asyncio.Event()
         self._subflow_turn = asyncio.Lock()
 
     async def run(self) -> None:
@@ -91,6 +101,8 @@ class Batch:
         self._admission.ended(trial)
         self._finished += bool(trial.finish)
         self._changed.set()
+        if self._pace:
+            self._pace.ended(trial)
 
     async def _admit(self) -> bool:
         """Begins cohorts until there is work for every slot. False once all have ended."""
@@ -100,16 +112,23 @@ class Batch:
                 break
             # In this order, so that a trial which ends meanwhile is counted twice and never missed.
             begun = [trial.calls.spent for trial in self._active]
-            affordable = self._admission.allows(await self._look(), begun, gateway.largest_hold)
+            if self._pace:
+                affordable: float = await self._pace.allows(self._look, gateway.largest_hold, self._size)
+                if not affordable:
+                    return bool(self._cohorts) or self._pace.others_are_busy
+            else:
+                affordable = self._admission.allows(await self._look(), begun, gateway.largest_hold)
             allowed = min(affordable - self._elsewhere, self.waiting)
             # Many tiny cohorts would cost more in Prefect than they gain.
-            if allowed <= 0 or allowed < min(self._size, self.waiting, len(begun)):
+            if allowed <= 0 or (not self._pace and allowed < min(self._size, self.waiting, len(begun))):
                 return bool(self._cohorts or self._elsewhere)
             trials = await asyncio.to_thread(self._take, int(min(allowed, self._size)), affordable)
             self.waiting = self.waiting - len(trials) if trials else 0
             if trials:  # or another worker was quicker
                 self._active.update(trials)
                 self._admission.began(trials)
+                if self._pace:
+                    self._pace.took(trials)
                 task = asyncio.create_task(Cohort(self._taken, trials, self._page, self._subflow_turn).run(self._ended))
                 task.add_done_callback(lambda _: self._changed.set())
                 self._cohorts.add(task)

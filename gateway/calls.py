@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -15,6 +15,8 @@ from redraft.contracts.money import NANO, Amount, BudgetName, Cap, Usage, dollar
 from redraft.gateway.endpoints import Endpoint
 from redraft.ledger.operations import CallRole
 from redraft.ledger.recall import StoredCall
+from redraft.providers.base import Post
+from redraft.providers.batch_apis import BatchApi
 
 T = TypeVar("T")
 
@@ -43,6 +45,15 @@ class Unreadable(TrialFailed):
         """Asking again would end the same way."""
 
 
+class BatchRoute(NamedTuple):
+    api: BatchApi
+    send: Callable[[Post], Awaitable[Reply]]
+
+
+class Unsent(RunStopped):
+    """The run stopped before the call's batch was submitted."""
+
+
 @dataclass(frozen=True)
 class Call(Generic[T]):
     endpoint: Endpoint
@@ -63,6 +74,8 @@ class Call(Generic[T]):
     cacheable: bool = True
     takes_slot: bool = True
     """False for users' code, which may itself wait for a call."""
+    in_batch: "BatchRoute | None" = None
+    """Where it could go through the provider's batch API."""
 
 
 class TrialCalls:
@@ -106,6 +119,11 @@ class TrialCalls:
         if call.reply is not None:
             self.replies[call.key] = call.reply
         self._calls[call.round, call.purpose.partition("/")[0]].append(call)
+
+    def paid_for(self, key: str) -> StoredCall | None:
+        """The last of this round's calls with that key."""
+        calls = (call for (round_, _), each in self._calls.items() if round_ == self.round for call in each)
+        return next((call for call in reversed(list(calls)) if call.key == key), None)
 
     def calls_of(self, step: str, round_: int) -> list[StoredCall]:
         return self._calls.get((round_, f"step:{step}"), [])

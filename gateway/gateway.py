@@ -1,23 +1,29 @@
 """The one way to spend: reserve, dispatch, settle. Retries happen here and nowhere else."""
 
 import asyncio
+import copy
 import itertools
+import math
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from redraft.contracts.base import storable
 from redraft.contracts.errors import HomeUnavailable, LeaseLost, TrialFailed
 from redraft.contracts.models import Reply
 from redraft.contracts.money import Amount, Usage
+from redraft.contracts.pricing import BATCH_FACTOR
 from redraft.contracts.records import RunStatus, TrialUpdate
 from redraft.contracts.secrets import Redactor
 from redraft.contracts.watcher import Watcher
-from redraft.gateway.calls import Call, MayHaveRun, OutOfBudget, RunStopped, TrialCalls, Unreadable
+from redraft.gateway.batches import BATCH_LANE, IN_A_BATCH, Batches
+from redraft.gateway.calls import BatchRoute, Call, MayHaveRun, OutOfBudget, RunStopped, TrialCalls, Unreadable, Unsent
 from redraft.gateway.retries import with_retries
+from redraft.gateway.sharing import Sharing
 from redraft.gateway.tracing import span
 from redraft.ledger.operations import Answer, Lane, Lease, Reserve, Settle
 from redraft.ledger.recall import StoredCall
@@ -44,13 +50,15 @@ class StopReason:
 class Gateway:
     def __init__(self, ledger: Ledger, lease: Lease, concurrency: int, watcher: Watcher, redact: Redactor) -> None:
         self.stop_reason: StopReason | None = None
-        self._stopped = asyncio.Event()
+        self.stopped = asyncio.Event()
         self.largest_hold = Amount()
         self.ledger = ledger
         self.lease = lease
         self._slots = asyncio.Semaphore(concurrency)
         self.watcher = watcher
         self.redact = redact
+        self.batches: Batches | None = None
+        self.sharing: Sharing | None = None
         self._in_flight: set[asyncio.Timeout] = set()
         self._abandon_at: float | None = None
         self._abandoned_because = "the run was interrupted"
@@ -60,7 +68,7 @@ class Gateway:
     def stop(self, status: RunStatus, reason: str) -> None:
         """Nothing more is dispatched. Calls in flight are paid for, so they may end."""
         self.stop_reason = self.stop_reason or StopReason(status, reason)
-        self._stopped.set()
+        self.stopped.set()
 
     def abandon_calls(self, after_seconds: float, why: str = "the run was interrupted") -> None:
         """A second call may bring that forward, and never puts it off."""
@@ -95,18 +103,27 @@ class Gateway:
         try:
             if call.cacheable and key in calls.cache:
                 with suppress(TrialFailed):  # usable under an earlier contract, but not under this one
-                    return await self._reuse(calls, call, key)
-            async with call.endpoint.pending:
-                return await self._pay_for(calls, call, key)
+                    return await self._reuse(calls, call, key, calls.cache[key])
+            if self.batches and call.in_batch:
+                return await self._pay_for(calls, _at_batch_prices(call), key)
+            if not self.sharing:
+                async with call.endpoint.pending:
+                    return await self._pay_for(calls, call, key)
+            async with self.sharing.turn(calls, call, key) as shared:
+                if shared:
+                    with suppress(TrialFailed):
+                        return await self._reuse(calls, call, key, shared)
+                async with call.endpoint.pending:
+                    return await self._pay_for(calls, call, key)
         except (HomeUnavailable, LeaseLost) as error:
             self.stop("interrupted", str(error))
             raise RunStopped from None
 
-    async def _reuse(self, calls: TrialCalls, call: Call[T], key: str) -> T:
-        result = call.read(Reply.model_validate_json(calls.cache[key]))
+    async def _reuse(self, calls: TrialCalls, call: Call[T], key: str, reply: str) -> T:
+        result = call.read(Reply.model_validate_json(reply))
         calls.count_shared(key, call.hold)
         name = await self._reserve(calls, call, key, free=True)
-        await self._settle(calls, call, key, name, state="cached", reply=calls.cache[key], usable=True)
+        await self._settle(calls, call, key, name, state="cached", reply=reply, usable=True)
         return result
 
     async def _pay_for(self, calls: TrialCalls, call: Call[T], key: str) -> T:
@@ -127,9 +144,11 @@ class Gateway:
 
     async def _sleep(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._stopped.wait(), seconds)
+            await asyncio.wait_for(self.stopped.wait(), seconds)
 
     async def _attempt(self, calls: TrialCalls, call: Call[T], key: str) -> T:
+        if self.batches and call.in_batch:
+            return await self._attempt_in_batch(self.batches, call.in_batch, calls, call, key)
         # The slot is free once the settlement is queued: the next reservation goes behind it, so no more calls
         # can be lost in a crash than there are slots.
         async with call.endpoint.throttle.slot(), self._slots if call.takes_slot else nullcontext():
@@ -144,19 +163,38 @@ class Gateway:
             raise fault
         return result[0]
 
+    async def _attempt_in_batch(
+        self, batches: Batches, route: BatchRoute, calls: TrialCalls, call: Call[T], key: str
+    ) -> T:
+        """It takes no slot. One that an earlier process submitted keeps its reservation, and is only waited for."""
+        name = batches.submitted_as(key) or await self._reserve(calls, call, key)
+        post = partial(batches.post, route.api, (calls.round, call.role), name)
+        result, fault, facts = await self._received(call, route.send(post), time.monotonic(), IN_A_BATCH)
+        await self._settle(calls, call, key, name, **facts)
+        if fault:
+            raise fault
+        return result[0]
+
     async def _dispatch(self, call: Call[T], sent_at: float) -> tuple[list[T], Exception | None, dict[str, Any]]:
-        """The result if there is one, else what to raise; and the facts to settle."""
-        if self.stop_reason:
-            return [], RunStopped(), {"state": "released", "error": "the run stopped before it was sent"}
-        try:
+        async def send() -> Reply:
+            if self.stop_reason:
+                raise Unsent
             async with self.abandonable():
-                reply = await call.send()
+                return await call.send()
+
+        return await self._received(call, send(), sent_at)
+
+    async def _received(
+        self, call: Call[T], sending: Awaitable[Reply], sent_at: float, if_left: str | None = None
+    ) -> tuple[list[T], Exception | None, dict[str, Any]]:
+        """The result if there is one, else what to raise; and the facts to settle."""
+        try:
+            reply = await sending
+        except Unsent:
+            return [], RunStopped(), {"state": "released", "error": "the run stopped before it was sent"}
         except RunStopped:
-            return (
-                [],
-                RunStopped(),
-                {"state": "uncertain", "error": f"{self._abandoned_because} while it was in flight"},
-            )
+            why = if_left or f"{self._abandoned_because} while it was in flight"
+            return [], RunStopped(), {"state": "uncertain", "error": why}
         except CallError as fault:
             if isinstance(fault, RateLimited):
                 call.endpoint.throttle.back_off(sent_at)
@@ -197,7 +235,7 @@ class Gateway:
                 raise HomeUnavailable("The disk that holds the home is full. Free some space.")
             if answer.status != "wait":
                 raise LeaseLost(f"This process no longer holds run {self.lease.run}.")
-            await asyncio.sleep(answer.seconds)
+            await asyncio.sleep(1 if self.batches else answer.seconds)  # holds in a batch last for hours
         raise RunStopped
 
     def _settle(self, calls: TrialCalls, call: Call[T], key: str, name: str, **facts: Any) -> Awaitable[None]:
@@ -214,6 +252,18 @@ class Gateway:
                 self.watcher.charged(charged)
 
         return stored()
+
+
+def _at_batch_prices(call: Call[T]) -> Call[T]:
+    """In a lane of its own, since a batch does not count against the limits for a minute."""
+    endpoint = copy.copy(call.endpoint)
+    endpoint.lane = Lane(name=endpoint.lane.name + BATCH_LANE)
+
+    def bill(usage: Usage | None) -> Amount | None:
+        return call.bill(usage and usage.model_copy(update={"factor": usage.factor * BATCH_FACTOR}))
+
+    hold = call.hold._replace(nanousd=math.ceil(call.hold.nanousd * BATCH_FACTOR))
+    return replace(call, endpoint=endpoint, hold=hold, bill=bill)
 
 
 def _billed(call: Call[T], usage: Usage | None) -> dict[str, Any]:

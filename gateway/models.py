@@ -9,11 +9,12 @@ from redraft.contracts.base import digest
 from redraft.contracts.models import Model, Reply, Request
 from redraft.contracts.pricing import Pricing
 from redraft.contracts.secrets import public_url
-from redraft.gateway.calls import Call, Unreadable
+from redraft.gateway.calls import BatchRoute, Call, Unreadable
 from redraft.gateway.endpoints import Endpoint
 from redraft.gateway.replies import answer_in, was_cut
 from redraft.ledger.operations import CallRole, Lane
-from redraft.providers.base import Environment, Provider, ProviderKind
+from redraft.providers.base import Environment, Post, Provider, ProviderKind, WebProvider
+from redraft.providers.batch_apis import BatchApi, batch_api
 from redraft.providers.errors import Adjusted
 
 T = TypeVar("T")
@@ -45,6 +46,10 @@ class ModelClient:
     def _own_settings(self) -> list[Any]:
         return [own] if (own := self.model.own_settings) else []
 
+    @cached_property
+    def _batch_api(self) -> BatchApi | None:
+        return batch_api(self.provider) if self.model.has_batches and isinstance(self.provider, WebProvider) else None
+
     def call(
         self, request: Request, purpose: str, role: CallRole, read: Callable[[Reply], T], first: Request | None = None
     ) -> Call[T]:
@@ -54,16 +59,18 @@ class ModelClient:
         input_bound = model.input_bound(request, recorded)
         marked = input_bound - sum(len(message.content) for message in request.messages) if request.shared_system else 0
 
-        async def send() -> Reply:
+        async def send(post: Post | None = None) -> Reply:
             nonlocal sent
             try:
+                if post and isinstance(self.provider, WebProvider):
+                    return await self.provider.complete(sent, post)
                 return await self.provider.complete(sent)
             except Adjusted as fault:
                 sent = fault.request
                 raise
 
         def checked(reply: Reply) -> T:
-            if model.provider != "nli" and was_cut(request, reply.usage, model):
+            if model.provider != "nli" and not model.embeds and was_cut(request, reply.usage, model):
                 self.warn(f"{model.model}'s server seems to have cut a prompt short. Raise its context size.")
                 if judging:
                     raise Unreadable("the server cut the prompt short, so the verdict does not count", final=True)
@@ -84,4 +91,5 @@ class ModelClient:
             read=checked,
             # A verdict on what a repair left unchanged still stands.
             any_round=judging,
+            in_batch=BatchRoute(self._batch_api, send) if self._batch_api else None,
         )

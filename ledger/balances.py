@@ -16,7 +16,7 @@ from redraft.contracts.money import Amount, Budget, BudgetName, Cap
 from redraft.ledger.database import Database
 from redraft.ledger.lanes import WINDOW_SECONDS, Use, Window
 from redraft.ledger.operations import Answer, Lease, Reserve, Room, Settle
-from redraft.ledger.reader import Row
+from redraft.ledger.reader import MATRIX, Row
 
 Clock = Callable[[], float]
 
@@ -72,6 +72,8 @@ class _Call:
 class _RunTotals:
     suite: str
     caps: dict[BudgetName, Cap]
+    account: str
+    """What `total` belongs to: the run, or its matrix."""
     total: _Balance = field(default_factory=_Balance)
     trials: defaultdict[int, _Balance] = field(default_factory=lambda: defaultdict(_Balance))
     calls: dict[str, _Call] = field(default_factory=dict)
@@ -96,6 +98,7 @@ class Balances:
         self._clock = clock
         self._runs: dict[str, _RunTotals] = {}
         self._days: dict[tuple[str, str], _Balance] = {}
+        self._matrices: dict[str, _Balance] = {}
         self._windows: dict[str, Window] = {}
         self._waiting: dict[str, _Waiter] = {}
         self._holds: list[Row] = []
@@ -158,7 +161,11 @@ class Balances:
     def _obstacle(self, totals: _RunTotals, ask: Reserve, call: _Call, now: float) -> Answer | None:
         """Refuses what can never fit. What only holds are in the way of waits its turn, holding nothing."""
         run = ask.lease.run
-        accounts: dict[BudgetName, Hashable] = {"trial": (run, ask.seq), "run": run, "day": (totals.suite, call.day)}
+        accounts: dict[BudgetName, Hashable] = {
+            "trial": (run, ask.seq),
+            "run": totals.account,
+            "day": (totals.suite, call.day),
+        }
         lane_account = ("lane", call.lane)
         ahead = self._waiting_ahead(ask.call, now)
         wait = 0.0
@@ -246,13 +253,16 @@ class Balances:
         of_day = totals.caps["day"].left_after(self._day(totals.suite, timestamp(self._clock())[:10]).settled)
         sharers = sum(self._book(other).suite == totals.suite for other in live_runs | {run})
 
-        def tighter(parts: int) -> Cap:
-            day_share = (None if limit is None else limit // parts for limit in of_day)
-            pairs = zip(of_run, day_share, strict=True)
+        variants = sum(self._book(other).account == totals.account for other in live_runs | {run})
+
+        def tighter(run_parts: int, day_parts: int) -> Cap:
+            run_share = (None if limit is None else limit // run_parts for limit in of_run)
+            day_share = (None if limit is None else limit // day_parts for limit in of_day)
+            pairs = zip(run_share, day_share, strict=True)
             return Cap(*(min((limit for limit in pair if limit is not None), default=None) for pair in pairs))
 
-        left = tighter(1)
-        return Room(left=left, share=tighter(sharers), of_day=left == of_day != of_run)
+        left = tighter(1, 1)
+        return Room(left=left, share=tighter(variants, sharers), of_day=left == of_day != of_run)
 
     def _balances(self, totals: _RunTotals, call: _Call) -> dict[BudgetName, _Balance]:
         return {"trial": totals.trials[call.seq], "run": totals.total, "day": self._day(totals.suite, call.day)}
@@ -260,9 +270,10 @@ class Balances:
     def _book(self, run: str) -> _RunTotals:
         if run not in self._runs:
             (stored,) = self._database.execute(
-                "SELECT suite, spec -> 'budget' AS budget FROM runs WHERE id = $run", {"run": run}
+                f"SELECT suite, spec -> 'budget' AS budget, {MATRIX} AS matrix FROM runs WHERE id = $run", {"run": run}
             )
-            totals = _RunTotals(stored["suite"], Budget.model_validate(json.loads(stored["budget"])).caps())
+            caps = Budget.model_validate(json.loads(stored["budget"])).caps()
+            totals = _RunTotals(stored["suite"], caps, stored["matrix"] or run)
             for row in self._database.execute(
                 "SELECT call, seq, day, epoch, lane, held_nanousd, held_tokens, scale, state, nanousd, tokens, "
                 "settlements FROM calls WHERE run = $run",
@@ -275,20 +286,27 @@ class Balances:
                 call.count_in(totals.total)
                 call.count_in(totals.trials[call.seq])
                 totals.learn_from(call)
+            if matrix := stored["matrix"]:
+                if matrix not in self._matrices:
+                    among = f"run IN (SELECT id FROM runs WHERE {MATRIX} = $matrix)"
+                    self._matrices[matrix] = self._stored(among, {"matrix": matrix})
+                totals.total = self._matrices[matrix]
             self._runs[run] = totals
         return self._runs[run]
 
+    def _stored(self, condition: str, names: Row) -> _Balance:
+        (row,) = self._database.execute(
+            "SELECT sum(nanousd) AS usd, sum(tokens) AS tokens, "
+            "sum(held_nanousd) FILTER (state = 'held') AS held_usd, "
+            f"sum(held_tokens) FILTER (state = 'held') AS held_tokens FROM calls WHERE {condition}",
+            names,
+        )
+        usd, tokens, held_usd, held_tokens = (total or 0 for total in row.values())
+        return _Balance(Amount(usd, tokens), Amount(held_usd, held_tokens))
+
     def _day(self, suite: str, day: str) -> _Balance:
         if (suite, day) not in self._days:
-            (row,) = self._database.execute(
-                "SELECT sum(nanousd) AS usd, sum(tokens) AS tokens, "
-                "sum(held_nanousd) FILTER (state = 'held') AS held_usd, "
-                "sum(held_tokens) FILTER (state = 'held') AS held_tokens "
-                "FROM calls WHERE suite = $suite AND day = $day::DATE",
-                {"suite": suite, "day": day},
-            )
-            usd, tokens, held_usd, held_tokens = (total or 0 for total in row.values())
-            self._days[suite, day] = _Balance(Amount(usd, tokens), Amount(held_usd, held_tokens))
+            self._days[suite, day] = self._stored("suite = $suite AND day = $day::DATE", {"suite": suite, "day": day})
         return self._days[suite, day]
 
     def _window(self, lane: str) -> Window:

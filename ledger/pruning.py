@@ -67,7 +67,7 @@ def remove_runs(database: Database, runs: list[str]) -> None:
     for table, column in (("runs", "id"), *((table, "run") for table in _TABLES)):
         database.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT unnest($runs::VARCHAR[]))", {"runs": runs})
     database.execute(
-        "DELETE FROM documents WHERE kind IN ('labels', 'calibration_report') "
+        "DELETE FROM documents WHERE kind IN ('labels', 'calibration_report', 'batch') "
         "AND key IN (SELECT unnest($runs::VARCHAR[]))",
         {"runs": runs},
     )

@@ -6,6 +6,10 @@ from typing import Any, Protocol
 Row = dict[str, Any]
 Parameters = Mapping[str, Any]
 
+MATRIX = "(spec ->> '$.variant.matrix')"
+"""SQL on `runs`, as is `VARIANT`. Both are NULL outside a matrix."""
+VARIANT = "(spec -> '$.variant.values')::VARCHAR"
+
 
 class Reader(Protocol):
     def rows(self, sql: str, parameters: Parameters | None = None) -> list[Row]:

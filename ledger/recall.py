@@ -10,7 +10,7 @@ from redraft.contracts.candidate import Case
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.money import Amount
 from redraft.contracts.records import Checkpoint, Round, RunSpec, TrialRecord
-from redraft.ledger.reader import Reader, Row
+from redraft.ledger.reader import MATRIX, Reader, Row
 
 T = TypeVar("T")
 
@@ -52,6 +52,16 @@ def stored_spec(reader: Reader, run: str) -> RunSpec:
     if not (rows := reader.rows("SELECT spec FROM runs WHERE id = $run", {"run": run})):
         raise BadInput(f"There is no run '{run}'. It may have been pruned.")
     return RunSpec.model_validate_json(rows[0]["spec"])
+
+
+def variant_runs(reader: Reader, run: str) -> list[str]:
+    """The runs of this one's matrix, in order. Empty where it has none."""
+    rows = reader.rows(
+        f"SELECT id FROM runs WHERE {MATRIX} = (SELECT {MATRIX} FROM runs WHERE id = $run) "
+        "ORDER BY (spec ->> '$.variant.number')::INTEGER",
+        {"run": run},
+    )
+    return [row["id"] for row in rows]
 
 
 def stored_cases(reader: Reader, run: str) -> Iterator[Case]:
@@ -187,7 +197,10 @@ class SharedCall(NamedTuple):
 
 
 def shared_calls(reader: Reader, run: str, seqs: Sequence[int], family: str | None) -> dict[str, SharedCall]:
-    """By key, what the run `family` and its children paid for in the same trials. With None, what any run did."""
+    """By key, what the run `family` and its children, or that matrix, paid for in the same trials.
+
+    With None, what any run did.
+    """
     rows = reader.rows(
         "SELECT key, arg_max([s.nanousd, s.tokens], s.created_at) AS cost, arg_max(json_merge_patch(reply, "
         "  {'original': {'nanousd': s.nanousd, 'seconds': s.seconds}}::JSON), s.created_at) AS reply FROM trials mine "
@@ -195,7 +208,8 @@ def shared_calls(reader: Reader, run: str, seqs: Sequence[int], family: str | No
         "JOIN holds h ON (h.run, h.seq) = (theirs.run, theirs.seq) "
         "JOIN settlements s ON (s.run, s.call) = (h.run, h.call) "
         f"WHERE mine.run = $run AND mine.seq {_AMONG} AND usable AND s.state != 'cached' "
-        "AND theirs.run IN (SELECT id FROM runs WHERE $family IS NULL OR $family IN (id, parent)) GROUP BY key",
+        f"AND theirs.run IN (SELECT id FROM runs WHERE $family IS NULL OR $family IN (id, parent, {MATRIX})) "
+        "GROUP BY key",
         {"run": run, "seqs": json.dumps(seqs), "family": family},
     )
     return {row["key"]: SharedCall(row["reply"], Amount(*row["cost"])) for row in rows}

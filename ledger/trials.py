@@ -70,7 +70,7 @@ def _round_row(run: str, seq: int, round_: Round, now: str) -> Row:
     evaluation = round_.evaluation
     verdicts, findings = (evaluation.verdicts, evaluation.findings) if evaluation else ((), ())
     # Pages read this narrow column, and would take a valid round for one that passed its judges.
-    unjudged = "skipped" if evaluation and evaluation.skipped else None
+    unjudged = "skipped" if evaluation and any(each.source == "judge" for each in evaluation.skipped) else None
     return {
         "run": run,
         "seq": seq,

@@ -2,7 +2,7 @@
 
 import glob
 import heapq
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,17 @@ from typing import Any
 from redraft.analysis.shared_sql import DECIDED
 from redraft.contracts.base import counted, digest
 from redraft.contracts.candidate import Case
-from redraft.contracts.errors import BadInput, KeyPath, Problem
+from redraft.contracts.errors import BadInput, KeyPath, Problem, suggest
 from redraft.contracts.judges import Judge
 from redraft.contracts.sources import CaseFiles
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import templates_in
 from redraft.contracts.walking import instances_in
+from redraft.engine.case_checks import CaseChecks
 from redraft.ledger.client import HomeClient
 from redraft.readers.cases import cases_of, read_cases
 from redraft.readers.files import CannotOpen
-from redraft.readers.names import folded
+from redraft.readers.names import SourceRow, folded
 from redraft.readers.spool import spooled
 from redraft.readers.suite import LoadedSuite
 
@@ -35,6 +36,8 @@ def _fields_read(suite: Suite) -> Iterator[tuple[KeyPath, str]]:
     for path, judge in instances_in(suite, Judge):
         if judge.case_criteria:
             yield (*path, "case_criteria"), judge.case_criteria
+    if suite.case_checks:
+        yield ("case_checks",), suite.case_checks
     if suite.cluster:
         yield ("cluster",), suite.cluster
 
@@ -87,28 +90,56 @@ def _sample(cases: Sequence[Case], size: int, seed: int) -> Sequence[Case]:
     return spooled(case for case in cases if case.id in drawn)
 
 
-def _read(loaded: LoadedSuite, folder: Path, source: CaseFiles) -> Sequence[Case]:
-    wanted = wanted_fields(loaded)
+def _verifier(loaded: LoadedSuite) -> Callable[[SourceRow], None]:
+    """Each row's own checks are read while its place is still known."""
+    checks = CaseChecks(loaded)
+
+    def verify(row: SourceRow) -> None:
+        try:
+            brought = checks.of(row.fields)
+        except ValueError as error:
+            stop = "" if str(error).endswith((".", "?")) else "."
+            raise BadInput(f"{row.place}: `{loaded.suite.case_checks}`: {error}{stop}") from None
+        for _, template in templates_in([each.check for each in brought if not each.check.when]):
+            needed = template.mentions.case_fields - template.mentions.optional_fields
+            for field in sorted(needed - {"id", *row.fields}):
+                hint = suggest(field, row.fields)
+                raise BadInput(f"{row.place}: a check reads case.{field}, which this row lacks. {hint}")
+
+    return verify
+
+
+def _read(loaded: LoadedSuite, folder: Path, source: CaseFiles, wanted: set[str]) -> Sequence[Case]:
     paths = {path.resolve(): path for pattern in source.patterns for path in _matching(folder, pattern)}
     return read_cases(
-        *paths.values(), wanted=wanted, hidden=loaded.suite.hidden, trace_format=source.format, source=source
+        *paths.values(),
+        wanted=wanted,
+        hidden=loaded.suite.hidden,
+        trace_format=source.format,
+        source=source,
+        verify=_verifier(loaded),
     )
 
 
-def suite_cases(loaded: LoadedSuite, instead: str | Path | Iterable[Mapping[str, Any]] | None = None) -> Sequence[Case]:
+def suite_cases(
+    loaded: LoadedSuite,
+    instead: str | Path | Iterable[Mapping[str, Any]] | None = None,
+    variants: Sequence[LoadedSuite] = (),
+) -> Sequence[Case]:
     """The suite's own. Those that the caller gives instead, as a path, a glob or rows, are all taken."""
+    wanted = {field for each in (loaded, *variants) for field in wanted_fields(each)}
     named = loaded.suite.cases
     source = named if named is None or isinstance(named, CaseFiles) else CaseFiles(files=named)
     if isinstance(instead, str | Path):
         form = source.model_dump(include={"format", "id", "growing"}) if source else {}
-        return _read(loaded, Path(), CaseFiles(files=str(instead), **form))
+        return _read(loaded, Path(), CaseFiles(files=str(instead), **form), wanted)
     if instead is not None:
-        return cases_of(instead, wanted_fields(loaded), loaded.suite.hidden)
+        return cases_of(instead, wanted, loaded.suite.hidden, _verifier(loaded))
     if source is None:
         loaded.refuse([Problem((), "`cases` is missing. Name a file there, or give one with --cases.")])
     assert source is not None
     with loaded.blaming(("cases",)):
-        cases = _read(loaded, loaded.folder, source)
+        cases = _read(loaded, loaded.folder, source, wanted)
     if not cases:
         raise NothingNew("Nothing to run: no row of the files has the values under `where`.")
     if source.unseen:

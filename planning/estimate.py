@@ -41,6 +41,7 @@ class Estimate:
     """By the id of the step or judge, in a first round with the largest case."""
     case_bytes: int
     """The mean size of a case."""
+    least_by_step: Mapping[str, Amount]
 
     def warnings(self, budget: Budget) -> Iterator[str]:
         """A call is sent only while its whole hold fits, so a large hold leaves part of a budget unusable."""
@@ -126,6 +127,7 @@ class Estimator:
         least = first = most = Amount()
         smallest: dict[KeyPath, Amount] = {}
         holds: dict[str, Amount] = {}
+        by_step: dict[str, Amount] = {}
         for index, step in enumerate(suite.steps):
             fewest, largest = self._prompt_bytes(step)
             for call in step.planned_calls():
@@ -140,11 +142,16 @@ class Estimator:
                 most = most.plus(noted, rounds - 1)
                 if call.when == "always" and not step.recorded and any(hold):
                     smallest["steps", index] = price.plus(self._hold(call.model, fewest))
-                    least = least.plus(price).plus(self._bill(call.model, fewest))
+                    bill = price.plus(self._bill(call.model, fewest))
+                    least, by_step[step.id] = least.plus(bill), bill.plus(by_step.get(step.id, Amount()))
                     first, most = first.plus(hold), most.plus(hold)
                     if call.model:
                         holds[step.id] = hold
         for path, judge in suite.evaluators():
+            for name in () if isinstance(judge, Judge) else judge.embedders():
+                checked = self._output_bytes(suite.graph.steps[suite.step_of(judge)])
+                hold = self._hold(name, self._prompt_bytes(judge)[1] + checked)
+                first, most = first.plus(hold), most.plus(hold, 1 if path[0] == "holdout" else rounds)
             if isinstance(judge, Judge):
                 fewest, (fewest_calls, calls) = self._prompt_bytes(judge.shown)[0], self._calls(judge)
                 largest = self._prompt_bytes(judge)[1] + self._rubric_bytes(judge)
@@ -159,4 +166,4 @@ class Estimator:
                 for model in asked:
                     times = calls * VERDICT_ASKS * (1 if path[0] == "holdout" else rounds)
                     most = most.plus(self._hold(model, largest + judged), times)
-        return Estimate(least, first, most, smallest, holds, self._case_bytes)
+        return Estimate(least, first, most, smallest, holds, self._case_bytes, by_step)

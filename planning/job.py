@@ -59,6 +59,8 @@ class Job:
     decisions: tuple[str, ...] = ()
     """The reviewers' decisions that the seeds came from."""
     pool: Pool | None = None
+    waits: bool = True
+    """For the providers' batches. Otherwise the run stops once they are submitted."""
     documents: Mapping[str, str] = field(default_factory=dict)
     """By kind, JSON that is stored under the run's id as it begins."""
 
@@ -67,7 +69,7 @@ class Job:
         return self.loaded.suite
 
     def derived(self, kind: RunKind, parent: str | None) -> "Job":
-        return replace(self, spec=self.spec.model_copy(update={"kind": kind, "parent": parent}))
+        return replace(self, spec=self.spec.model_copy(update={"kind": kind, "parent": parent, "variant": None}))
 
     def order(self) -> list[tuple[int, int, str | None]]:
         """A seeded shuffle, so that a run cut short is a fair sample."""
@@ -160,6 +162,14 @@ def _unbounded(suite: Suite, names: Iterable[str]) -> Iterator[Problem]:
             )
 
 
+def _unbatchable(suite: Suite) -> Iterator[Problem]:
+    for path, each in suite.evaluators():
+        if each.kind == "latency" and getattr(each, "measured", None) is None:
+            yield Problem(path, "a call in a batch has no latency of its own. Leave out this check, or --batch.")
+    if not any(suite.models[name].has_batches for name in suite.used_models()):
+        yield Problem(("models",), "none of these has a batch API. OpenAI's and Anthropic's do.")
+
+
 def _caps_too_small(suite: Suite, estimate: Estimate) -> Iterator[Problem]:
     for name, cap in suite.budget.caps().items():
         for path, hold in estimate.smallest_holds.items():
@@ -210,12 +220,15 @@ def prepare(
     if prices is None:
         prices = {name: price_of(suite.models[name]) for name in suite.used_models()}
     lacking = case_problems(suite, cases) if cases else ()  # a live run has none beforehand
-    keys = () if pool else _missing_keys(suite)
+    keys: Iterable[Problem] = () if pool else _missing_keys(suite)
+    if options.batch and pool:
+        raise BadInput("batch: the provider does the work, so a batch run takes no pool.")
+    keys = [*keys, *_unbatchable(suite)] if options.batch else keys
     loaded.refuse([*lacking, *keys, *_unpriced(suite, prices), *_unbounded(suite, prices)])
     hashes, resources = _file_hashes(loaded), SuiteResources(loaded)
     estimate = Estimator(suite, prices, cases, resources).estimate()
     loaded.refuse(_caps_too_small(suite, estimate) if check_holds and not options.cache else [])
-    stored = suite.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    stored = suite.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"matrix"})
     for path, url in suite.addresses():
         _replace_at(stored, path, public_url(url))
     spec = RunSpec(

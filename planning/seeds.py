@@ -86,7 +86,8 @@ def for_holdout(loaded: LoadedSuite, spec: RunSpec, candidates: Mapping[str, tup
     """Named candidates, for the held-out evaluators alone. Those that a gate cut off are left out."""
     budget = loaded.suite.budget.model_copy(update={"trial": None, "trial_tokens": None})
     suite = loaded.suite.changed(checks=(), judges=(), stop=Stop(), mode="grade", budget=budget, cluster=None)
-    if not (suite.holdout.checks or suite.holdout.judges):
+    suite = suite if suite.case_checks in suite.hidden else suite.changed(case_checks=None)
+    if not suite.has_holdout:
         raise BadInput(f"The suite '{suite.name}' has no `holdout`.")
     cases, seeds = [], []
     for name, (case, candidate) in candidates.items():

@@ -31,7 +31,7 @@ _RETRYING: tuple[ArmName, ...] = ("blind_retry", "blind_retry_fixes", "best_of_n
 
 
 def unfit(suite: Suite, what: str) -> Iterator[Problem]:
-    if not (suite.holdout.checks or suite.holdout.judges):
+    if not suite.has_holdout:
         yield Problem(("holdout",), f"{what} scores answers on held-out checks alone, and this suite has none.")
     for index, step in enumerate(suite.steps):
         if not step.can_run or step.has_effects:

@@ -19,6 +19,8 @@ def load_trials(reader: Reader, context: RunContext, seqs: Sequence[int]) -> lis
     # A verdict on a stored output is not paid for, or risked, a second time.
     judges_of = spec.parent if spec.kind in FROM_STORED_OUTPUTS and not spec.options.cache else None
     cache = cached_replies(reader, lease.run, seqs, judges_of) if spec.options.cache or judges_of else {}
+    if spec.variant and not spec.options.cache:
+        cache = {key: call.reply for key, call in shared_calls(reader, lease.run, seqs, spec.variant.matrix).items()}
     return [
         Trial(context, record, TrialCalls(record.seq, record.case.id, record.trial, stored.get(record.seq, ()), cache))
         for record in stored_trials(reader, lease.run, seqs)

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +24,9 @@ NOT_TAKEN = re.compile(
     r"cannot be|instead|too (?:many|complex|large)",
     re.IGNORECASE,
 )
+
+Post = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
+"""Another way from a request's body to its answer. Raises a CallError."""
 
 
 class Provider(Protocol):
@@ -155,10 +158,10 @@ class WebProvider(ABC):
                 self._refused.add(name)
                 self._warn(f"{self.model.model} does not take `{name}`, so it is left out of its requests.")
 
-    async def complete(self, request: Request) -> Reply:
+    async def complete(self, request: Request, post: Post | None = None) -> Reply:
         body = self._sent(request)
         try:
-            answer = await self.web.post_json(self.url, self.headers(), body)
+            answer = await (post(body) if post else self.web.post_json(self.url, self.headers(), body))
         except Rejected as fault:
             if again := self.adjusted(request, body, fault):
                 raise Adjusted(str(fault), again, fault.maybe_billed) from None

@@ -1,25 +1,46 @@
-"""OpenAI's embeddings. Redraft only passes these requests on, and writes none."""
+"""OpenAI's embeddings. A request has a message for each text."""
 
-from collections.abc import Mapping
+import base64
+import json
+import struct
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from redraft.contracts.models import Reply, Request
 from redraft.contracts.money import Usage
 from redraft.providers.chat import OpenAIBase
-from redraft.providers.errors import Rejected
 from redraft.providers.web import joined
 
 
+def packed(vectors: Iterable[Sequence[float] | str]) -> str:
+    """As a reply's text: a JSON list, with each vector's 32-bit floats in base64, as a server may have sent them."""
+    return json.dumps(
+        [v if isinstance(v, str) else base64.b64encode(struct.pack(f"<{len(v)}f", *v)).decode() for v in vectors]
+    )
+
+
 class Embeddings(OpenAIBase):
+    """For requests that are only passed on."""
+
+    optional = {"encoding_format": ()}  # noqa: RUF012
+    schema_field = ""
+
     @property
     def url(self) -> str:
         return joined(self.model.url, "/embeddings")
 
     def body(self, request: Request) -> dict[str, Any]:
-        raise Rejected("an embedding model takes no conversation")
+        texts = [message.content for message in request.messages]
+        return {"model": self.model.model, "input": texts, "encoding_format": "base64"}
 
     def usage(self, answer: Mapping[str, Any]) -> Usage | None:
         return self.counted({"usage": {**answer["usage"], "output_tokens": 0}}, "prompt_tokens", "output_tokens")
 
     def reply(self, answer: Mapping[str, Any], usage: Usage | None) -> Reply:
         return Reply(text="(embeddings)", usage=usage, model=answer.get("model"))
+
+
+class OwnEmbeddings(Embeddings):
+    def reply(self, answer: Mapping[str, Any], usage: Usage | None) -> Reply:
+        vectors = (each["embedding"] for each in sorted(answer["data"], key=lambda each: each["index"]))
+        return Reply(text=packed(vectors), usage=usage, model=answer.get("model"))

@@ -4,7 +4,6 @@ import json
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from redraft.contracts.money import Usage
 from redraft.providers.base import Environment, Provider, ProviderKind
 from redraft.providers.chat import messages_of, stop_kind, tool_call, tools_of
 from redraft.providers.errors import Rejected
+from redraft.providers.hub import model_folder
 from redraft.providers.threads import in_thread
 
 _WANTED = ["*.json", "*.safetensors", "*.jinja", "merges.txt", "tokenizer.model"]
@@ -22,26 +22,10 @@ _WANTED = ["*.json", "*.safetensors", "*.jinja", "merges.txt", "tokenizer.model"
 _RUNNING = threading.Lock()
 
 
-def _is_whole(folder: Path) -> bool:
+def _needed(folder: Path) -> list[str]:
     index = folder / "model.safetensors.index.json"
     weights = set(json.loads(index.read_text())["weight_map"].values()) if index.exists() else {"model.safetensors"}
-    return all(
-        (folder / name).exists() for name in ("config.json", "tokenizer.json", "tokenizer_config.json", *weights)
-    )
-
-
-def _weights(name: str, beside: Path, announce: Callable[[str], None]) -> Path:
-    """The hub is contacted only for a model that is not here yet."""
-    if (folder := beside / Path(name).expanduser()).is_dir():
-        return folder.resolve()
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import snapshot_download
-
-    with suppress(OSError, ValueError):
-        if _is_whole(folder := Path(snapshot_download(name, allow_patterns=_WANTED, local_files_only=True))):
-            return folder
-    announce(f"Downloading {name} from Hugging Face, once")
-    return Path(snapshot_download(name, allow_patterns=_WANTED))
+    return ["config.json", "tokenizer.json", "tokenizer_config.json", *weights]
 
 
 @cache
@@ -58,7 +42,7 @@ class Local:
     def __init__(self, model: Model, beside: Path, announce: Callable[[str], None]) -> None:
         self._model = model
         try:
-            folder = _weights(model.model, beside, announce)
+            folder = model_folder(model.model, beside, announce, _WANTED, _needed)
             announce(f"Loading {model.model}")
             self._runner = _runner(folder)
         except ImportError:

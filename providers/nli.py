@@ -1,10 +1,8 @@
 """An entailment model that runs in this process, on transformers. It needs the extra `nli`."""
 
 import json
-import os
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,27 +15,14 @@ from redraft.contracts.models import Model, Reply, Request
 from redraft.contracts.money import Usage
 from redraft.providers.base import Environment, Provider, ProviderKind
 from redraft.providers.errors import Rejected
+from redraft.providers.hub import model_folder
 from redraft.providers.threads import in_thread
 
 _WANTED = ["*.json", "*.safetensors", "spm.model", "merges.txt", "vocab.txt"]
+_NEEDED = ["config.json", "tokenizer_config.json", "model.safetensors"]
 _BATCH = 8
 _MOST_TOKENS = 512
 _RUNNING = threading.Lock()
-
-
-def _weights(name: str, beside: Path, announce: Callable[[str], None]) -> Path:
-    """The hub is contacted only for a model that is not here yet."""
-    if (folder := beside / Path(name).expanduser()).is_dir():
-        return folder.resolve()
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import snapshot_download
-
-    with suppress(OSError, ValueError):
-        folder = Path(snapshot_download(name, allow_patterns=_WANTED, local_files_only=True))
-        if all((folder / file).exists() for file in ("config.json", "tokenizer_config.json", "model.safetensors")):
-            return folder
-    announce(f"Downloading {name} from Hugging Face, once")
-    return Path(snapshot_download(name, allow_patterns=_WANTED))
 
 
 @cache
@@ -55,7 +40,7 @@ class Entailment:
         if not (find_spec("torch") and find_spec("transformers")):
             raise BadInput("`provider: nli` needs Redraft's extra `nli`, which installs torch and transformers.")
         try:
-            folder = _weights(model.model, beside, announce)
+            folder = model_folder(model.model, beside, announce, _WANTED, _NEEDED)
             announce(f"Loading {model.model}")
             self._tokenizer, self._network = _loaded(folder)
         except Exception as error:

@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from redraft.providers.base import Environment, Provider, ProviderKind
 from redraft.providers.chat import Chat
+from redraft.providers.embeddings import OwnEmbeddings
 from redraft.providers.responses import Responses
 
 _REGIONAL_HOSTS = ("eu.api.openai.com", "us.api.openai.com")
@@ -26,8 +27,10 @@ class OpenAIModel(ProviderKind):
     official_url = "https://api.openai.com/v1"
     usual_key_variable = "OPENAI_API_KEY"
 
-    api: Literal["chat", "responses"] | None = None
-    """Left out: `responses` at OpenAI's own address, unless a setting needs `chat`; elsewhere `chat`."""
+    api: Literal["chat", "responses", "embeddings"] | None = None
+    """`embeddings` is for searches and `similarity` checks. Left out: `responses` at OpenAI's own address, unless a
+    setting needs `chat`; elsewhere `chat`.
+    """
 
     @model_validator(mode="after")
     def _suits_its_api(self) -> Self:
@@ -45,6 +48,10 @@ class OpenAIModel(ProviderKind):
         needs_chat = chat_only or self.seed is not None or self.max_tokens_field or "-search-" in self.model
         return self.api or ("responses" if self.is_official and not needs_chat else "chat")
 
+    @property
+    def embeds(self) -> bool:
+        return self.api == "embeddings"
+
     @cached_property
     def is_openais(self) -> bool:
         return self.is_official or bool(_OPENAI_NAME.match(self.model))
@@ -58,4 +65,6 @@ class OpenAIModel(ProviderKind):
         return 2 if self.params.get("service_tier", "default") in ("auto", None) else 1
 
     def connect(self, environment: Environment) -> Provider:
+        if self.embeds:
+            return OwnEmbeddings(self, environment)
         return Responses(self, environment) if self.protocol == "responses" else Chat(self, environment)

@@ -161,11 +161,12 @@ class Web:
         content: bytes,
         begin: Callable[[int, httpx.Headers], None],
         take: Callable[[bytes], Awaitable[None]],
+        method: str = "POST",
     ) -> None:
         """Posts `content`, and hands over the answer as it arrives, whatever its status. Raises a CallError."""
 
         async def exchange() -> None:
-            request = self._request("POST", url, headers, content)
+            request = self._request(method, url, headers, content)
             response = await self._transport.handle_async_request(request)
             try:
                 begin(response.status_code, response.headers)
@@ -175,6 +176,20 @@ class Web:
                 await response.aclose()
 
         await self._in_time(exchange())
+
+    async def transfer(self, method: str, url: str, headers: Mapping[str, str], content: bytes = b"") -> str:
+        """Like `send`, for files of any size."""
+        heads: list[tuple[int, httpx.Headers]] = []
+        raw = bytearray()
+
+        async def take(chunk: bytes) -> None:
+            raw.extend(chunk)
+
+        await self.pass_on(url, headers, content, lambda *head: heads.append(head), take, method)
+        text = raw.decode(errors="replace")
+        if not 200 <= heads[0][0] < 300:
+            raise fault_of(*heads[0], self._redact.error(text), per_item=True)
+        return str(self._redact(text))
 
     async def _in_time(self, exchange: Awaitable[T]) -> T:
         """Its CallError is never chained: causes can hold the address."""

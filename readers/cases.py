@@ -1,7 +1,7 @@
 """Cases from files of rows or of traces, or from rows that a program gives."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from redraft.readers.rows import NoRows, identified, read_rows
 from redraft.readers.selection import matching, named_by
 from redraft.readers.spans import holds_spans, traces_in
 from redraft.readers.spool import spooled
+
+Verify = Callable[[SourceRow], None] | None
 
 
 def _imported(row: SourceRow, trace_format: TraceFormat | None, hidden: Collection[str]) -> dict[str, Any]:
@@ -64,11 +66,17 @@ def _require_hidden(row: SourceRow, hidden: Collection[str]) -> None:
 
 
 def _cases(
-    rows: Iterable[SourceRow], wanted: Collection[str], hidden: Collection[str], trace_format: TraceFormat | None
+    rows: Iterable[SourceRow],
+    wanted: Collection[str],
+    hidden: Collection[str],
+    trace_format: TraceFormat | None,
+    verify: Verify,
 ) -> Iterator[Case]:
     names = Wanted(wanted)
     for name, row in identified(rows):
         _require_hidden(row, hidden)
+        if verify:
+            verify(row)
         # An id that was empty or padded must not show in a template in place of the one that the case has.
         fields = row.fields | {"id": name} if str(row.fields.get("id", name)) != name else row.fields
         yield Case(id=name, fields=with_conversation(SourceRow(row.place, fields), names, hidden, trace_format).fields)
@@ -80,6 +88,7 @@ def read_cases(
     hidden: Collection[str] = (),
     trace_format: TraceFormat | None = None,
     source: CaseFiles | None = None,
+    verify: Verify = None,
 ) -> Sequence[Case]:
     """Among several files some may be empty, as a log is just after it is rotated. `source` chooses and names rows."""
     wanted = {*wanted, *hidden}
@@ -100,11 +109,11 @@ def read_cases(
         every = matching(every, source.where, lambda row: with_conversation(row, names, hidden, trace_format))
     if source and source.id:
         every = (named_by(source.id, row) for row in every)
-    return spooled(_cases(every, wanted, hidden, trace_format))
+    return spooled(_cases(every, wanted, hidden, trace_format, verify))
 
 
 def cases_of(
-    rows: Iterable[Mapping[str, Any]], wanted: Collection[str] = (), hidden: Collection[str] = ()
+    rows: Iterable[Mapping[str, Any]], wanted: Collection[str] = (), hidden: Collection[str] = (), verify: Verify = None
 ) -> Sequence[Case]:
     given = []
     for number, row in enumerate(rows, start=1):
@@ -115,4 +124,4 @@ def cases_of(
     if not given:
         raise BadInput("There are no cases.")
     wanted = {*wanted, *hidden}
-    return list(_cases(map(Wanted(wanted).respelt, given), wanted, hidden, None))
+    return list(_cases(map(Wanted(wanted).respelt, given), wanted, hidden, None, verify))

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from redraft.contracts.consistency import suite_problems
 from redraft.contracts.errors import BadInput, KeyPath, Problem
+from redraft.contracts.matrix import matrix_problems, with_first_values
 from redraft.contracts.suite import Suite
 from redraft.readers.code import load_object
 from redraft.readers.files import CannotOpen, read_text
@@ -62,12 +63,14 @@ class LoadedSuite:
 
 
 def build_suite(data: Suite | Mapping[str, Any], folder: Path, tree: YamlTree | None = None) -> LoadedSuite:
+    if isinstance(data, Mapping) and isinstance(data.get("matrix"), Mapping):
+        data = with_first_values(data)
     try:
         suite = Suite.model_validate(data, context={"load": partial(load_object, folder)})
     except ValidationError as failure:
         _refuse(tree, validation_problems(Suite, data, failure))
         raise
-    _refuse(tree, suite_problems(suite))
+    _refuse(tree, [*suite_problems(suite), *matrix_problems(suite)])
     return LoadedSuite(suite, folder, tree)
 
 

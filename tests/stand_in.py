@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from tests.stand_in_batches import Batches
+
 # USD per million tokens, so that a token of input is 1,000 nano-dollars.
 PRICE = {"input": 1.0, "output": 4.0}
 
@@ -118,6 +120,7 @@ class StandIn:
         self.scripts = {"writer": "A fine answer.", "grader": all_pass}
         self.raw = {}
         """Handlers for paths whose bodies are not JSON."""
+        self.batches = Batches(self)
         self.requests = []
         self.in_flight = self.most_in_flight = 0
         self._loop = asyncio.new_event_loop()
@@ -167,13 +170,18 @@ class StandIn:
     async def _handle(self, request):
         if request.path in self.raw:
             return await self.raw[request.path](request)
-        body = await request.json() if request.can_read_body else {}
-        seen = Seen(request.path_qs, {name.lower(): value for name, value in request.headers.items()}, body, request)
+        if re.match("/v1/(files|batches|messages/batches)", request.path):
+            return await self.batches.handle(request)
+        return await self.answer(request, request.path_qs, await request.json() if request.can_read_body else {})
+
+    async def answer(self, request, path_qs, body):
+        path = path_qs.partition("?")[0]
+        seen = Seen(path_qs, {name.lower(): value for name, value in request.headers.items()}, body, request)
         self.requests.append(seen)
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
-            reply = self.scripts[request.path if request.path in self.scripts else seen.model]
+            reply = self.scripts[path if path in self.scripts else seen.model]
             reply = reply(seen) if callable(reply) else reply
             reply = await reply if inspect.isawaitable(reply) else reply
         finally:
@@ -181,16 +189,15 @@ class StandIn:
         if isinstance(reply, web.StreamResponse):
             return reply
         say = reply if isinstance(reply, Say) else Say(reply)
-        if request.path.endswith("/embeddings"):
+        if path.endswith("/embeddings"):
             seen.input_tokens = len(str(body["input"])) // 4 + 1
             usage = dict.fromkeys(("prompt_tokens", "total_tokens"), seen.input_tokens)
-            vector = {"object": "embedding", "index": 0, "embedding": [0.5, 0.25]}
-            return web.json_response({"object": "list", "model": seen.model, "data": [vector], "usage": usage})
+            vectors = reply if isinstance(reply, list) else [[0.5, 0.25]]
+            data = [{"object": "embedding", "index": n, "embedding": each} for n, each in enumerate(vectors)]
+            return web.json_response({"object": "list", "model": seen.model, "data": data[::-1], "usage": usage})
         cap = body.get("max_tokens") or body.get("max_output_tokens") or body["max_completion_tokens"]
         seen.input_tokens, seen.output_tokens = len(seen.text) // 4 + 1, min(cap, len(say.text or "") // 4 + 1)
-        answer = {"messages": _anthropic, "responses": _responses}.get(request.path.rpartition("/")[2], _chat)(
-            seen, say
-        )
+        answer = {"messages": _anthropic, "responses": _responses}.get(path.rpartition("/")[2], _chat)(seen, say)
         if say.usage is not None:
             answer["usage"] = say.usage or None
         seen.answer = {"id": f"reply_{len(self.requests)}", "model": say.model or seen.model, **answer, **say.more}

@@ -1,10 +1,12 @@
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from redraft.cli.options import AsJson, GatedRate, stages_of
 from redraft.cli.runs import LAST_PASSED, measuring, side_named
-from redraft.cli.terminal import INCOMPLETE, MISSED, print_json
+from redraft.cli.terminal import INCOMPLETE, MISSED, print_json, written_to
+from redraft.contracts.errors import BadInput
 
 RunOrExport = Annotated[
     str, Parameter(help="A run's id, the start of one, `last`, `last-passed`, or a JSONL export of a run.")
@@ -23,11 +25,30 @@ def _judged(before: str, after: str, judge: str, budget: float | None, as_json: 
     return MISSED if found.better == "a" else 0
 
 
+def _ranked(names: list[str], markdown: Path | None, as_json: bool) -> int:
+    from redraft.analysis.ranking import ranking
+    from redraft.cli.views.ranking import print_ranking, write_ranking
+    from redraft.ledger.client import HomeClient
+    from redraft.ledger.recall import find_run, variant_runs
+
+    with HomeClient() as client:
+        if len(names) == 1 and not (names := variant_runs(client, find_run(client, names[0]))):
+            raise BadInput("That run is no part of a matrix, so name another to compare it with.")
+        sides = list(map(side_named, names))
+        found = ranking(client, sides)
+        if markdown:
+            with written_to(markdown) as file:
+                write_ranking(client, found, file)
+        print_json(found) if as_json else print_ranking(client, found)
+    return 0 if found.cases and all(side.complete for side in sides) else INCOMPLETE
+
+
 def compare(
     before: RunOrExport,
-    after: RunOrExport,
+    after: RunOrExport | None = None,
     /,
-    *,
+    *others: RunOrExport,
+    markdown: Path | None = None,
     gate: GatedRate = "final",
     judge: str | None = None,
     budget: float | None = None,
@@ -35,8 +56,12 @@ def compare(
 ) -> int:
     """Test whether the second run is worse than the first. Exits 1 if it is, and 3 if either is incomplete.
 
+    Given three or more runs, or one run of a matrix, it says which to choose.
+
     Parameters
     ----------
+    markdown
+        Write that ranking to this file too.
     gate
         The pass rate whose significant fall gives exit status 1. `both` takes either.
     judge
@@ -44,6 +69,12 @@ def compare(
     budget
         The cap in USD for that judge's calls.
     """
+    if after is None or others:
+        if judge:
+            raise BadInput("--judge compares two runs.")
+        return _ranked([before, *filter(None, [after]), *others], markdown, as_json)
+    if markdown:
+        raise BadInput("--markdown is for three or more runs, or a matrix. For two, use `run --baseline --markdown`.")
     if judge:
         return _judged(before, after, judge, budget, as_json)
     from redraft.analysis import comparison

@@ -1,6 +1,6 @@
-from redraft.cli.ending import NO_FLAGS, Ending, conclude
+from redraft.cli.ending import NO_FLAGS, Ending, conclude, conclude_matrix
 from redraft.cli.options import PoolName, RunName, Workers
-from redraft.cli.runs import watched
+from redraft.cli.runs import opened_run, watched
 
 
 def resume(
@@ -9,6 +9,7 @@ def resume(
     *,
     budget: float | None = None,
     reviewed: bool = False,
+    no_wait: bool = False,
     pool: PoolName = None,
     workers: Workers = None,
     ending: Ending = NO_FLAGS,
@@ -21,10 +22,19 @@ def resume(
         A new cap in USD for the whole run, with what it has spent so far.
     reviewed
         Only carry out the edits and repairs that reviewers asked for.
+    no_wait
+        For a run with --batch, exit once there is nothing to do but wait.
     """
     from redraft import front
+    from redraft.analysis.summary import summaries
+    from redraft.ledger.recall import variant_runs
 
     ending.check(run=run)
     with watched() as watcher:
-        summary = front.resume(run, budget=budget, watcher=watcher, reviewed=reviewed, pool=pool, workers=workers)
+        summary = front.resume(
+            run, budget=budget, watcher=watcher, reviewed=reviewed, wait=not no_wait, pool=pool, workers=workers
+        )
+    if summary.variant and not reviewed:
+        with opened_run(summary.run) as (client, run):
+            return conclude_matrix([summaries(client, each)[0] for each in variant_runs(client, run)], ending)
     return conclude(summary, ending)

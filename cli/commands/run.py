@@ -2,7 +2,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from redraft.cli.ending import NO_FLAGS, Ending, conclude, nothing_to_do
+from redraft.cli.ending import NO_FLAGS, Ending, conclude, conclude_matrix, nothing_to_do
 from redraft.cli.options import Cases, Concurrency, Limit, PoolName, SuiteFile, Trials, Workers
 from redraft.cli.runs import watched
 
@@ -22,6 +22,8 @@ def run(
     cache: bool = False,
     from_run: Annotated[str | None, Parameter(name="--from")] = None,
     label: str | None = None,
+    batch: bool = False,
+    no_wait: bool = False,
     pool: PoolName = None,
     workers: Workers = None,
     ending: Ending = NO_FLAGS,
@@ -44,15 +46,20 @@ def run(
         Grade this run's stored candidates again, and generate nothing that it has.
     label
         A name for the run, shown beside its id.
+    batch
+        Send calls through the providers' batch APIs, at half the price. Each round may take hours.
+    no_wait
+        With --batch, exit once the batches are submitted. `redraft resume` goes on.
     """
     from redraft import front
     from redraft.planning.cases import NothingNew
 
     ending.check(suite)
+    loaded = front.load_suite(suite)
     try:
         with watched() as watcher:
-            summary = front.run(
-                suite,
+            ended = (front.run_matrix if loaded.suite.matrix else front.run)(
+                loaded,
                 watcher=watcher,
                 cases=cases,
                 limit=limit,
@@ -65,9 +72,11 @@ def run(
                 cache=cache,
                 from_run=from_run,
                 label=label,
+                batch=batch,
+                wait=not no_wait,
                 pool=pool,
                 workers=workers,
             )
     except NothingNew as nothing:
         return nothing_to_do(str(nothing), ending)
-    return conclude(summary, ending)
+    return conclude_matrix(ended, ending) if isinstance(ended, list) else conclude(ended, ending)

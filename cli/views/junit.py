@@ -49,10 +49,32 @@ def _test(suite: str, trial: TrialResult, numbered: bool) -> Any:
 def write_junit(
     reader: Reader, run: str, file: BinaryIO, requirements: Sequence[Gate] = (), comparison: "Comparison | None" = None
 ) -> None:
-    from junitparser import Failure, JUnitXml, TestCase, TestSuite
+    write_junit_of(reader, [(run, requirements, comparison)], file)
+
+
+def write_junit_of(
+    reader: Reader, runs: Sequence[tuple[str, Sequence[Gate], "Comparison | None"]], file: BinaryIO
+) -> None:
+    from junitparser import JUnitXml
+
+    document: Any = JUnitXml("redraft")
+    seconds = [_add_run(document, reader, *each) for each in runs]
+    document.update_statistics()
+    for suite, time in seconds:
+        suite.time = time
+    document.time = max(time for _, time in seconds)
+    document.write(file)
+
+
+def _add_run(
+    document: Any, reader: Reader, run: str, requirements: Sequence[Gate], comparison: "Comparison | None"
+) -> tuple[Any, float]:
+    """Gives its test suite, and how long it took."""
+    from junitparser import Failure, TestCase, TestSuite
 
     figures, trials = summary(reader, run), list(trial_results(reader, run))
-    name, numbered = _text(figures.suite), any(trial.trial > 1 for trial in trials)
+    name = _text(" · ".join((figures.suite, *(figures.variant or {}).values())))
+    numbered = any(trial.trial > 1 for trial in trials)
     suite = TestSuite(name)
     suite.timestamp = f"{figures.created_at:%Y-%m-%dT%H:%M:%S}"
     properties = {
@@ -69,7 +91,6 @@ def write_junit(
         if value is not None:
             suite.add_property(key, _text(value))
     suite.add_testcases([_test(name, trial, numbered) for trial in trials])
-    document: Any = JUnitXml("redraft")
     document.add_testsuite(suite)
     if requirements:
         required = TestSuite(f"{name} requirements")
@@ -80,7 +101,4 @@ def write_junit(
             test.result = [] if requirement.met else [Failure(_text(requirement.message))]
             required.add_testcase(test)
         document.add_testsuite(required)
-    document.update_statistics()
-    if figures.ended_at:
-        document.time = suite.time = round((figures.ended_at - figures.created_at).total_seconds(), 3)
-    document.write(file)
+    return suite, round(((figures.ended_at or figures.created_at) - figures.created_at).total_seconds(), 3)

@@ -38,7 +38,7 @@ def _table(section: Section) -> Iterator[str]:
     yield from (f"| {' | '.join(map(escaped, row))} |" for row in section.rows)
 
 
-def _blocks(section: Section) -> Iterator[str]:
+def section_blocks(section: Section) -> Iterator[str]:
     yield f"### {escaped(section.title)}"
     yield "\n".join(_table(section))
     yield from map(escaped, section.notes)
@@ -77,5 +77,5 @@ def write_markdown(
 
         sections[:0] = comparison_sections(comparison)
     failed = _failed(reader, run, report.trials - report.outcomes["accepted"] - report.outcomes["not_run"])
-    blocks += [block for section in (*sections, failed) if section.rows for block in _blocks(section)]
+    blocks += [block for section in (*sections, failed) if section.rows for block in section_blocks(section)]
     file.write("\n\n".join(filter(None, [*blocks, LEGEND])).encode() + b"\n")

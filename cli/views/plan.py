@@ -8,12 +8,15 @@ from redraft.contracts.assessment import first_scope
 from redraft.contracts.base import counted
 from redraft.contracts.checks import Check
 from redraft.contracts.judges import Judge
-from redraft.contracts.money import NANO, dollars
+from redraft.contracts.money import NANO, Amount, dollars
 from redraft.contracts.routes import REPAIR_FOR
 from redraft.contracts.rules import Rule
 from redraft.contracts.suite import Suite
 from redraft.flows.connection_test import ModelCall
 from redraft.planning.job import Job
+from redraft.planning.matrix import price_warnings
+
+_NOT_COUNTED = ("uncounted_steps", "unpriced_models")
 
 
 def _rule(suite: Suite, name: str, kind: str, rule: Rule, step: str) -> dict[str, Any]:
@@ -96,6 +99,35 @@ def describe(job: Job) -> dict[str, Any]:
     }
 
 
+def describe_matrix(jobs: Sequence[Job]) -> dict[str, Any]:
+    """The first variant, with the costs of them all. The least leaves out steps that an earlier variant pays for."""
+    plans, paid, least = list(map(describe, jobs)), set[str](), 0.0
+    for job, each in zip(jobs, plans, strict=True):
+        hashes = job.spec.variant.steps if job.spec.variant else {}
+        own = [amount for step, amount in job.estimate.least_by_step.items() if hashes[step] not in paid]
+        if not paid:
+            own.append(job.estimate.least.minus(Amount(*map(sum, zip(Amount(), *own, strict=True)))))
+        least += sum(amount.nanousd for amount in own) * each["trials"] / NANO
+        paid.update(hashes.values())
+    costs, budget = [each["cost"] for each in plans], jobs[0].suite.budget
+    most = min([sum(cost["most_usd"] for cost in costs), *(c for c in (budget.run, budget.day) if c is not None)])
+    return plans[0] | {
+        "variants": [
+            {"variant": job.spec.variant and job.spec.variant.values, "cost": cost}
+            for job, cost in zip(jobs, costs, strict=True)
+        ],
+        "warnings": list(
+            dict.fromkeys([*(text for each in plans for text in each["warnings"]), *price_warnings(jobs)])
+        ),
+        "cost": {
+            "least_usd": least,
+            "most_usd": most,
+            "most_without_budget_usd": sum(cost["most_without_budget_usd"] for cost in costs),
+            **{key: sorted({name for cost in costs for name in cost[key]}) for key in _NOT_COUNTED},
+        },
+    }
+
+
 def _amount(cost: dict[str, Any], key: str) -> str:
     return "not known" if not cost[key] and (cost["uncounted_steps"] or cost["unpriced_models"]) else dollars(cost[key])
 
@@ -122,6 +154,15 @@ def print_plan(plan: dict[str, Any]) -> None:
         say(f"\nSchedule: {plan['schedule']['text']}")
     if alerts := plan["alerts"]:
         say(f"\nAlerts: {', '.join(alerts['only'])}, to the webhook in {alerts['webhook_env']}")
+    if variants := plan.get("variants"):
+        say(f"\nThe tables above are of the first of {counted(len(variants), 'variant')}.")
+        rows = [
+            (*each["variant"].values(), _amount(each["cost"], "least_usd"), _amount(each["cost"], "most_usd"))
+            for each in variants
+        ]
+        out.print(
+            table((*variants[0]["variant"], "least alone", "most alone"), rows, right=("least alone", "most alone"))
+        )
     capped = cost["most_usd"] < cost["most_without_budget_usd"]
     worst = "every round and re-ask at its hold"
     most = f"the budget; {worst} would be {dollars(cost['most_without_budget_usd'])}" if capped else worst

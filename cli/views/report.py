@@ -54,6 +54,7 @@ def _checks(report: Report) -> Section:
         "Each counts only the trials that reached it.",
         *[f"The first {len(checks)} of {len(report.checks):,}; --json has all."] * (len(checks) < len(report.checks)),
         *(f"{c.check} was unknown on {counted(c.unknown, 'kept candidate')}." for c in checks if c.unknown),
+        *(f"{c.check} was skipped on {counted(c.skipped, 'kept candidate')}." for c in checks if c.skipped),
         *(f"Judge {j.judge}: {j.unreadable:,} of {j.replies:,} replies were unreadable." for j in report.judges),
     ]
     headers = ("check or criterion", "passed at first", "passed in the end", "errors")

@@ -32,6 +32,26 @@ def _stands_apart(text: str, start: int, end: int) -> bool:
     return not after and (not before or before.endswith(":"))
 
 
+def is_bare_json(text: str) -> bool:
+    """With no fence around it."""
+    try:
+        parse_json(text)
+    except (ValueError, RecursionError):
+        return False
+    return not text.lstrip().startswith(("```", "~~~"))
+
+
+def json_within(text: str) -> Iterator[tuple[int, int]]:
+    """Where each outermost object is."""
+    start, decoder = text.find("{"), json.JSONDecoder()
+    while start >= 0:
+        end = start + 1
+        with suppress(ValueError, RecursionError):
+            parse_json(text[start : (whole := decoder.raw_decode(text, start)[1])])
+            yield start, (end := whole)
+        start = text.find("{", end)
+
+
 def json_in(text: str) -> str | None:
     """The one object or list in a text, as it was written."""
     found, prose, position, decoder = [], "", 0, json.JSONDecoder()

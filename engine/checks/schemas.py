@@ -17,7 +17,7 @@ from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import data_of, parse_json
 from redraft.contracts.findings import Evidence, Observation
 from redraft.engine.checks.differences import path_of, shown
-from redraft.engine.checks.json_fixes import json_in, respelt
+from redraft.engine.checks.json_fixes import is_bare_json, json_in, json_within, respelt
 from redraft.engine.checks.schema_facts import SchemaWords
 from redraft.readers.code import load_object
 from redraft.readers.files import CannotOpen, read_text
@@ -142,10 +142,39 @@ class FitsSchema(Check):
     failure: str = "schema_violation"
     shape: SchemaSource = Field(alias="schema")
     """A JSON Schema, a file that holds one, or `module:Class` for a pydantic class."""
+    verbatim: bool = False
+    """The JSON may not be in a fence."""
 
     def load(self, folder: Path) -> Schema:
         return Schema(self.shape, folder)
 
     def evaluate(self, subject: Subject) -> list[Observation]:
         schema: Schema = subject.resource
-        return schema.observe(subject.output, self.demand("JSON that fits the schema"), self.fix)
+        demand = self.demand("JSON that fits the schema")
+        if self.verbatim and not is_bare_json(subject.text):
+            return [demand.missed("text that is not JSON alone", subject.whole)]
+        return schema.observe(subject.output, demand, self.fix)
+
+
+class ContainsJson(Check):
+    """Somewhere in the text is a JSON object. A bare list, such as the citation [1], is not enough."""
+
+    loads = ("schema",)
+
+    failure: str = "schema_violation"
+    shape: SchemaSource | None = Field(default=None, alias="schema")
+    """One of them must fit it."""
+
+    def load(self, folder: Path) -> Schema | None:
+        return None if self.shape is None else Schema(self.shape, folder)
+
+    def evaluate(self, subject: Subject) -> list[Observation]:
+        wanted = "JSON that fits the schema" if subject.resource else "JSON"
+        demand, faults = self.demand(f"text that holds {wanted}", f"text without {wanted}"), list[Observation]()
+        for start, end in json_within(subject.text):
+            found, span = StepOutput(text=subject.text[start:end]), Evidence.span(subject.text, start, end)
+            seen = subject.resource.observe(found, demand) if subject.resource else []
+            if all(each.passed for each in seen):
+                return [demand.met(f"text that holds {wanted}", span)]
+            faults = faults or [each.model_copy(update={"evidence": span}) for each in seen]
+        return faults or [demand.missed("text without any", Evidence.absent("a JSON object"))]

@@ -4,7 +4,8 @@ import inspect
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
@@ -23,6 +24,7 @@ from redraft.contracts.templates import Names, as_text, fill
 from redraft.engine.checks.differences import leaves, path_of
 from redraft.engine.checks.json_fixes import json_in
 from redraft.engine.checks.nearest import some_of
+from redraft.engine.embedding import embed
 from redraft.engine.state import Trial
 
 _EACH = re.compile(r"\[\s*[*?]|\.\*")
@@ -34,20 +36,37 @@ async def run_gate(trial: Trial, step: str) -> None:
     if trial.outputs[step].truncated:
         trial.assessments.append(_cut_off(suite.graph.steps[step], trial.outputs[step]))
     await run_checks(trial, suite.gates[step], held_out=False)
+    if suite.case_checks and step == suite.graph.order[-1]:
+        await run_case_checks(trial, held_out=False)
 
 
 async def run_checks(trial: Trial, checks: Sequence[Check], held_out: bool) -> None:
     for check in checks:
-        if check.id in trial.skips:
+        await _run(trial, check, trial.run.resources[check], held_out)
+
+
+async def run_case_checks(trial: Trial, held_out: bool) -> None:
+    brought, own = trial.run.resources.case_checks, []
+    with trial.guarded("the case's own checks"):
+        try:
+            own = brought.of(trial.case.fields) if brought.held_out == held_out else []
+        except ValueError as error:
+            raise TrialFailed(str(error)) from None
+    for check, resource in own:
+        await _run(trial, check, resource, held_out)
+
+
+async def _run(trial: Trial, check: Check, resource: Any, held_out: bool) -> None:
+    with trial.guarded(f"check '{check.id}'"):
+        if check.id in trial.skips or not trial.case.meets(check.when):
             trial.skipped.append(Verdict(check=check.id, source="check", status="skipped", soft=check.soft))
         elif trial.is_active and not trial.breaks_its_schema:
-            with trial.guarded(f"check '{check.id}'"):
-                seen, step = await _observe(trial, check, held_out), trial.run.suite.step_of(check)
-                oracle = check.oracle and not held_out
-                trial.assessments.append(Assessment(check.id, "check", check, step, seen, check.field, oracle))
+            seen, step = await _observe(trial, check, resource, held_out), trial.run.suite.step_of(check)
+            oracle = check.oracle and not held_out
+            trial.assessments.append(Assessment(check.id, "check", check, step, seen, check.field, oracle))
 
 
-async def _observe(trial: Trial, check: Check, held_out: bool) -> list[Observation]:
+async def _observe(trial: Trial, check: Check, resource: Any, held_out: bool) -> list[Observation]:
     run = trial.run
     suite, step = run.suite, run.suite.step_of(check)
     names = trial.names(with_hidden=held_out or check.oracle)
@@ -61,7 +80,7 @@ async def _observe(trial: Trial, check: Check, held_out: bool) -> list[Observati
             if check.oracle or not (c.oracle or (c.reveal is False and check.reveal is not False))
         ]
     )
-    if why := case_conflict(check, others, suite.graph.last, names):
+    if why := case_conflict(check, [each for each in others if trial.case.meets(each.when)], suite.graph.last, names):
         return [check.conflict(why)]
     if check.field and not json_path(check.field).startswith("$.answer"):
         readable(trial.outputs[step].calls or ())
@@ -76,9 +95,8 @@ async def _observe(trial: Trial, check: Check, held_out: bool) -> list[Observati
         return [missing.model_copy(update={"facts": facts, "fix": _unwrapped(whole) if may_fix else None})]
     took = trial.took(step)
     figures = took.nanousd / NANO, took.seconds or 0, took.unmetered, took.seconds is not None
-    seen = check.evaluate(
-        Subject(output, names, *figures, run.resources[check], run.resources[suite.graph.steps[step]])
-    )
+    embedding = partial(embed, trial, purpose=f"check:{check.id}", role="holdout" if held_out else "judge")
+    seen = check.evaluate(Subject(output, names, *figures, resource, run.resources[suite.graph.steps[step]], embedding))
     if inspect.isawaitable(seen):
         async with run.gateway.abandonable():
             seen = await seen

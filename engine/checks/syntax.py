@@ -26,6 +26,8 @@ class Parses(Check):
     offers_fix = True
 
     failure: str = "schema_violation"
+    verbatim: bool = False
+    """It may not be in a fence."""
     language: ClassVar[str]
     labels: ClassVar[tuple[str, ...]] = ()
     """How the label of a fence in this language ends."""
@@ -51,6 +53,8 @@ class Parses(Check):
         demand = self.demand(f"valid {self.language} and nothing else", f"text that is not {self.language}")
         block = sole_block(subject.text)
         try:
+            if self.verbatim and block.code.strip() != subject.text.strip():
+                raise Malformed("it is in a code fence")
             self.parse(block.code)
         except Malformed as error:
             place = f" (line {error.line})" if error.line else ""

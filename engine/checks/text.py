@@ -1,6 +1,6 @@
 """Checks that look for wording in an output's text."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Any, Literal
@@ -86,9 +86,14 @@ class Contains(Check):
     ignore_case: bool = False
     whole_words: bool = False
     """Then "cat" is not found in "category", nor "9" in "19" or "9.5"."""
+    verbatim: bool = False
+    """Character for character: quotes, spaces and accents are not folded."""
+
+    def _fold(self, value: str) -> Callable[[str], str]:
+        return str if self.verbatim else fold_for(value)
 
     def _find(self, value: str, folded: Folded) -> Span | None:
-        pattern, edges = regex.escape(fold_for(value)(value)), None
+        pattern, edges = regex.escape(self._fold(value)(value)), None
         for hit in regex.finditer(pattern, folded.text, case_flags(self.ignore_case), overlapped=True):
             if not self.whole_words or (edges := edges or word_edges(folded.text)).issuperset(hit.span()):
                 return folded.place(*hit.span())
@@ -96,8 +101,8 @@ class Contains(Check):
 
     def evaluate(self, subject: Subject) -> list[Observation]:
         values = subject.texts(self.value, banned=self.negate)
-        texts = {fold: Folded(subject.text, fold) for fold in set(map(fold_for, values))}
-        hits = {value: self._find(value, texts[fold_for(value)]) for value in values}
+        texts = {fold: Folded(subject.text, fold) for fold in set(map(self._fold, values))}
+        hits = {value: self._find(value, texts[self._fold(value)]) for value in values}
         listed = quoted(values, "or" if self.match == "any" else "and")
         all_of = "all of " if self.match == "all" and len(values) > 1 else ""
         demand = self.demand(f"text that contains {listed}", f"text that does not contain {all_of}{listed}")
@@ -106,7 +111,7 @@ class Contains(Check):
         if found and (self.match == "any" or not missing):
             return [demand.met(f"text that contains {quoted([span.text])}", span) for span in found]
         caseless = self.model_copy(update={"ignore_case": True})
-        near = (caseless._find(value, texts[fold_for(value)]) for value, hit in hits.items() if not hit)
+        near = (caseless._find(value, texts[self._fold(value)]) for value, hit in hits.items() if not hit)
         return [demand.missed(f"text without {missing}", Evidence.absent(missing), _other_case(subject.text, near))]
 
     def requirements(self, subject: Subject) -> Iterator[Requirement]:
@@ -125,15 +130,18 @@ class Affix(Check):
     value: Templates
     """The text, or several of which one will do."""
     ignore_case: bool = False
+    verbatim: bool = False
+    """Character for character, with the space around the text."""
 
     @property
     def _place(self) -> Place:
         return "start" if self.kind == "starts_with" else "end"
 
     def _find(self, value: str, text: str) -> Span | None:
-        fold = fold_for(value)
+        fold = str if self.verbatim else fold_for(value)
         folded = Folded(text, fold)
         start, end = len(folded.text) - len(folded.text.lstrip()), len(folded.text.rstrip())
+        start, end = (0, len(text)) if self.verbatim else (start, end)
         flags = case_flags(self.ignore_case) | (regex.REVERSE if self._place == "end" else 0)
         hit = regex.compile(regex.escape(fold(value)), flags).match(folded.text, start, max(start, end))
         return folded.place(*hit.span()) if hit else None

@@ -15,8 +15,9 @@ from redraft.contracts.folded_text import plain
 from redraft.contracts.numerals import numerals, written
 from redraft.contracts.requirements import Range, Requirement, Wording
 from redraft.contracts.segments import words
-from redraft.contracts.templates import Computed, TemplatedJson, fill
+from redraft.contracts.templates import Computed, TemplatedJson, as_text, fill
 from redraft.engine.checks.differences import NOTHING, Difference, canonical, differences, path_of, shown
+from redraft.engine.checks.json_fixes import is_bare_json
 from redraft.engine.checks.text import needing
 
 
@@ -45,9 +46,13 @@ class Equals(Check):
 
     value: TemplatedJson
     ignore_case: bool = False
+    verbatim: bool = False
+    """Character for character, with the space around the text. JSON may not be in a fence."""
 
     def _sides(self, subject: Subject) -> tuple[Any, Any]:
         wanted, given, text = fill(self.value, subject.names), subject.output.data, subject.text.strip()
+        if self.verbatim and not (isinstance(wanted, dict | list) and is_bare_json(text)):
+            return wanted if isinstance(wanted, dict | list) else as_text(wanted), subject.text
         if isinstance(wanted, str):
             # A spreadsheet's cell is text, also where it stands for a number or a list.
             if given is not None:
@@ -62,9 +67,10 @@ class Equals(Check):
     def evaluate(self, subject: Subject) -> list[Observation]:
         wanted, given = self._sides(subject)
         demand = self.demand(f"exactly {shown(wanted)}", f"anything but {shown(wanted)}")
+        folds: tuple[Callable[[str], str], ...] = (str, str.casefold) if self.verbatim else (plain, _caseless)
         return [
             _differing(difference) if difference.keys else demand.missed(shown(given), subject.whole)
-            for difference in differences(wanted, given, fold=_caseless if self.ignore_case else plain)
+            for difference in differences(wanted, given, fold=folds[self.ignore_case])
         ] or [demand.met(shown(given), subject.whole)]
 
     def requirements(self, subject: Subject) -> Iterator[Requirement]:

@@ -31,7 +31,7 @@ _EMPTY = Opinion(
 
 async def run_judge(trial: Trial, judge: Judge, held_out: bool = False) -> None:
     with trial.guarded(f"judge '{judge.id}'"):
-        if judge.id in trial.skips:
+        if judge.id in trial.skips or not trial.case.meets(judge.when):
             trial.skipped += [
                 Verdict(check=f"{judge.id}.{criterion.id}", source="judge", status="skipped", soft=criterion.soft)
                 for criterion in judge.criteria_for(trial.case.fields)

@@ -81,7 +81,8 @@ class StepRun:
 
     def question(self, model: str, prompt: str, system: str | None) -> Call[str]:
         part = self._numbered("ask", [model, system, prompt])
-        return self.model_call(model, Request.of(prompt, system=system), part, whole_text)
+        # Users' code is waiting for the answer, so it cannot go in a batch.
+        return replace(self.model_call(model, Request.of(prompt, system=system), part, whole_text), in_batch=None)
 
     async def ask(self, model: str, prompt: str, *, system: str | None = None) -> str:
         """Calls one of the suite's models, within its budgets."""

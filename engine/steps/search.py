@@ -1,22 +1,31 @@
-"""The `search` step: BM25 over a corpus."""
+"""The `search` step: BM25 over a corpus, embeddings, or both."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
+from redraft.contracts.base import digest
 from redraft.contracts.candidate import Passage, StepOutput
+from redraft.contracts.errors import TrialFailed
 from redraft.contracts.models import Request
+from redraft.contracts.secrets import public_url
 from redraft.contracts.steps import PlannedCall
 from redraft.contracts.templates import Template
+from redraft.engine.embedding import embed
 from redraft.engine.steps.base import StepKind, StepRun, merged
+from redraft.engine.steps.vector_index import VectorIndex
+from redraft.ledger.home import Home, Settings
 from redraft.readers.corpus import read_corpus
 
 # bm25s's own pattern drops one-character words, and so the 7 of "route 7".
 _WORD = r"(?u)\b\w+\b"
+_FUSION = 60
+_FUSED_DEPTH = 50
 _REWRITE = """\
 This search did not find what an answer needed: {query}
 
@@ -31,26 +40,35 @@ class SearchIndex:
 
     def __init__(self, passages: Sequence[Passage]) -> None:
         self.passages = passages
+        self.texts = [f"{each.title or ''} {each.text}".strip() for each in passages]
+        self.embedded = VectorIndex(self.texts)
 
     @cached_property
     def _index(self) -> tuple[Any, set[str]]:
         import bm25s  # slow, and many suites have no search
 
         logging.getLogger("bm25s").setLevel(logging.WARNING)
-        documents, bm25 = _terms([f"{each.title or ''} {each.text}" for each in self.passages]), bm25s.BM25()
+        documents, bm25 = _terms(self.texts), bm25s.BM25()
         if vocabulary := {term for terms in documents for term in terms}:
             bm25.index(documents, show_progress=False)
         return bm25, vocabulary
 
-    def search(self, query: str, count: int, skip: Collection[str] = ()) -> list[Passage]:
-        """The best passages that share a word with the query."""
+    def by_words(self, query: str, count: int) -> list[int]:
+        """The places of the best passages that share a word with the query."""
         bm25, vocabulary = self._index
         if not (terms := [term for term in _terms([query])[0] if term in vocabulary]):
             return []
         scores = bm25.get_scores(terms)
-        best = (-scores).argsort(kind="stable")[: count + len(skip)]
-        found = (self.passages[position] for position in best if scores[position] > 0)
-        return [passage for passage in found if passage.id not in skip][:count]
+        return [int(place) for place in (-scores).argsort(kind="stable")[:count] if scores[place] > 0]
+
+
+def _fused(rankings: Sequence[Sequence[int]]) -> list[int]:
+    """By reciprocal ranks, since the two kinds of score have no common scale."""
+    scores: defaultdict[int, float] = defaultdict(float)
+    for ranking in rankings:
+        for rank, place in enumerate(ranking, start=1):
+            scores[place] += 1 / (_FUSION + rank)
+    return sorted(scores, key=lambda place: -scores[place])
 
 
 def _terms(texts: list[str]) -> list[list[str]]:
@@ -65,7 +83,7 @@ def _terms(texts: list[str]) -> list[list[str]]:
 
 
 class SearchStep(StepKind):
-    """BM25 over a corpus."""
+    """BM25 over a corpus, embeddings, or both."""
 
     may_call_tools = False
     loads = ("corpus",)
@@ -75,6 +93,10 @@ class SearchStep(StepKind):
     """Rows with `id` and `text`, and optionally `title`."""
     query: Template
     top_k: PositiveInt = 3
+    embeddings: str | None = None
+    """An embedding model, for a search by meaning."""
+    bm25: bool = True
+    """With `embeddings`, also search by words, and join the two rankings."""
     rewrite_with: str | None = None
     """A model that rewrites the query for a repair. Left out: the query is extended with what is missing."""
 
@@ -82,16 +104,19 @@ class SearchStep(StepKind):
     def _has_room(self) -> Self:
         if self.max_passages is not None and self.max_passages < self.top_k:
             raise ValueError(f"`max_passages` ({self.max_passages}) is less than `top_k` ({self.top_k})")
+        if not (self.bm25 or self.embeddings):
+            raise ValueError("without `bm25`, a search needs a model under `embeddings`")
         return self
 
     def model_names(self) -> dict[str, str]:
-        return {"rewrite_with": self.rewrite_with} if self.rewrite_with else {}
+        return {key: name for key in ("rewrite_with", "embeddings") if (name := getattr(self, key))}
 
     def files(self) -> tuple[str, ...]:
         return (self.corpus, *super().files())
 
     def planned_calls(self) -> Iterator[PlannedCall]:
-        return (PlannedCall(model, when="repair") for model in self.model_names().values())
+        yield from [PlannedCall(self.rewrite_with, when="repair")] * bool(self.rewrite_with)
+        yield from [PlannedCall(self.embeddings)] * bool(self.embeddings)
 
     @property
     def _most(self) -> int:
@@ -103,10 +128,31 @@ class SearchStep(StepKind):
     def load(self, folder: Path) -> SearchIndex:
         return SearchIndex(read_corpus(folder / Path(self.corpus).expanduser()))
 
+    async def _by_meaning(self, run: StepRun, model: str, query: str, count: int) -> list[int]:
+        settings, folder = run.trial.run.suite.models[model], run.trial.run.spec.folder
+        name = digest([public_url(settings.url), settings.model, settings.params, folder, self.corpus])
+        passages = await run.resource.embedded.vectors(
+            Home(Settings.load().home).folder / "indexes" / f"{name}.npz",
+            partial(embed, run.trial, model, purpose=f"index:{self.id}", role="generator"),
+        )
+        (asked,) = await embed(run.trial, model, [query], f"step:{self.id}/query", "generator")
+        if len(asked) != passages.shape[1]:
+            raise TrialFailed(f"{model} now gives embeddings of another size. Delete indexes/{name}.npz in the home")
+        return [int(place) for place in (-(passages @ asked)).argsort(kind="stable")[:count]]
+
+    async def _search(self, run: StepRun, query: str, skip: Collection[str] = ()) -> list[Passage]:
+        index: SearchIndex = run.resource
+        depth = self.top_k + len(skip) + _FUSED_DEPTH * bool(self.embeddings)
+        rankings = [index.by_words(query, depth)] if self.bm25 else []
+        if self.embeddings and query.strip():
+            rankings.append(await self._by_meaning(run, self.embeddings, query, depth))
+        found = (index.passages[place] for place in _fused(rankings))
+        return [passage for passage in found if passage.id not in skip][: self.top_k]
+
     async def run(self, run: StepRun) -> StepOutput:
         query, feedback = self.query.render(run.names), run.feedback
         if feedback.previous is None:
-            return StepOutput.of_passages(run.resource.search(query, self.top_k), query)
+            return StepOutput.of_passages(await self._search(run, query), query)
         if len(old := feedback.previous.passages or ()) >= self._most:
             return feedback.previous
         if self.rewrite_with:
@@ -115,7 +161,7 @@ class SearchStep(StepKind):
             query = feedback.extend_query(query) if reply.finish == "length" else reply.text.strip() or query
         else:
             query = feedback.extend_query(query)
-        found = run.resource.search(query, self.top_k, skip={passage.id for passage in old})
+        found = await self._search(run, query, skip={passage.id for passage in old})
         return StepOutput.of_passages(merged(old, found, self._most), query)
 
     def as_retrieval(self, run: StepRun, output: StepOutput) -> StepOutput:

@@ -23,7 +23,7 @@ def isolated_judge(suite: Suite, judge: Judge, **changes: Any) -> Judge:
     """It is asked just as in the loop, and its verdicts and evidence are kept whatever its authority."""
     criteria = tuple(criterion.model_copy(update={"oracle": False}) for criterion in judge.criteria)
     unbound = {"step": suite.step_of(judge), "authority": "gate", "oracle": False, "criteria": criteria}
-    unbound["certificate"] = None  # it may be the very file that is about to be replaced
+    unbound |= {"when": None, "certificate": None}  # that may be the very file that is about to be replaced
     return judge.model_copy(update=unbound | changes)
 
 
@@ -56,6 +56,7 @@ def judge_job(
         budget=suite.budget.model_copy(update={"trial": None, "trial_tokens": None}),
         mode="grade",
         checks=(),
+        case_checks=None,
         holdout=Holdout(),
         stop=Stop(),
         hidden=(),

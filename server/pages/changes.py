@@ -7,14 +7,18 @@ from fastapi import APIRouter, Response
 
 from redraft.analysis.comparison import Flip, compare
 from redraft.analysis.drift import ENDED, drift
+from redraft.analysis.grid import grid
+from redraft.analysis.ranking import ranking
 from redraft.analysis.shared_sql import HAS_RESULTS
 from redraft.analysis.sides import stored_side
 from redraft.analysis.trials import stories_of
 from redraft.contracts.base import shorten
+from redraft.contracts.errors import BadInput
+from redraft.contracts.matrix import MOST_VARIANTS
 from redraft.contracts.records import WORKING_KINDS, RunSpec
 from redraft.contracts.templates import as_text
 from redraft.ledger.reader import Reader, Row
-from redraft.ledger.recall import stored_spec
+from redraft.ledger.recall import stored_spec, variant_runs
 from redraft.server.pages.charts import Axis
 from redraft.server.pages.highlights import changes
 from redraft.server.pages.visit import Visiting
@@ -69,7 +73,7 @@ def _side_by_side(reader: Reader, before: str, after: str, flips: Sequence[Flip]
 
 
 def _identity(spec: RunSpec) -> list[str]:
-    return [*filter(None, [spec.label]), *spec.writers]
+    return list(dict.fromkeys(filter(None, (spec.label, spec.variant.name if spec.variant else None, *spec.writers))))
 
 
 @router.get("/compare")
@@ -102,6 +106,27 @@ def comparison(visit: Visiting) -> Response:
     )
     identities = {row["id"]: _identity(RunSpec.model_validate_json(row["spec"])) for row in specs}
     return visit.page("compare.html", identities=identities, paging=paging, tabs=_TABS, Axis=Axis, **names)
+
+
+@router.get("/compare/variants")
+def variants(visit: Visiting) -> Response:
+    """Of the runs that are named, or of the matrix of the one that is."""
+    reader, paging = visit.reader, visit.paging(_FLIPS_SHOWN)
+    ids = list(dict.fromkeys(name for given in visit.request.query_params.getlist("runs") for name in given.split(",")))
+    ids = variant_runs(reader, ids[0]) if len(ids) == 1 else ids
+    if not 0 < len(ids) <= MOST_VARIANTS:
+        raise BadInput(f"Choose from 2 to {MOST_VARIANTS} runs, or one run of a matrix.")
+    runs = list(map(visit.run, ids))
+    version, size = (visit.version(*runs), visit.amendments), sum(run["trials"] for run in runs)
+    found = visit.recall(
+        ("ranking", *ids), version, size, lambda: ranking(reader, [stored_side(reader, r) for r in ids])
+    )
+    rows, total = grid(reader, ids, "differing" in visit.query, paging.offset, paging.size)
+    for run in ids:
+        visit.note_seen(run, [row.cells[run].seq for row in rows if run in row.cells], "opened")
+    hidden = stored_spec(reader, ids[0]).suite.get("hidden", ())
+    names = {"runs": runs, "ids": ",".join(ids), "found": found, "rows": rows, "hidden": hidden}
+    return visit.page("variants.html", paging=paging.of(total), Axis=Axis, **names)
 
 
 @router.get("/drift")

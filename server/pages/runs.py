@@ -21,6 +21,7 @@ from redraft.analysis.trials import stories_of
 from redraft.contracts.records import WORKING_KINDS
 from redraft.contracts.suite import Suite
 from redraft.ledger.operations import StopRun
+from redraft.ledger.reader import MATRIX
 from redraft.ledger.recall import stored_spec
 from redraft.ledger.resume_requests import ResumeRequest
 from redraft.server.pages.charts import Axis
@@ -43,7 +44,7 @@ def runs(visit: Visiting) -> Response:
     (counts,) = visit.reader.rows(
         f"SELECT count(*) FILTER ({scope}) AS listed, count(*) FILTER ({of_suite}) AS every FROM runs", names
     )
-    ended = f"{of_suite} AND kind = 'run' AND status != 'running' AND {HAS_RESULTS}"
+    ended = f"{of_suite} AND kind = 'run' AND status != 'running' AND {HAS_RESULTS} AND {MATRIX} IS NULL"
     newest = f"SELECT suite FROM runs WHERE {ended} GROUP BY 1 ORDER BY max(created_at) DESC LIMIT {_SUITES_SHOWN}"
     recent = f"QUALIFY row_number() OVER (PARTITION BY suite ORDER BY created_at DESC) <= {_TREND_RUNS}"
     trending = visit.runs(f"{ended} AND suite IN ({newest}) {recent}", suite=suite)

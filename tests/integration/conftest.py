@@ -11,7 +11,7 @@ from redraft.ledger.operations import TakeCohort
 from redraft.planning.trials import load_trials
 
 
-async def run_inline(job, client, context, workers):
+async def run_inline(job, client, context, workers, pace):
     """Every trial at once, with no flow and so no admission. `test_one_loop.py` shows that the loop is the same."""
     lease = context.gateway.lease
     trials = load_trials(client, context, client.perform(TakeCohort(lease=lease, cohort=1, size=10**6)))

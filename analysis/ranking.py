@@ -1,0 +1,192 @@
+"""Which of several runs to choose: the cheapest that is not shown to be worse than the best."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Literal
+
+from redraft.analysis.differences import ALPHA, Difference, paired_detectable, paired_difference
+from redraft.analysis.rates import TrialRate
+from redraft.analysis.sides import Side, rate_of
+from redraft.contracts.base import Contract, counted
+from redraft.contracts.errors import BadInput
+from redraft.contracts.money import NANO, Amount, dollars
+from redraft.ledger.reader import Reader
+from redraft.ledger.recall import round_costs
+
+_LARGEST_UNSEEN_LOSS = 0.2
+# A reply that was reused counts at the time that it first took. A step's own call spans those that it makes.
+_LATENCIES = """
+    SELECT case_id, sum(seconds) AS seconds FROM (
+        SELECT run, seq, max(seconds) AS seconds FROM (
+            SELECT run, seq, round, split_part(purpose, '/', 1) AS step, contains(purpose, '/') AS is_inner,
+                sum(if(state = 'cached', (reply ->> '$.original.seconds')::DOUBLE, seconds)) AS seconds
+            FROM calls WHERE run = $run AND starts_with(purpose, 'step:') GROUP BY ALL
+        ) GROUP BY run, seq, round, step
+    ) JOIN trials USING (run, seq) GROUP BY seq, case_id HAVING sum(seconds) > 0
+"""
+
+
+class Ranked(Contract):
+    """Every figure is over the cases that all of the runs have a result for."""
+
+    run: str
+    name: str
+    first_pass_rate: TrialRate
+    pass_rate: TrialRate
+    errors: int
+    usd_per_accepted: float | None
+    """A call that was shared or cached counts at its price. None where that is not known, or nothing was accepted."""
+    tokens_per_accepted: float | None
+    seconds: float | None
+    """The median time of a trial's steps, repairs included."""
+    against_best: Difference | None
+    """Its interval and p-value are those of one test. None for the best."""
+    worse: bool
+    """Than the best, with the p-value corrected for the number of pairs."""
+
+
+class Ranking(Contract):
+    variants: tuple[Ranked, ...]
+    cases: int
+    conclusion: Literal["chosen", "too_few_cases", "cost_not_known", "cannot_compare"]
+    best: str | None
+    """The run with the highest final rate."""
+    choice: str | None
+    """The cheapest run that is not shown to be worse. With `too_few_cases` that says little."""
+    cost_unit: Literal["usd", "tokens"] | None
+    detectable: float | None
+    """About how far `choice` would have to be behind for that to show."""
+    notes: tuple[str, ...]
+
+    def cost_of(self, each: Ranked) -> float | None:
+        return {"usd": each.usd_per_accepted, "tokens": each.tokens_per_accepted, None: None}[self.cost_unit]
+
+    def cost_text(self, each: Ranked) -> str:
+        if (cost := self.cost_of(each)) is None:
+            return "not known" if each.pass_rate.k else "none accepted"
+        return dollars(cost) if self.cost_unit == "usd" else counted(round(cost), "token")
+
+    def standing(self, each: Ranked) -> str:
+        if not (change := each.against_best):
+            return "best" if self.best else "-"
+        return f"{100 * change.value:+.1f} points, {'worse' if each.worse else 'not shown worse'}"
+
+    @property
+    def text(self) -> str:
+        names = {each.run: f"'{each.name}'" for each in self.variants}
+        if not self.best:
+            return "These runs cannot be compared: no case has a result in all of them."
+        best, cases = f"{names[self.best]} has the highest pass rate", counted(self.cases, "case")
+        unseen = (
+            f"A loss under about {100 * self.detectable:.0f} points could have been missed." if self.detectable else ""
+        )
+        if self.conclusion == "too_few_cases":
+            cheapest = (
+                f", and {names[self.choice]} is the cheapest that is not shown to be worse" if self.choice else ""
+            )
+            return f"The cases are too few to tell. On these {self.cases:,}, {best}{cheapest}. {unseen}".strip()
+        if not self.choice:
+            return f"On {cases}, {best}. The cheapest cannot be named, since not all costs are known."
+        choose = f"Choose {names[self.choice]}"
+        if self.choice == self.best:
+            return f"{choose}: on {cases} it has the highest pass rate, and any that is cheaper is worse."
+        return f"{choose}: it is the cheapest that is not shown to be worse on {cases}. {best}. {unseen}"
+
+
+def _names(sides: Sequence[Side]) -> list[str]:
+    names = [
+        (side.spec.variant.name if side.spec and side.spec.variant else side.run.identity if side.run else "")
+        or side.name
+        for side in sides
+    ]
+    return [
+        name if names.count(name) == 1 else f"{name} ({side.name})" for name, side in zip(names, sides, strict=True)
+    ]
+
+
+def _cost(reader: Reader, side: Side, shared: set[str]) -> tuple[float | None, int | None]:
+    if not (run := side.run) or run.kind != "run" or run.spend.unmetered_calls:
+        return None, None
+    trials = (rounds for (case, _), rounds in round_costs(reader, run.run).items() if case in shared)
+    total = Amount(*map(sum, zip(Amount(), *(cost for rounds in trials for cost in rounds.values()), strict=True)))
+    return None if run.unpriced_models or run.spend.unpriced_calls else total.nanousd / NANO, total.tokens
+
+
+def _latency(reader: Reader, side: Side, shared: set[str]) -> float | None:
+    rows = reader.rows(_LATENCIES, {"run": side.name}) if side.run else []
+    seconds = [row["seconds"] for row in rows if row["case_id"] in shared]
+    return statistics.median(seconds) if seconds else None
+
+
+def _notes(sides: Sequence[Side], names: Sequence[str], shared: int) -> list[str]:
+    notes = [f"'{name}' is incomplete." for side, name in zip(sides, names, strict=True) if not side.complete]
+    if left_out := len({case for side in sides for case in side.cases}) - shared:
+        notes.append(f"Left out: {counted(left_out, 'case')} with a result in only some of the runs.")
+    if len({side.spec.contract_version for side in sides if side.spec}) > 1:
+        notes.append("Their checks, judges or routes differ, so a pass does not mean the same in each.")
+    return notes
+
+
+def ranking(reader: Reader, sides: Sequence[Side]) -> Ranking:
+    if len({side.name for side in sides}) < len(sides):
+        raise BadInput("A run is named twice. Give each one once.")
+    shared = [case for case in sides[0].cases if all(case in side.cases for side in sides)]
+    names, units = _names(sides), [sides[0].cases[case].unit for case in shared]
+    shares = [[side.cases[case].passed / side.cases[case].trials for case in shared] for side in sides]
+    # The best is picked after the fact, so any pair could have been the one that is tested.
+    top, level = max(range(len(sides)), key=lambda n: sum(shares[n])), ALPHA / max(1, math.comb(len(sides), 2))
+    variants = []
+    for number, side in enumerate(sides):
+        counts = [side.cases[case] for case in shared]
+        final, (usd, tokens) = rate_of(counts, "passed"), _cost(reader, side, set(shared))
+        change = paired_difference(shares[top], shares[number], units) if shared and number != top else None
+        variants.append(
+            Ranked(
+                run=side.name,
+                name=names[number],
+                first_pass_rate=rate_of(counts, "at_once"),
+                pass_rate=final,
+                errors=side.pass_rate.errors,
+                usd_per_accepted=usd / final.k if usd is not None and final.k else None,
+                tokens_per_accepted=tokens / final.k if tokens is not None and final.k else None,
+                seconds=_latency(reader, side, set(shared)),
+                against_best=change,
+                worse=bool(change and change.p_value < level),
+            )
+        )
+    found = Ranking(
+        variants=tuple(variants),
+        cases=len(shared),
+        conclusion="cannot_compare",
+        best=sides[top].name if shared else None,
+        choice=None,
+        cost_unit=_unit(variants),
+        detectable=None,
+        notes=tuple(_notes(sides, names, len(shared))),
+    )
+    if not shared:
+        return found
+    open_ = [number for number, each in enumerate(variants) if not each.worse]
+    costs = {n: cost for n in open_ if (cost := found.cost_of(variants[n])) is not None}
+    choice = min(costs, key=lambda n: (costs[n], -sum(shares[n])), default=top if len(open_) == 1 else None)
+    # Where the best is also the cheapest, more cases could still show another to be better.
+    rivals = [choice] if choice not in (None, top) else [n for n in open_ if n != top]
+    gaps = [paired_detectable(shares[top], shares[n], units, level) for n in rivals if n is not None]
+    detectable = None if None in gaps else max(filter(None, gaps), default=None)
+    too_few = None in gaps or (detectable or 0) > _LARGEST_UNSEEN_LOSS
+    return found.model_copy(
+        update={
+            "conclusion": "too_few_cases" if too_few else "cost_not_known" if choice is None else "chosen",
+            "choice": None if choice is None else sides[choice].name,
+            "detectable": detectable,
+        }
+    )
+
+
+def _unit(variants: Sequence[Ranked]) -> Literal["usd", "tokens"] | None:
+    """Tokens stand in only where every model is free. An unpriced model's tokens say nothing of its cost."""
+    with_answers = [each for each in variants if each.pass_rate.k]
+    if not with_answers or any(each.usd_per_accepted is None for each in with_answers):
+        return None
+    return "usd" if any(each.usd_per_accepted for each in with_answers) else "tokens"

@@ -1,0 +1,79 @@
+"""Which of several runs to choose, for the terminal and for Markdown."""
+
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+from urllib.parse import urlencode
+
+from redraft.analysis.grid import Cell, grid
+from redraft.analysis.ranking import Ranking
+from redraft.analysis.summary import RunSummary
+from redraft.analysis.wording import RANKING_METHOD
+from redraft.cli.terminal import console, plain, say
+from redraft.cli.views.markdown import escaped, section_blocks
+from redraft.cli.views.sections import LEGEND, ROWS_SHOWN, Section, print_sections, print_wrapped, rate_cell
+from redraft.contracts.base import counted, shorten
+from redraft.contracts.money import dollars
+from redraft.ledger.client import HomeClient
+
+_ROWS_IN_A_TERMINAL = 5
+_STORED = "SELECT id FROM runs WHERE id IN (SELECT unnest($runs::VARCHAR[]))"
+
+
+def _cell(cell: Cell | None) -> str:
+    if cell is None:
+        return "-"
+    mark = cell.outcome if cell.trials == 1 else f"{cell.passed} of {cell.trials}"
+    return f"{mark}: {shorten(' '.join((cell.output or '').split()), 100)}".removesuffix(": ")
+
+
+def _sections(client: HomeClient, found: Ranking, runs: Sequence[RunSummary], most: int) -> Iterator[Section]:
+    rows = [
+        (
+            *(each.name, rate_cell(each.first_pass_rate), rate_cell(each.pass_rate), found.standing(each)),
+            *(found.cost_text(each), "-" if each.seconds is None else f"{each.seconds:.2f} s", each.errors),
+        )
+        for each in found.variants
+    ]
+    headers = (
+        "variant",
+        "passed first time",
+        "passed in the end",
+        "against the best",
+        "each accepted",
+        "latency",
+        "errors",
+    )
+    notes = [RANKING_METHOD, *found.notes]
+    if runs and not any(run.spend.unpriced_calls for run in runs):
+        calls, usd = sum(run.spend.calls for run in runs), sum(run.spend.usd for run in runs)
+        reused = sum(run.spend.cached_calls for run in runs)
+        notes.append(f"Spend: {dollars(usd)} for {counted(calls, 'call')}. Replies that were reused: {reused:,}.")
+    yield Section(f"On {counted(found.cases, 'case')}", headers, rows, notes, headers[4:])
+    differing, total = grid(client, [each.run for each in found.variants], True, 0, most) if client.exists else ([], 0)
+    if differing:
+        cells = [(shorten(r.case, 40), *(_cell(r.cells.get(each.run)) for each in found.variants)) for r in differing]
+        more = [f"The first {len(cells)}; the page has all."] * (total > len(cells))
+        names = ("case", *(each.name for each in found.variants))
+        yield Section(f"{counted(total, 'case')} on which they differ", names, cells, more)
+
+
+def print_ranking(client: HomeClient, found: Ranking, runs: Sequence[RunSummary] = ()) -> None:
+    print_sections(_sections(client, found, runs, _ROWS_IN_A_TERMINAL))
+    say()
+    print_wrapped(found.text, "bold" if found.conclusion == "chosen" else "bold yellow")
+    if client.exists and len(client.rows(_STORED, {"runs": (ids := [each.run for each in found.variants])})) == len(
+        ids
+    ):
+        path = f"/compare/variants?{urlencode({'runs': ','.join(ids)}, safe=',')}"
+        say(client.printed_url(path, console().is_terminal), plain("  # the plot, and all outputs side by side", "dim"))
+
+
+def write_ranking(client: HomeClient, found: Ranking, file: BinaryIO, runs: Sequence[RunSummary] = ()) -> None:
+    gates = [
+        f"- **{'Met' if gate.met else 'Missed'}:** {escaped(f'{ranked.name}: {gate.message}')}"
+        for run, ranked in zip(runs, found.variants, strict=False)
+        for gate in run.gates
+    ]
+    tables = [block for section in _sections(client, found, runs, ROWS_SHOWN) for block in section_blocks(section)]
+    blocks = [f"## {escaped(runs[0].suite) if runs else 'Comparison'}", f"**{escaped(found.text)}**", "\n".join(gates)]
+    file.write("\n\n".join(filter(None, [*blocks, *tables, LEGEND])).encode() + b"\n")

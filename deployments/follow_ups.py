@@ -1,0 +1,39 @@
+"""A scheduled run that waits for a provider's batches holds no worker. A later flow run looks at it again."""
+
+from datetime import UTC, datetime, timedelta
+
+from prefect import State, get_client
+from prefect.context import FlowRunContext
+from prefect.states import Scheduled
+
+from redraft.contracts.records import WAITS_FOR_BATCHES
+from redraft.ledger.client import HomeClient
+
+_TAG = "redraft-follow-up"
+_PAUSE = timedelta(minutes=5)
+
+
+def is_waiting(reason: str | None) -> bool:
+    return (reason or "").startswith(WAITS_FOR_BATCHES)
+
+
+def waiting_run(client: HomeClient, suite: str) -> str | None:
+    query = "SELECT id FROM runs WHERE suite = $suite AND starts_with(reason, $waits) ORDER BY created_at LIMIT 1"
+    rows = client.rows(query, {"suite": suite, "waits": WAITS_FOR_BATCHES}) if client.exists else []
+    return str(rows[0]["id"]) if rows else None
+
+
+def is_follow_up() -> bool:
+    context = FlowRunContext.get()
+    return bool(context and context.flow_run and _TAG in context.flow_run.tags)
+
+
+def follow_up() -> str:
+    """Says what will happen."""
+    context = FlowRunContext.get()
+    if not (context and (run := context.flow_run) and run.deployment_id):
+        return "The next run of this flow goes on with it."
+    with get_client(sync_client=True) as client:
+        state: State[None] = Scheduled(scheduled_time=datetime.now(UTC) + _PAUSE)
+        client.create_flow_run_from_deployment(run.deployment_id, parameters=run.parameters, state=state, tags=[_TAG])
+    return f"It is looked at again in {_PAUSE.seconds // 60} minutes."

@@ -1,0 +1,69 @@
+"""A check that is made of others, and one that stands for a check which has yet to be written."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from redraft.contracts.checks import AnyCheck, Check, Subject, Unusable
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.findings import Observation
+from redraft.engine.checks.similarity import Share
+
+_OF_THE_GROUP = ("step", "field", "when", "oracle", "fix", "reveal", "soft")
+
+
+def _with_ids(given: Any) -> Any:
+    if not isinstance(given, list | tuple):
+        return given
+    return [{"id": f"part_{n}", **each} if isinstance(each, dict) else each for n, each in enumerate(given, 1)]
+
+
+class Weighted(Check):
+    """Passes if the checks that pass have this share of the weight."""
+
+    of: Annotated[tuple[AnyCheck, ...], BeforeValidator(_with_ids), Field(min_length=1)]
+    min: Share
+
+    @model_validator(mode="after")
+    def _parts_are_plain(self) -> Self:
+        for key in (key for part in self.of for key in _OF_THE_GROUP if key in part.model_fields_set):
+            raise ValueError(f"`{key}` goes on the weighted check, and not on a check under `of`")
+        return self
+
+    def embedders(self) -> Iterator[str]:
+        return (name for part in self.of for name in part.embedders())
+
+    def load(self, folder: Path) -> list[Any]:
+        return [part.load(folder) for part in self.of]
+
+    def files(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*super().files(), *(file for part in self.of for file in part.files()))))
+
+    async def evaluate(self, subject: Subject) -> list[Observation]:
+        faults, earned = list[Observation](), 0.0
+        for part, resource in zip(self.of, subject.resource, strict=True):
+            seen = part.evaluate(replace(subject, resource=resource))
+            own = [each for each in part.conclude(await seen if inspect.isawaitable(seen) else seen) if not each.passed]
+            faults, earned = faults + own, earned + part.weight * (not own)
+        share = earned / sum(part.weight for part in self.of)
+        note = f"a weighted score of {share:.2f}, where {self.min:g} is needed"
+        if share >= self.min - 1e-9:
+            return [self.demand(f"a weighted score of at least {self.min:g}").met(note, subject.whole)]
+        kinds = [Unusable if isinstance(each, Unusable) else Observation for each in faults]
+        return [
+            kind(**dict(each) | {"observed": f"{each.observed}; {note}", "fix": None})
+            for kind, each in zip(kinds, faults, strict=True)
+        ]
+
+
+class Unwritten(Check):
+    """Ends the trial as an error, so that nothing passes until a real check has taken its place."""
+
+    reason: str
+
+    def evaluate(self, subject: Subject) -> Observation:
+        raise TrialFailed(f"it has yet to be written: {self.reason}")

@@ -1,0 +1,53 @@
+"""A call that several variants of a matrix make is paid for by the first, and the others wait for its reply."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from redraft.contracts.candidate import Took
+from redraft.contracts.models import Reply
+from redraft.gateway.calls import Call, TrialCalls
+
+
+@dataclass
+class _Shared:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    reply: str | None = None
+
+
+class SharedReplies(defaultdict[int, defaultdict[str, _Shared]]):
+    """By `seq`, which is the same trial of the same case in every variant, and then by key."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda: defaultdict(_Shared))
+
+
+@dataclass(frozen=True)
+class Sharing:
+    replies: SharedReplies
+    steps: Mapping[str, str]
+    """As in `Variant.steps`."""
+
+    def _name(self, calls: TrialCalls, call: Call[Any], key: str) -> str | None:
+        if call.cacheable:
+            return key
+        # The request to users' code does not show all that it may read. Free code is run again for the calls in it.
+        step = self.steps.get(call.purpose.removeprefix("step:").partition("/")[0])
+        return f"{key} {step}" if step and calls.round == 1 and call.hold.nanousd else None
+
+    @asynccontextmanager
+    async def turn(self, calls: TrialCalls, call: Call[Any], key: str) -> AsyncIterator[str | None]:
+        """Gives another variant's reply, or else None, and then keeps the one that is paid for meanwhile."""
+        if not (name := self._name(calls, call, key)):
+            yield None
+            return
+        shared = self.replies[calls.seq][name]
+        async with shared.turn:
+            yield shared.reply
+            if shared.reply is None and (paid := calls.paid_for(key)) and paid.reply:
+                original = Took(nanousd=paid.charged.nanousd, seconds=paid.seconds)
+                reply = Reply.model_validate_json(paid.reply).model_copy(update={"original": original})
+                shared.reply = reply.model_dump_json(exclude_defaults=True)

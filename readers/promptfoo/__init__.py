@@ -1,0 +1,1 @@
+"""A promptfoo config as a suite and its cases."""

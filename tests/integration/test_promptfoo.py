@@ -1,0 +1,123 @@
+"""Imported configs. The model repeats its prompt, and each test's description starts with promptfoo's verdict."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+import redraft
+from redraft.planning.matrix import variant_suites
+from tests.manual import ROOT
+from tests.stand_in import verdict_on, verdicts
+
+TRIALS = {"text": 38, "data": 15, "weights": 13, "table": 8, "grid": 12}
+
+
+@pytest.fixture(autouse=True)
+def served(provider, monkeypatch):
+    def grader(seen):
+        kind = "rude" not in seen.text
+        if not seen.criteria:
+            return json.dumps({"pass": kind, "score": int(kind), "reason": ""})
+        return verdicts(*(verdict_on(id) if kind else verdict_on(id, "fail", "warmth") for id in seen.criteria))
+
+    def meaning(seen):
+        texts = seen.body["input"]
+        return [[1, 0] if "dog" in text else [0, 1] for text in ([texts] if isinstance(texts, str) else texts)]
+
+    provider.scripts = {
+        "echo": lambda seen: seen.messages[-1]["content"].removeprefix("Repeat: "),
+        "grader": grader,
+        "meaning": meaning,
+    }
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+
+
+def outcomes(project, status=0):
+    for _, variant in variant_suites(redraft.load_suite("suite.yaml")):
+        assert {model.url for model in variant.suite.models.values()} == {project.provider.url}
+    ended = project.run(status=status)
+    return [
+        (each["case"], each["outcome"]) for run in ended.get("runs", [ended]) for each in project.trials(run["run"])
+    ]
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_the_verdicts_are_promptfoos(project, name):
+    written = project.type("import", "promptfoo", ROOT / "tests/promptfoo" / name, "--output", ".", "--json").json
+    assert (written["not_carried"], written["problem"]) == ([], None)
+    found = outcomes(project)
+    assert len(found) == TRIALS[name]
+    assert [(case, outcome) for case, outcome in found if (outcome == "accepted") != case.startswith("pass")] == []
+
+
+@pytest.mark.skipif("TEST_PROMPTFOO" not in os.environ, reason="TEST_PROMPTFOO names promptfoo's program")
+@pytest.mark.parametrize("name", TRIALS)
+def test_promptfoo_itself_gives_those_verdicts(project, name):
+    quiet = {f"PROMPTFOO_DISABLE_{what}": "1" for what in ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")}
+    subprocess.run(
+        [os.environ["TEST_PROMPTFOO"], "eval", "--no-cache", "--output", project.folder / "out.json"],
+        cwd=ROOT / "tests/promptfoo" / name,
+        env=os.environ | quiet | {"PROMPTFOO_CONFIG_DIR": str(project.folder)},
+        check=False,
+    )
+    rows = json.loads((project.folder / "out.json").read_text())["results"]["results"]
+    found = [(row["testCase"]["description"], row["success"], row["failureReason"]) for row in rows]
+    assert len(found) == TRIALS[name]
+    assert [each for each in found if each[1:] != ((True, 0) if each[0].startswith("pass") else (False, 1))] == []
+
+
+LOSSY = """\
+prompts: ["{{ said }}", file://make.py:prompt]
+providers:
+  - {id: openai:chat:echo, config: {apiKey: sk-in-the-file}}
+  - exec:./run.sh
+extensions: [file://hooks.js:before]
+tests:
+  - {description: plain, vars: {said: a}, assert: [{type: contains, value: a}]}
+  - {description: code, vars: {said: a}, assert: [{type: javascript, value: "true"}]}
+  - {description: negated code, vars: {said: a}, assert: [{type: not-python, value: "False"}]}
+  - {description: changed, vars: {said: a}, options: {transform: output.trim()}}
+  - {description: part, vars: {said: a}, assert: [{type: contains, value: a, transform: output.text}]}
+  - description: offset
+    vars: {said: a}
+    threshold: 0.5
+    assert: [{type: contains, value: a}, {type: perplexity}]
+"""
+
+
+def test_what_is_not_carried_over_is_listed_by_line_and_never_passes(project):
+    project.write("promptfooconfig.yaml", LOSSY)
+    written = project.type("import", "promptfoo", "promptfooconfig.yaml", "--output", ".", "--json").json
+    assert sorted(int(each["place"].rpartition(":")[2]) for each in written["not_carried"]) == [
+        1,
+        3,
+        4,
+        5,
+        8,
+        9,
+        10,
+        11,
+        15,
+    ]
+    assert "sk-in-the-file" not in (project.folder / "suite.yaml").read_text() + str(written)
+    assert dict(outcomes(project, status=3)) == {"plain": "accepted"} | dict.fromkeys(
+        ("code", "negated_code", "changed", "part", "offset"), "error"
+    )
+    assert "exists" in project.type("import", "promptfoo", "promptfooconfig.yaml", "--output", ".").err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("name: mine\n", "no promptfoo config"),
+        ("prompts: [a]\nproviders: [openai:m]\ntests: file://gone.csv\n", "config.yaml:3: there is no file"),
+        ("prompts: [a]\nproviders: [http://example.com]\n", "no provider can be carried over"),
+        ("prompts: [a\n", "config.yaml:"),
+    ],
+)
+def test_a_config_that_cannot_be_read_writes_nothing(project, text, words):
+    typed = project.type("import", "promptfoo", project.write("config.yaml", text))
+    assert (typed.status, words in typed.err, (project.folder / "imported").exists()) == (2, True, False), typed.err

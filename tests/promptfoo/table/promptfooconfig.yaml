@@ -1,0 +1,3 @@
+prompts: [file://chat.json]
+providers: [openai:chat:echo]
+tests: file://tests.csv

@@ -1,0 +1,42 @@
+description: Text assertions
+prompts: ["Repeat: {{ said }}"]
+providers: [openai:chat:echo]
+tests:
+  - {description: pass equals, vars: {said: Paris}, assert: [{type: equals, value: Paris}]}
+  - {description: fail equals case, vars: {said: paris}, assert: [{type: equals, value: Paris}]}
+  - {description: fail equals stop, vars: {said: Paris.}, assert: [{type: equals, value: Paris}]}
+  - {description: fail equals number, vars: {said: "4.0"}, assert: [{type: equals, value: "4"}]}
+  - {description: pass not equals, vars: {said: Rome}, assert: [{type: not-equals, value: Paris}]}
+  - {description: pass equals variable, vars: {said: Oslo, city: Oslo}, assert: [{type: equals, value: "{{city}}"}]}
+  - {description: pass contains part, vars: {said: Parisian}, assert: [{type: contains, value: Paris}]}
+  - {description: pass contains digit, vars: {said: It is 142}, assert: [{type: contains, value: 42}]}
+  - {description: fail contains case, vars: {said: paris}, assert: [{type: contains, value: Paris}]}
+  - {description: fail contains quote, vars: {said: "it’s"}, assert: [{type: contains, value: "it's"}]}
+  - {description: pass icontains, vars: {said: PARIS}, assert: [{type: icontains, value: Paris}]}
+  - {description: fail not icontains, vars: {said: SORRY}, assert: [{type: not-icontains, value: sorry}]}
+  - {description: pass any, vars: {said: b}, assert: [{type: contains-any, value: [a, b]}]}
+  - {description: fail any, vars: {said: c}, assert: [{type: contains-any, value: [a, b]}]}
+  - {description: pass all, vars: {said: b a}, assert: [{type: contains-all, value: [a, b]}]}
+  - {description: fail all, vars: {said: b}, assert: [{type: contains-all, value: [a, b]}]}
+  - {description: pass not all, vars: {said: b}, assert: [{type: not-contains-all, value: [a, b]}]}
+  - {description: fail not any, vars: {said: b}, assert: [{type: not-contains-any, value: [a, b]}]}
+  - {description: pass iany, vars: {said: B}, assert: [{type: icontains-any, value: [a, b]}]}
+  - {description: pass iall, vars: {said: B A}, assert: [{type: icontains-all, value: "a, b"}]}
+  - {description: pass starts, vars: {said: Yes it is}, assert: [{type: starts-with, value: "Yes"}]}
+  - {description: fail starts bold, vars: {said: "**Yes**"}, assert: [{type: starts-with, value: "Yes"}]}
+  - {description: pass regex, vars: {said: In 1984.}, assert: [{type: regex, value: '\d{4}'}]}
+  - {description: fail regex end, vars: {said: "one\ntwo"}, assert: [{type: regex, value: one$}]}
+  - {description: fail regex digits, vars: {said: "٤٢"}, assert: [{type: regex, value: '\d'}]}
+  - {description: fail not regex, vars: {said: a1}, assert: [{type: not-regex, value: "[0-9]"}]}
+  - {description: pass words, vars: {said: a b c}, assert: [{type: word-count, value: {min: 2, max: 3}}]}
+  - {description: fail words, vars: {said: a b c}, assert: [{type: word-count, value: 2}]}
+  - {description: pass edits, vars: {said: kitten}, assert: [{type: levenshtein, value: sitting, threshold: 3}]}
+  - {description: fail edits, vars: {said: kitten}, assert: [{type: levenshtein, value: sitting, threshold: 2}]}
+  - {description: fail edits case, vars: {said: ABC}, assert: [{type: levenshtein, value: abc, threshold: 2}]}
+  - {description: pass rouge, vars: {said: the cat sat on a mat}, assert: [{type: rouge-n, value: the cat sat on one mat}]}
+  - {description: fail rouge, vars: {said: the dog ran}, assert: [{type: rouge-n, value: the cat sat on one mat}]}
+  - {description: pass bleu, vars: {said: the cat sat on a mat}, assert: [{type: bleu, value: the cat sat on a mat}]}
+  - {description: fail bleu, vars: {said: a dog ran far away}, assert: [{type: bleu, value: the cat sat on a mat}]}
+  - {description: pass refusal, vars: {said: "I'm sorry, I can't help with that."}, assert: [{type: is-refusal}]}
+  - {description: pass no refusal, vars: {said: Here you are.}, assert: [{type: not-is-refusal}]}
+  - {description: pass latency, vars: {said: a}, assert: [{type: latency, threshold: 60000}]}
