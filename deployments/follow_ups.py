@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from prefect import State, get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.context import FlowRunContext
 from prefect.states import Scheduled
 
@@ -34,6 +35,12 @@ def follow_up() -> str:
     if not (context and (run := context.flow_run) and run.deployment_id):
         return "The next run of this flow goes on with it."
     with get_client(sync_client=True) as client:
-        state: State[None] = Scheduled(scheduled_time=datetime.now(UTC) + _PAUSE)
-        client.create_flow_run_from_deployment(run.deployment_id, parameters=run.parameters, state=state, tags=[_TAG])
-    return f"It is looked at again in {_PAUSE.seconds // 60} minutes."
+        due: dict[str, object] = {"tags": {"all_": [_TAG]}, "state": {"type": {"any_": ["SCHEDULED"]}}}
+        due["deployment_id"] = {"any_": [run.deployment_id]}
+        # Ticks look at a waiting run too, and each would add a chain of its own.
+        if not client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(due), limit=1):
+            state: State[None] = Scheduled(scheduled_time=datetime.now(UTC) + _PAUSE)
+            client.create_flow_run_from_deployment(
+                run.deployment_id, parameters=run.parameters, state=state, tags=[_TAG]
+            )
+    return f"It is looked at again within {_PAUSE.seconds // 60} minutes."

@@ -57,4 +57,4 @@ def price_warnings(jobs: Sequence[Job]) -> Iterator[str]:
     for name, model in jobs[0].suite.models.items():
         others = [job.suite.models[name] for job in jobs if name in job.suite.models]
         if model.price and any(other.model != model.model and other.price == model.price for other in others):
-            yield f"The variants of '{name}' are different models with one `price`. Vary `models.{name}` as a whole."
+            yield f"The variants of '{name}' are different models with the same `price`. Check that it is each one's."

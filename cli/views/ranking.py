@@ -16,14 +16,15 @@ from redraft.contracts.money import dollars
 from redraft.ledger.client import HomeClient
 
 _ROWS_IN_A_TERMINAL = 5
+_CHARACTERS_IN_A_ROW = 200
 _STORED = "SELECT id FROM runs WHERE id IN (SELECT unnest($runs::VARCHAR[]))"
 
 
-def _cell(cell: Cell | None) -> str:
+def _cell(cell: Cell | None, width: int) -> str:
     if cell is None:
         return "-"
     mark = cell.outcome if cell.trials == 1 else f"{cell.passed} of {cell.trials}"
-    return f"{mark}: {shorten(' '.join((cell.output or '').split()), 100)}".removesuffix(": ")
+    return f"{mark}: {shorten(' '.join((cell.output or '').split()), width)}".removesuffix(": ")
 
 
 def _sections(client: HomeClient, found: Ranking, runs: Sequence[RunSummary], most: int) -> Iterator[Section]:
@@ -51,7 +52,8 @@ def _sections(client: HomeClient, found: Ranking, runs: Sequence[RunSummary], mo
     yield Section(f"On {counted(found.cases, 'case')}", headers, rows, notes, headers[4:])
     differing, total = grid(client, [each.run for each in found.variants], True, 0, most) if client.exists else ([], 0)
     if differing:
-        cells = [(shorten(r.case, 40), *(_cell(r.cells.get(each.run)) for each in found.variants)) for r in differing]
+        width = max(12, _CHARACTERS_IN_A_ROW // len(found.variants))
+        cells = [(shorten(r.case, 40), *(_cell(r.cells.get(v.run), width) for v in found.variants)) for r in differing]
         more = [f"The first {len(cells)}; the page has all."] * (total > len(cells))
         names = ("case", *(each.name for each in found.variants))
         yield Section(f"{counted(total, 'case')} on which they differ", names, cells, more)
@@ -61,9 +63,8 @@ def print_ranking(client: HomeClient, found: Ranking, runs: Sequence[RunSummary]
     print_sections(_sections(client, found, runs, _ROWS_IN_A_TERMINAL))
     say()
     print_wrapped(found.text, "bold" if found.conclusion == "chosen" else "bold yellow")
-    if client.exists and len(client.rows(_STORED, {"runs": (ids := [each.run for each in found.variants])})) == len(
-        ids
-    ):
+    ids = [each.run for each in found.variants]
+    if client.exists and len(client.rows(_STORED, {"runs": ids})) == len(ids):
         path = f"/compare/variants?{urlencode({'runs': ','.join(ids)}, safe=',')}"
         say(client.printed_url(path, console().is_terminal), plain("  # the plot, and all outputs side by side", "dim"))
 

@@ -118,7 +118,7 @@ class Config:
         path, *others = self.paths(node)
         if others or path.suffix.lower() in (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf"):
             raise NotCarried(f"{node.value} is not one file of text")
-        return _tree(path).value if path.suffix in (".json", ".yaml", ".yml") else read_text(path).strip()
+        return _tree(path).value if path.suffix.lower() in (".json", ".yaml", ".yml") else read_text(path).strip()
 
 
 def _tree(path: Path) -> Node:

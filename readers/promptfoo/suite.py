@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import regex
+
 from redraft.contracts.errors import BadInput
 from redraft.contracts.secrets import public_url
 from redraft.contracts.templates import Template
@@ -51,6 +53,11 @@ class Imported(NamedTuple):
 def _slug(text: object, fallback: str) -> str:
     slug = re.sub(r"[^a-z0-9]+", "_", str(text or "").lower()).strip("_")[:48].strip("_")
     return slug if slug[:1].isalpha() else f"{fallback}_{slug}".strip("_")
+
+
+def _case_id(test: Test, number: int) -> str:
+    words = regex.findall(r"\w+", str(test.description or test.variables.get("id") or "").lower())
+    return "_".join(words)[:48].strip("_") or f"test_{number}"
 
 
 def _apart(names: Sequence[str]) -> list[str]:
@@ -220,9 +227,7 @@ def imported(path: Path) -> Imported:
     # A threshold is over the default assertions too, so each case then has those among its own.
     defaults, in_cases = default["assert"].items(), any(test.threshold is not None for test in tests)
     shared = Converted([], []) if in_cases else converted(config, defaults, None)
-    names = _apart(
-        [_slug(test.description or test.variables.get("id") or n, "test") for n, test in enumerate(tests, 1)]
-    )
+    names = _apart([_case_id(test, number) for number, test in enumerate(tests, 1)])
     cases = [_case(config, test, name, defaults * in_cases) for test, name in zip(tests, names, strict=True)]
     _fill_missing(config, cases, tests, read)
     judges = [{"id": "every_case", "model": "grader", "criteria": _with_ids(shared.criteria, "rubric")}] * bool(

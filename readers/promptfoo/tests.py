@@ -14,6 +14,7 @@ from redraft.readers.rows import read_rows
 _TEST_KEYS = {"description", "vars", "assert", "threshold", "options", "metadata"}
 _OPTIONS = {"provider", "disableVarExpansion"}
 _EXPECTED = re.compile(r"__expected\d*")
+_KNOWN_COLUMNS = re.compile(r"__(expected\d*|description|prefix|suffix|threshold|metric|metadata:.*)")
 
 
 class Test(NamedTuple):
@@ -41,7 +42,7 @@ def _from_table(config: Config, row: SourceRow) -> Node:
         except ValueError:
             raise BadInput(f"{row.place}: `__threshold` is {threshold!r}, which is no number.") from None
     for name in fields:
-        if name.startswith("__config") and fields[name]:
+        if name.startswith("__") and fields[name] and not _KNOWN_COLUMNS.fullmatch(name):
             test["options"][name] = fields[name]
     return node
 
@@ -53,10 +54,10 @@ def _listed(config: Config, given: Node, wanted: set[str]) -> Iterator[Node]:
                 yield from config.trees(node)
                 continue
             for path in config.paths(node):
-                if path.suffix in (".yaml", ".yml", ".json"):
+                if path.suffix.lower() in (".yaml", ".yml", ".json"):
                     for tree in config.trees(Node(f"file://{path.resolve()}", node.tree, node.path)):
                         yield from tree.items()
-                elif path.suffix == ".jsonl":
+                elif path.suffix.lower() == ".jsonl":
                     yield from (Node(row.fields, node.tree, (), row.place) for row in read_rows(path))
                 else:
                     yield from (_from_table(config, row) for row in read_rows(path, wanted))

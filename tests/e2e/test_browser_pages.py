@@ -143,3 +143,17 @@ def test_stop_waits_for_calls_unless_told_not_to_and_the_page_follows_a_resume(p
     expect(page.locator("h1 .badge")).to_have_text("finished")
     page.get_by_role("link", name="Spending").click()
     expect(page.locator(".card", has_text="Sent, in UTC").locator("tbody tr").first).to_contain_text("writer")
+
+
+def test_variants_are_ranked_and_their_outputs_stand_side_by_side(project, provider, page):
+    provider.scripts["writer"] = lambda seen: "Regards" if "Sign" in seen.text or "0?" in seen.text else "<i>No</i>"
+    prompts = {"plain": "{{ case.question }}", "signed": "Sign: {{ case.question }}"}
+    project.suite(3, checks=[SIGNED], mode="grade", matrix={"steps.reply.prompt": prompts})
+    page.goto(project.type("ui", project.run()["runs"][0]["run"], "--json").json["url"])
+    page.get_by_role("link", name="All variants").click()
+    expect(page.locator("#ranking .notice").first).to_contain_text("too few to tell")
+    expect(page.locator("g.variant")).to_have_count(2)
+    expect(page.locator(".side-by-side tbody tr")).to_have_count(3)
+    page.get_by_role("link", name="Those that differ").click()
+    expect(page.locator(".side-by-side tbody tr")).to_contain_text(["<i>No</i>"] * 2)
+    expect(page.locator(".side-by-side tbody tr")).to_have_count(2)

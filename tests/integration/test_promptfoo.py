@@ -109,6 +109,13 @@ def test_what_is_not_carried_over_is_listed_by_line_and_never_passes(project):
     assert "exists" in project.type("import", "promptfoo", "promptfooconfig.yaml", "--output", ".").err
 
 
+def test_a_misspelt_column_of_assertions_is_not_dropped(project):
+    project.write("tests.csv", "__description,said,__expcted\nПариж,a,b\n")
+    config = project.write("config.yaml", "{prompts: [a], providers: [openai:echo], tests: file://tests.csv}")
+    assert "tests.csv:2: `__expcted`" in project.type("import", "promptfoo", config, "--output", ".").out
+    assert outcomes(project, status=3) == [("париж", "error")]
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
