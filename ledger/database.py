@@ -21,6 +21,7 @@ from redraft.ledger.schema import open_database
 
 _QUERY_SECONDS = 60
 _ROWS_AT_ONCE = 2048
+_SELECTS_REMEMBERED = 2000
 _CACHE = "96MB"
 # The others read files or change the server's state, even inside a SELECT.
 _TABLE_FUNCTIONS = frozenset(
@@ -87,6 +88,7 @@ class Database:
         self._root = open_database(path, migrations())
         self._writer = self._root.cursor()
         self._appenders: dict[tuple[str, ...], Any] = {}
+        self._plain_selects: set[str] = set()
         self._readers: set[object] = set()
         self._trimming, self._trimmed_at = threading.Lock(), time.monotonic()
         self.unwritten_endings: Mapping[str, tuple[str, str | None]] = {}
@@ -165,7 +167,10 @@ class Database:
             deadline = threading.Timer(_QUERY_SECONDS, cursor.interrupt)
             deadline.start()
             try:
-                self._require_plain_select(cursor, sql)
+                if sql not in self._plain_selects:  # looking takes a third as long as a small query
+                    self._require_plain_select(cursor, sql)
+                    if len(self._plain_selects) < _SELECTS_REMEMBERED:
+                        self._plain_selects.add(sql)
                 if endings := self.unwritten_endings:
                     self._show_endings(cursor, endings)
                 cursor.execute("BEGIN TRANSACTION READ ONLY")

@@ -172,11 +172,13 @@ class StandIn:
             return await self.raw[request.path](request)
         if re.match("/v1/(files|batches|messages/batches)", request.path):
             return await self.batches.handle(request)
-        return await self.answer(request, request.path_qs, await request.json() if request.can_read_body else {})
+        return await self.answer(request, await request.json() if request.can_read_body else {})
 
-    async def answer(self, request, path_qs, body):
-        path = path_qs.partition("?")[0]
-        seen = Seen(path_qs, {name.lower(): value for name, value in request.headers.items()}, body, request)
+    async def answer(self, request, body, row_path=None):
+        path = row_path or request.path
+        seen = Seen(
+            row_path or request.path_qs, {name.lower(): value for name, value in request.headers.items()}, body, request
+        )
         self.requests.append(seen)
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)

@@ -76,7 +76,7 @@ class Batches:
             reply = None
             if number < answered:
                 reply = await self._provider.answer(
-                    request, row.get("url", "/v1/messages"), row.get("body") or row["params"]
+                    request, row.get("body") or row["params"], row.get("url", "/messages")
                 )
             result = (_anthropic if batch.is_anthropic else _openai)(reply, status)
             batch.results.append({"custom_id": row["custom_id"], **result})

@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from redraft.contracts.checks import AnyCheck, Check, Subject, Unusable
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Observation
 from redraft.engine.checks.similarity import Share
 
+# The schema of every check would hold this one's again.
+_Part = Annotated[AnyCheck, WithJsonSchema({"type": "object", "required": ["kind"]})]
 _OF_THE_GROUP = ("step", "field", "when", "oracle", "fix", "reveal", "soft")
 
 
@@ -25,7 +27,7 @@ def _with_ids(given: Any) -> Any:
 class Weighted(Check):
     """Passes if the checks that pass have this share of the weight."""
 
-    of: Annotated[tuple[AnyCheck, ...], BeforeValidator(_with_ids), Field(min_length=1)]
+    of: Annotated[tuple[_Part, ...], BeforeValidator(_with_ids), Field(min_length=1)]
     min: Share
 
     @model_validator(mode="after")

@@ -199,7 +199,7 @@ def _helpers(config: Config, default: Node, first: Keys, judged: bool, embeds: b
     }
     helpers = {"grader": next(iter(graders.values()), grader)} if judged else {}
     if embeds:
-        helpers[EMBEDDER] = next(iter(embedders.values()), None) or usual | _address(config, "openai")
+        helpers[EMBEDDER] = next(iter(embedders.values())) if embedders else usual | _address(config, "openai")
         helpers[EMBEDDER]["api"] = "embeddings"
     return helpers
 

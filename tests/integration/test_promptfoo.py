@@ -110,10 +110,10 @@ def test_what_is_not_carried_over_is_listed_by_line_and_never_passes(project):
 
 
 def test_a_misspelt_column_of_assertions_is_not_dropped(project):
-    project.write("tests.csv", "__description,said,__expcted\nПариж,a,b\n")
+    project.write("tests.csv", "__description,said,__expcted\n北京,a,b\n")
     config = project.write("config.yaml", "{prompts: [a], providers: [openai:echo], tests: file://tests.csv}")
     assert "tests.csv:2: `__expcted`" in project.type("import", "promptfoo", config, "--output", ".").out
-    assert outcomes(project, status=3) == [("париж", "error")]
+    assert outcomes(project, status=3) == [("北京", "error")]
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,8 @@ def test_a_traces_reply_is_found(output, row):
 
 
 def test_a_failed_span_does_not_take_an_earlier_reply(output):
-    assert output(otlp(span("1", CHAT, parentSpanId="2"), span("2", QUESTION, status={"code": 2}))).text == ""
+    with pytest.raises(TrialFailed, match="its span failed"):
+        output(otlp(span("1", CHAT, parentSpanId="2"), span("2", QUESTION, status={"code": 2})))
     assert output(otlp(span("1", CHAT), span("2", QUESTION))).text == ""
 
 
