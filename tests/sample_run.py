@@ -9,7 +9,7 @@ REPLIES = {
     "mended": "All is well.",
     "rude": "Go away. Regards",
     "curt": "Go away now. Regards",
-    "markup": f"Go away {HOSTILE} Regards",
+    "markup": f"Go away {HOSTILE} Zounds. Regards",
     "wrong": "Bye. Regards",
 }
 

@@ -60,7 +60,7 @@ def test_watch_stop_resume_explore_review_and_share(project, provider, page):
     page.get_by_role("group", name="Judges").get_by_role("link", name="3 failed").click()
     expect(page.locator(".line .name")).to_have_text(["rude", "curt", "markup"])
     page.keyboard.press("/")
-    page.keyboard.type("away <img markup\n")
+    page.keyboard.type("away <img Zounds\n")
     expect(page.locator(".line .name")).to_have_text(["markup"])
     assert ("judges=failed" in page.url, "q=away" in page.url) == (True, True)
     page.locator(".line").press("Enter")
