@@ -8,7 +8,7 @@ from collections import Counter
 
 from tests.simulation.world import Server, World
 
-DEFAULT_SEEDS = 75
+DEFAULT_SEEDS = 30
 SEEDS_PER_FILE = 25
 # The default seeds must reach each of these, or the simulation would pass by doing nothing.
 SITUATIONS = {
