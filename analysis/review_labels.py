@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from redraft.analysis.review_item import typed_hash
-from redraft.contracts.candidate import Case, StepOutput
+from redraft.contracts.candidate import Case, Said, StepOutput
 from redraft.contracts.records import Round
 from redraft.contracts.review import Decision
 from redraft.ledger.reader import Reader
@@ -43,11 +43,14 @@ def labels_row(case: Case, outputs: Mapping[str, StepOutput], judged_step: str, 
 
 
 def _conversation(output: StepOutput) -> Iterator[dict[str, Any]]:
-    for call in output.calls or ():
-        function = {"name": call.name, "arguments": call.arguments}
-        yield {"role": "assistant", "tool_calls": [{"id": call.id, "function": function}]}
-        yield {"role": "tool", "tool_call_id": call.id, "content": call.result}
-    yield {"role": "assistant", "content": output.text}
+    alone = [Said(role="assistant", calls=output.calls or ()), Said(role="assistant", text=output.text)]
+    for said in output.chat or alone[not output.calls :]:
+        if said.text or not said.calls:
+            yield {"role": said.role, "content": said.text}
+        for call in said.calls:
+            function = {"name": call.name, "arguments": call.arguments}
+            yield {"role": "assistant", "tool_calls": [{"id": call.id, "function": function}]}
+            yield {"role": "tool", "tool_call_id": call.id, "content": call.result}
 
 
 def _value(output: StepOutput) -> Any:

@@ -24,9 +24,9 @@ from redraft.cli.runs import watched
 from redraft.cli.terminal import INCOMPLETE, console, json_text, plain, print_json, say, table, written_to
 from redraft.cli.views.story import output_lines
 from redraft.contracts.base import counted
+from redraft.contracts.chats import as_read
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.review import Decision, ReviewInput
-from redraft.contracts.templates import as_text
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import OpenItem, RecordDecision
 from redraft.ledger.recall import stored_spec
@@ -79,7 +79,7 @@ def _failure_class(item: ReviewItem, before: str | None) -> str:
 def _shown(item: ReviewItem, place: str) -> Iterator[RenderableType]:
     state = "the verdict is hidden" if item.is_blind else item.story.outcome
     yield plain(f"\n{place}{item.title}", "bold") + plain(f" · {item.suite.name} · {item.first.run} · {state}", "dim")
-    fields = [(plain(name, "dim"), as_text(value)) for name, value in item.first.fields.items() if name != "id"]
+    fields = [(plain(name, "dim"), as_read(value)) for name, value in item.first.fields.items() if name != "id"]
     yield table(("", ""), fields)
     for step, output in item.outputs.items():
         yield plain(step, "bold")

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from operator import not_
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
@@ -35,6 +35,16 @@ class ToolUse(Contract):
     """An object, or the raw text where the model did not write valid JSON."""
     result: str | None = None
     failed: bool = False
+
+
+class Said(Contract):
+    """One message of a conversation, with the results of the calls that it made."""
+
+    role: Literal["system", "user", "assistant"]
+    text: str = ""
+    calls: tuple[ToolUse, ...] = ()
+    attachments: tuple[str, ...] = ()
+    """The types of its parts that are no text, such as `image`."""
 
 
 class Took(Contract):
@@ -69,6 +79,8 @@ class StepOutput(Contract):
     """The parsed value, where the output is structured."""
     passages: tuple[Passage, ...] | None = None
     calls: tuple[ToolUse, ...] | None = None
+    chat: tuple[Said, ...] | None = Field(default=None, exclude_if=not_)
+    """The whole conversation, where the output is one."""
     query: str | None = None
     """What was searched for. Like the fields below, it describes the output and is no part of its identity."""
     truncated: bool = False
@@ -89,7 +101,7 @@ class StepOutput(Contract):
     @cached_property
     def hash(self) -> str:
         return digest(
-            self.model_dump(mode="json", include={"text", "data", "passages", "calls"}, exclude_defaults=True)
+            self.model_dump(mode="json", include={"text", "data", "passages", "calls", "chat"}, exclude_defaults=True)
         )
 
     @property

@@ -5,13 +5,14 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-from pydantic import JsonValue
+from pydantic import JsonValue, model_validator
 
 from redraft.contracts.base import shorten
 from redraft.contracts.candidate import StepOutput, ToolUse
 from redraft.contracts.cells import list_or_text, unpacked
+from redraft.contracts.chats import Turns
 from redraft.contracts.errors import Problem, TrialFailed
 from redraft.contracts.fields import FieldPath, data_of
 from redraft.contracts.findings import Evidence, Observation
@@ -201,6 +202,8 @@ class Check(Rule, Kind):
     kind: str
     when: Condition | None = None
     """It applies only to the cases for which this holds, and is counted as skipped in the others."""
+    turns: Turns | None = None
+    """Of a conversation: the assistant's words and calls in the `last` turn, or in `all`."""
     step: str | None = None
     """The step whose output is checked. Left out: the last."""
     field: FieldPath | None = None
@@ -231,6 +234,12 @@ class Check(Rule, Kind):
     def embedders(self) -> Iterable[str]:
         """The suite's embedding models that it calls."""
         return ()
+
+    @model_validator(mode="after")
+    def _reads_turns_whole(self) -> Self:
+        if self.turns == "all" and (self.field or self.fix):
+            raise ValueError("`turns: all` reads several replies, so it takes neither `field` nor `fix`")
+        return self
 
     def why_no_fix(self) -> str | None:
         """Why `fix: true` would do nothing."""

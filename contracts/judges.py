@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
 from redraft.contracts.base import Contract, Name
+from redraft.contracts.chats import Turns
 from redraft.contracts.criteria import Criterion, brought_criteria
 from redraft.contracts.fields import FieldPath
 from redraft.contracts.kinds import Kind, Registry
@@ -63,6 +64,8 @@ class Judge(Kind):
     """The step whose output is judged. Left out: the last, or for `kind: retrieval` the retrieval step."""
     field: FieldPath | None = None
     """Judge this field of a structured output."""
+    turns: Turns | None = Field(default=None, exclude_if=not_)
+    """Of a conversation: judge the `last` reply in view of the rest, or `all` of it. Left out: the reply alone."""
     question: Reference | None = None
     """What was asked. Left out, where the kind needs it: the field of the case that the steps read."""
     passages: Reference | None = None
@@ -129,6 +132,8 @@ class Judge(Kind):
             raise ValueError("`criteria` is missing. Write some, or give a `kind`, such as faithfulness")
         if self.panel and len(self.members) < 2:
             raise ValueError("a `panel` needs a second model under `models`, or `samples` of 2 or more")
+        if self.turns == "all" and self.field:
+            raise ValueError("`turns: all` judges a whole conversation, so it takes no `field`")
         if self.panel and self.second_opinion:
             raise ValueError("a judge has a `panel` or a `second_opinion`, and not both")
         return self

@@ -6,10 +6,13 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field, PositiveInt, StringConstraints
 
+from redraft.contracts.candidate import Said, StepOutput
+from redraft.contracts.chats import Chat, chat_in, last_turn, with_reply
 from redraft.contracts.checks import Check
 from redraft.contracts.code import FilePatterns
+from redraft.contracts.errors import TrialFailed
 from redraft.contracts.kinds import Kind, Registry
-from redraft.contracts.templates import names_in
+from redraft.contracts.templates import Names, names_in
 
 Role = Literal["plan", "retrieval"]
 
@@ -97,6 +100,18 @@ class Step(Kind):
     def most_output_bytes(self, resource: Any) -> int | None:
         """Where something other than a model's `max_tokens` bounds it. `resource` is what `load` gave."""
         return None
+
+    def conversation(self, names: Names, output: StepOutput) -> Chat:
+        """The one that ends in this output. A step that gives only a reply answers the case's `messages`."""
+        if output.chat:
+            return output.chat
+        if not (chat := chat_in(names["case"].get("messages"))):
+            raise TrialFailed("`turns` needs a conversation, and neither the output nor the case's `messages` is one")
+        if self.recorded_field and chat[-1].role == "assistant":  # a log, with the calls of its last turn
+            return with_reply(chat, output.text)
+        called = [Said(role="assistant", calls=output.calls)] if output.calls else []
+        asked = chat[: last_turn((*chat, Said(role="assistant")))]
+        return (*asked, *called, Said(role="assistant", text=output.text))
 
     def own_checks(self) -> list[Check]:
         """Those that every output must pass, whatever the suite says."""

@@ -1,13 +1,15 @@
 """An agent's output from a conversation in OpenAI's or Anthropic's message form."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from redraft.contracts.candidate import StepOutput, ToolUse
+from redraft.contracts.candidate import Said, StepOutput, ToolUse
 from redraft.contracts.logged_calls import calls_in, id_of, results_in, unread
 from redraft.contracts.templates import as_text
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_TEXT = ("text", "input_text", "output_text")
 _UNFINISHED = frozenset(
     {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded", "pause_turn"}
     | {"content_filter", "content_filtered", "content-filter", "refusal", "safety", "recitation", "prohibited_content"}
@@ -50,7 +52,7 @@ def _block_text(block: Any) -> str:
         return as_text(block)
     if block.get("type") == "refusal":
         return as_text(block.get("refusal", ""))
-    return as_text(block.get("text", "")) if block.get("type") in ("text", "input_text", "output_text") else ""
+    return as_text(block.get("text", "")) if block.get("type") in _TEXT else ""
 
 
 def _result_text(result: dict[str, Any]) -> str:
@@ -68,17 +70,13 @@ def text_of(message: dict[str, Any]) -> str:
     return as_text((message.get("refusal") or "") if content is None else content)
 
 
-def trajectory_of(messages: list[dict[str, Any]]) -> StepOutput:
-    """Every tool call with its result, and the assistant's last words as the text."""
+def _calls_by_message(messages: list[dict[str, Any]]) -> dict[int, list[ToolUse]]:
     calls: list[dict[str, Any]] = []
-    answer, ending = "", None
     approved = [message.get("approval_request_id") for message in messages if message.get("type") == "mcp_call"]
-    for message in messages:
+    for place, message in enumerate(messages):
         # A request that was approved is listed again as the call.
         if message.get("role", "assistant") == "assistant" and (message.get("id") or "") not in approved:
-            calls += calls_in(message)
-        if message.get("role") == "assistant":
-            answer, ending = text_of(message) or answer, unfinished(message)
+            calls += [call | {"place": place} for call in calls_in(message)]
         for result in results_in(message):
             named = id_of(result)
             # Logs reuse ids and leave them out, so a result goes to the first call that still waits for one.
@@ -86,6 +84,41 @@ def trajectory_of(messages: list[dict[str, Any]]) -> StepOutput:
             if call := next((call for call in made if "result" not in call), None):
                 call.update(result=_result_text(result), failed=bool(result.get("is_error")))
             elif not made:  # it answers a call that was not seen
-                calls.append(unread(result) | {"id": named, "result": _result_text(result)})
-    uses = [ToolUse(**{**call, "id": str(call["id"] or f"call_{number}")}) for number, call in enumerate(calls)]
-    return StepOutput(text=answer, calls=tuple(uses), truncated=ending is not None)
+                calls.append(unread(result) | {"id": named, "result": _result_text(result), "place": place})
+    uses = defaultdict(list)
+    for number, call in enumerate(calls):
+        uses[call.pop("place")].append(ToolUse(**{**call, "id": str(call["id"] or f"call_{number}")}))
+    return uses
+
+
+def _attachments(message: dict[str, Any]) -> tuple[str, ...]:
+    blocks = message["content"] if isinstance(message.get("content"), list) else []
+    kinds = (str(block.get("type")) for block in blocks if isinstance(block, dict))
+    return tuple(kind for kind in kinds if kind not in _TEXT and not kind.endswith("result"))
+
+
+def chat_of(messages: list[dict[str, Any]]) -> tuple[Said, ...]:
+    """Tools' results are with their calls, so a user's message that holds only those is none."""
+    chat, calls = list[Said](), _calls_by_message(messages)
+    for place, message in enumerate(messages):
+        role, text = message.get("role"), text_of(message)
+        if place in calls or (role == "assistant" and text):
+            chat.append(Said(role="assistant", text=text * (role == "assistant"), calls=tuple(calls.get(place, ()))))
+        if role in ("system", "developer"):
+            chat.append(Said(role="system", text=text))
+        elif role == "user" and (text or _attachments(message)):
+            chat.append(Said(role="user", text=text, attachments=_attachments(message)))
+        elif role == "assistant" and not text and place not in calls:
+            chat.append(Said(role="assistant"))
+    return tuple(chat)
+
+
+def trajectory_of(messages: list[dict[str, Any]]) -> StepOutput:
+    """Every tool call with its result, and the assistant's last words as the text."""
+    chat, replies = chat_of(messages), [message for message in messages if message.get("role") == "assistant"]
+    return StepOutput(
+        text=next(filter(None, map(text_of, reversed(replies))), ""),
+        calls=tuple(call for said in chat for call in said.calls),
+        chat=chat if any(said.role == "user" for said in chat) else None,
+        truncated=bool(replies and unfinished(replies[-1])),
+    )

@@ -54,6 +54,7 @@ def sent_to(suite: Suite, judge: Judge) -> Sent:
             ),
             "shown": list(judge.shown) if reads_rubric else ["passages"],
             "choose_quotes": judge.choose_quotes,
+            **({"turns": judge.turns} if judge.turns else {}),
         },
         rubric={f"criterion {each['id']}": each for each in rubric}
         | {"order": [each["id"] for each in rubric], "case_criteria": bool(judge.case_criteria)},
@@ -67,7 +68,7 @@ def fingerprint(suite: Suite, judge: Judge) -> Fingerprint:
 
 def earlier_fingerprint(suite: Suite, judge: Judge) -> Fingerprint | None:
     """As releases that hashed the paths of fields made it. None for a judge that they could not have had."""
-    if judge.fitted or judge.second_opinion:
+    if judge.fitted or judge.second_opinion or judge.turns:
         return None
     models = [suite.models[name] for name in judge.model_names]
     prompts = [entailment.METHOD if m.provider == "nli" else [prompt_version(), CRITERIA_PER_CALL] for m in models]

@@ -125,7 +125,7 @@ def with_examples(suite: Suite, repaired: Iterable[tuple[Case, Candidate]], most
     step = _taught_step(suite)
     assert step
     texts: Mapping[str, str] = {
-        case.id: f"Request:\n{step.prompt.render(names_for(case, candidate.outputs, suite.hidden)).strip()}\n"
+        case.id: f"Request:\n{step.asked(names_for(case, candidate.outputs, suite.hidden)).prompt.strip()}\n"
         f"Reply:\n{candidate.outputs[step.id].text.strip()}"
         for case, candidate in repaired
     }

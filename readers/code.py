@@ -68,7 +68,7 @@ def _own_sources(folder: Path, module: str) -> list[Path]:
 
 def code_hash(folder: Path, file: str) -> str:
     folder = folder.resolve()
-    path = folder / Path(file).expanduser()  # which need not spell a module's name, as ../shared.py does not
+    path = folder / Path(file).expanduser()  # which need not spell a module's name, as ../common.py does not
     if path.is_file():
         return digest(list(map(content_hash, _with_imports(Path(os.path.normpath(path)), folder))))
     return digest(list(map(content_hash, _own_sources(folder, file.removesuffix(".py").replace("/", ".")))))

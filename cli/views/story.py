@@ -11,6 +11,7 @@ from redraft.analysis.wording import repair_text, review_text
 from redraft.cli.terminal import OUTCOME_STYLES, console, json_text, plain, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.candidate import StepOutput
+from redraft.contracts.chats import as_read
 from redraft.contracts.findings import Evaluation, Finding
 from redraft.contracts.money import dollars
 from redraft.contracts.records import Round
@@ -112,7 +113,7 @@ def _round(story: TrialStory, round_: Round, earlier: Round | None) -> Iterator[
 def _parts(story: TrialStory, prompts: bool) -> Iterator[RenderableType]:
     yield plain(f"\nCase {story.case}, trial {story.trial}", "bold")
     fields = [
-        (plain(name, "dim"), shorten(as_text(value), 400)) for name, value in story.fields.items() if name != "id"
+        (plain(name, "dim"), shorten(as_read(value), 400)) for name, value in story.fields.items() if name != "id"
     ]
     yield _indented(table(("", ""), fields), 1)
     earlier = None

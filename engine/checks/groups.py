@@ -15,7 +15,7 @@ from redraft.engine.checks.similarity import Share
 
 # The schema of every check would hold this one's again.
 _Part = Annotated[AnyCheck, WithJsonSchema({"type": "object", "required": ["kind"]})]
-_OF_THE_GROUP = ("step", "field", "when", "oracle", "fix", "reveal", "soft")
+_OF_THE_GROUP = ("step", "field", "when", "turns", "oracle", "fix", "reveal", "soft")
 
 
 def _with_ids(given: Any) -> Any:

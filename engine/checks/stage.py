@@ -26,6 +26,7 @@ from redraft.engine.checks.json_fixes import json_in
 from redraft.engine.checks.nearest import some_of
 from redraft.engine.embedding import embed
 from redraft.engine.state import Trial
+from redraft.engine.turns import TurnsSeen
 
 _EACH = re.compile(r"\[\s*[*?]|\.\*")
 
@@ -82,11 +83,12 @@ async def _observe(trial: Trial, check: Check, resource: Any, held_out: bool) ->
     )
     if why := case_conflict(check, [each for each in others if trial.case.meets(each.when)], suite.graph.last, names):
         return [check.conflict(why)]
+    turns = TurnsSeen.of(trial, step, check.turns, names) if check.turns else None
+    whole = turns.as_output() if turns else trial.outputs[step]
     if check.field and not json_path(check.field).startswith("$.answer"):
-        readable(trial.outputs[step].calls or ())
-    whole = trial.outputs[step]
+        readable(whole.calls or ())
     # The rest of a reply that was cut off is not known, so nothing may make it look whole.
-    may_fix = check.fix and not (held_out or whole.truncated or whole.passages is not None)
+    may_fix = check.fix and not (held_out or trial.outputs[step].truncated or whole.passages is not None)
     output = field_of(whole, check.field) if check.field else whole
     if output is None:
         lacking = Evidence.absent(f"the field {check.field}")
@@ -111,7 +113,9 @@ async def _observe(trial: Trial, check: Check, resource: Any, held_out: bool) ->
         offered.add(fix or "")
         # Users' code can say anything, a key or half a surrogate pair included.
         observations.append(type(each).model_validate(run.gateway.redact(storable(told))))
-    return within_field(observations, check.field) if check.field else observations
+    if check.field:
+        return within_field(observations, check.field)
+    return list(map(turns.placed, observations)) if turns else observations
 
 
 def _revealed(check: Check, names: Names) -> list[str]:

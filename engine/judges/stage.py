@@ -5,6 +5,7 @@ from functools import partial
 
 from redraft.contracts.assessment import Assessment
 from redraft.contracts.base import storable
+from redraft.contracts.chats import transcript
 from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import narrow
@@ -19,6 +20,7 @@ from redraft.engine.judges.opinions import Opinion, panel_opinion
 from redraft.engine.judges.prompts import pairwise_request
 from redraft.engine.judges.verdicts import read_preference
 from redraft.engine.state import Trial
+from redraft.engine.turns import TurnsSeen
 
 _FOR_THE_FIRST = {"first": 1.0, "tie": 0.5, "second": 0.0}
 _PLAIN = Variation()
@@ -43,8 +45,12 @@ async def run_judge(trial: Trial, judge: Judge, held_out: bool = False) -> None:
 async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment]:
     suite, spec = trial.run.suite, trial.run.spec
     step, names = suite.step_of(judge), trial.names(with_hidden=held_out or judge.is_oracle)
-    output = narrow(trial.outputs[step], judge.field) if judge.field else trial.outputs[step]
+    turns = TurnsSeen.of(trial, step, judge.turns, names) if judge.turns else None
+    whole = turns.as_output() if turns else trial.outputs[step]
+    output = narrow(whole, judge.field) if judge.field else whole
     text, criteria = output.text if output else "", judge.criteria_for(trial.case.fields)
+    if turns and turns.turns == "all" and text.strip():
+        text = transcript(turns.chat)
     variation, standing = spec.variations.get(judge.id, _PLAIN), spec.standings.get(judge.id, _UNCALIBRATED)
 
     def assessed(criterion: Criterion, opinion: Opinion) -> Assessment:
@@ -53,7 +59,7 @@ async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment
             "judge",
             criterion,
             step,
-            opinion.observations,
+            list(map(turns.placed, opinion.observations)) if turns and not judge.field else opinion.observations,
             judge.field,
             oracle=judge.is_oracle and not held_out,
             credit=opinion.credit,
@@ -67,6 +73,8 @@ async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment
     if not (variation.rival or text.strip()):
         return [assessed(criterion, _EMPTY) for criterion in criteria]
     padded, shown = text + variation.padding, _shown(judge, names)
+    if turns and turns.before:
+        shown["conversation so far"] = transcript(turns.before)
     run = JudgeRun(trial, judge, None, criteria, padded, names, shown, variation, standing, held_out)
     members = [replace(run, model=model, seat=f"/{model}/{n}" * bool(judge.panel)) for model, n in judge.members]
     if variation.rival:

@@ -10,9 +10,10 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from redraft.contracts.candidate import StepOutput, ToolUse
 from redraft.contracts.models import Message, NativeTurn, Request, ToolCall
 from redraft.contracts.steps import PlannedCall
-from redraft.contracts.templates import Template, as_text
+from redraft.contracts.templates import as_text
 from redraft.engine.repair.feedback import Feedback
-from redraft.engine.steps.base import StepKind, StepRun
+from redraft.engine.steps.base import StepRun
+from redraft.engine.steps.prompted import Prompted
 from redraft.engine.steps.tools import Tool, Toolbox
 from redraft.engine.usercode import ToolError, call_user
 from redraft.gateway.calls import MayHaveRun, as_json_data, fixed_price_call
@@ -24,15 +25,12 @@ def _as_tool(given: Any) -> Any:
     return {"function": given} if isinstance(given, str) else given
 
 
-class AgentStep(StepKind):
+class AgentStep(Prompted):
     """A model with tools. Templates see its output as `.answer` and `.calls`."""
 
     continues = True
     loads = ("tools",)
 
-    model: str
-    prompt: Template
-    system: Template | None = None
     tools: tuple[Annotated[Tool, BeforeValidator(_as_tool, json_schema_input_type=Tool | str)], ...] = Field(
         min_length=1
     )
@@ -64,7 +62,7 @@ class AgentStep(StepKind):
         return Toolbox(self.tools, folder)
 
     async def run(self, run: StepRun) -> StepOutput:
-        prompt, system = self.prompt.render(run.names), self.system and self.system.render(run.names)
+        system, _, prompt = asked = self.asked(run.names)
         made = _sound_calls(run.feedback)
         _require_no_lost_effect(run, made)
 
@@ -79,8 +77,8 @@ class AgentStep(StepKind):
             request = told.request(prompt, system).model_copy(update={"tools": run.resource.schemas})
             return request.followed_by(*(message for use in made for message in _exchange("", [use])))
 
-        run.prefer_stored(self.model, "/turn 1", opening)
-        return await self._converse(run, opening(run.feedback), made)
+        run.prefer_stored(self.model, "/turn 1", lambda feedback: asked.after_history(opening(feedback)))
+        return await self._converse(run, asked.after_history(opening(run.feedback)), made)
 
     async def _converse(self, run: StepRun, request: Request, made: list[ToolUse]) -> StepOutput:
         for turn in range(1, self.max_turns + 1):

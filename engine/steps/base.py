@@ -10,7 +10,8 @@ from typing import Any, ClassVar, TypeVar
 
 from redraft.contracts.base import digest, shorten
 from redraft.contracts.candidate import Passage, StepOutput
-from redraft.contracts.cells import list_or_text, unpacked
+from redraft.contracts.cells import list_or_text
+from redraft.contracts.chats import messages_in, with_reply
 from redraft.contracts.errors import TrialFailed, suggest
 from redraft.contracts.fields import parse_json
 from redraft.contracts.models import Reply, Request
@@ -20,14 +21,13 @@ from redraft.contracts.templates import as_text
 from redraft.contracts.trajectories import is_conversation, trajectory_of, unfinished
 from redraft.engine.repair.feedback import Feedback
 from redraft.engine.state import Trial
+from redraft.engine.turns import without_thoughts
 from redraft.gateway.accounts import Account
 from redraft.gateway.calls import Call, fixed_price_call
 from redraft.gateway.replies import whole_text, without_reasoning
-from redraft.readers.names import folded
 
 T = TypeVar("T")
 
-_OTHER_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "bot": "assistant"}
 _LIKE_MESSAGES = re.compile(r"""\s*\[\s*\{.*?["']role["']\s*:\s*["'](?:system|user|assistant)["']""", re.DOTALL)
 
 
@@ -117,7 +117,8 @@ class StepKind(Step):
             return StepOutput.of_passages(_passages(value))
         if is_conversation(value):
             trajectory = trajectory_of(value)
-            return trajectory.model_copy(update={"text": _answer(trajectory.text)})
+            chat = trajectory.chat and without_thoughts(trajectory.chat)
+            return trajectory.model_copy(update={"text": _answer(trajectory.text), "chat": chat})
         value = _answer(value) if isinstance(value, str) else value
         if value is None or isinstance(value, str):
             return StepOutput(text=value or "")
@@ -131,8 +132,7 @@ class StepKind(Step):
                 f"`where: {{{PROVIDER_ERROR}: null}}` under `cases` leaves such rows out"
             )
         value = fields[str(self.recorded_field)]
-        messages = unpacked(value)
-        if isinstance(messages, list) and is_conversation(messages := list(map(_with_plain_role, messages))):
+        if messages := messages_in(value):
             value = messages
         elif (
             self.recorded_field in ("messages", "conversation")
@@ -146,7 +146,8 @@ class StepKind(Step):
     def edited(self, output: StepOutput, text: str) -> StepOutput:
         """With a reviewer's text. An agent's calls were made, so they stay."""
         if output.calls is not None:
-            return StepOutput(text=text, calls=output.calls, took=output.took)
+            chat = output.chat and with_reply(output.chat, text)
+            return StepOutput(text=text, calls=output.calls, chat=chat, took=output.took)
         new = self.output_of(text) if output.data is None else structured(text)
         return new.model_copy(update={"took": output.took})
 
@@ -184,13 +185,6 @@ def _passages(value: Any) -> list[Passage]:
     if isinstance(value, str) and isinstance(found, list) and all(isinstance(item, str | dict) for item in found):
         value = found
     return [_passage(item) for item in (value if isinstance(value, list) else [value])]
-
-
-def _with_plain_role(message: Any) -> Any:
-    if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
-        return message
-    role = folded(message["role"])
-    return message | {"role": _OTHER_ROLES.get(role, role) if "content" in message else role}
 
 
 def _answer(text: str) -> str:

@@ -12,21 +12,18 @@ from redraft.contracts.checks import Check
 from redraft.contracts.code import SchemaSource
 from redraft.contracts.fields import replace_paths
 from redraft.contracts.models import Reply, Request
-from redraft.contracts.templates import Template
 from redraft.engine.checks.schemas import FitsSchema, Schema
 from redraft.engine.repair.feedback import Feedback
 from redraft.engine.repair.span import faulty_span
-from redraft.engine.steps.base import StepKind, StepRun, structured
+from redraft.engine.steps.base import StepRun, structured
+from redraft.engine.steps.prompted import Prompted
 from redraft.gateway.calls import Unreadable
 
 
-class ModelStep(StepKind):
+class ModelStep(Prompted):
     may_call_tools = False
     loads = ("schema",)
 
-    model: str
-    prompt: Template
-    system: Template | None = None
     shape: SchemaSource | None = Field(None, alias="schema")
     """A JSON Schema, a file that holds one, or `module:Class`. An output that breaks it is a `schema_violation`."""
     fix: bool = False
@@ -54,18 +51,18 @@ class ModelStep(StepKind):
         return structured(output.text) if is_text and self.shape is not None else output
 
     async def run(self, run: StepRun) -> StepOutput:
-        system, schema = self.system and self.system.render(run.names), run.resource
+        asked, schema = self.asked(run.names), run.resource
+        system, _, prompt = asked
         if schema is not None:
             # In words as well, for servers that do not enforce it.
             system = "\n\n".join(filter(None, [system, f"Reply with JSON that fits this schema: {json.dumps(schema)}"]))
-        prompt = self.prompt.render(run.names)
 
         def whole(feedback: Feedback) -> Request:
-            return feedback.request(prompt, system).model_copy(update={"json_schema": schema})
+            return asked.after_history(feedback.request(prompt, system)).model_copy(update={"json_schema": schema})
 
         run.prefer_stored(self.model, "", whole)
         span = faulty_span(run.feedback) if schema is None else None
-        request = span.request(prompt, system) if span else whole(run.feedback)
+        request = asked.after_history(span.request(prompt, system)) if span else whole(run.feedback)
         reply = await run.send(replace(run.model_call(self.model, request, "", _no_calls), once=not self.repeatable))
         if span and reply.finish != "length":
             return span.replaced(request, reply)

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from redraft.analysis import wording
 from redraft.analysis.trials import cost_of
 from redraft.contracts.base import counted, shorten
+from redraft.contracts.chats import as_read, chat_in
 from redraft.contracts.controls import visible
 from redraft.contracts.money import dollars
 from redraft.contracts.templates import as_text
@@ -68,6 +69,8 @@ _environment.filters |= {
     "shorten": shorten,
     "spoken": wording.spoken,
     "text": as_text,
+    "chat": chat_in,
+    "as_read": as_read,
     "web_link": _web_link,
     "when": _when,
 }

@@ -12,6 +12,7 @@ from tests.e2e.test_browser import page as page
 from tests.e2e.test_browser import pytestmark as pytestmark
 from tests.project import SIGNED, wait_until
 from tests.sample_run import seq_of, write_suite
+from tests.unit.test_chats import OPENAI
 
 
 def press(page, key):
@@ -157,3 +158,18 @@ def test_variants_are_ranked_and_their_outputs_stand_side_by_side(project, provi
     page.get_by_role("link", name="Those that differ").click()
     expect(page.locator(".side-by-side tbody tr")).to_contain_text(["<i>No</i>"] * 2)
     expect(page.locator(".side-by-side tbody tr")).to_have_count(2)
+
+
+def test_a_chat_is_shown_as_a_chat(project, page):
+    messages = [*OPENAI[:-1], {"role": "assistant", "content": "<b>Lost</b>"}]
+    project.suite(
+        [{"id": "q0", "messages": messages}], steps=[{"id": "reply", "kind": "recorded", "field": "messages"}]
+    )
+    project.run()
+    assert "User: Where is order 1?" in project.type("show", "last", "q0").out
+    page.goto(project.type("ui", "last", "--json").json["url"])
+    page.locator(".line").click()
+    expect(page.locator("aside .chat .user .text")).to_contain_text(["Where is order 1?", "And order 2?"])
+    expect(page.locator("aside .chat .assistant")).to_contain_text(["look_up", "It is shipped", "<b>Lost</b>"])
+    page.get_by_text("The whole conversation").click()
+    expect(page.locator("details .chat li").last).to_be_visible()

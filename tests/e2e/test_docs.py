@@ -52,6 +52,7 @@ def test_the_manual_lists_every_command_and_the_readme_every_page():
 CASE = {
     "id": "CASE",
     **dict.fromkeys(("question", "request", "expected", "answer", "output"), "Refund?"),
+    "messages": [{"role": "user", "content": "Refund?"}],
     "amount": 5,
     "total": 9,
     "tests": "assert math.pi > 3",

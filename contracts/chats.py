@@ -1,0 +1,72 @@
+"""A conversation's turns, and its text for a judge or a terminal."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from redraft.contracts.candidate import Said, ToolUse
+from redraft.contracts.cells import unpacked
+from redraft.contracts.templates import as_text
+from redraft.contracts.trajectories import chat_of, is_conversation
+
+Chat = Sequence[Said]
+Turns = Literal["last", "all"]
+
+_OTHER_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "bot": "assistant"}
+
+
+def _with_plain_role(message: Any) -> Any:
+    if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
+        return message
+    role = message["role"].strip().casefold()
+    return message | {"role": _OTHER_ROLES.get(role, role) if "content" in message else role}
+
+
+def messages_in(value: Any) -> list[dict[str, Any]] | None:
+    """Of a field or a table's cell, where it holds a conversation."""
+    messages = unpacked(value)
+    if isinstance(messages, list) and is_conversation(messages := list(map(_with_plain_role, messages))):
+        return messages
+    return None
+
+
+def chat_in(value: Any) -> tuple[Said, ...] | None:
+    return None if (messages := messages_in(value)) is None else chat_of(messages)
+
+
+def last_turn(chat: Chat) -> int:
+    """Where the answer to the user's last answered words begins."""
+    answered = max((place for place, said in enumerate(chat) if said.role == "assistant"), default=len(chat))
+    return 1 + max((place for place, said in enumerate(chat[:answered]) if said.role == "user"), default=-1)
+
+
+def replies_in(chat: Chat) -> list[str]:
+    return [said.text for said in chat if said.role == "assistant" and said.text]
+
+
+def calls_of(chat: Chat) -> tuple[ToolUse, ...]:
+    return tuple(call for said in chat for call in said.calls)
+
+
+def with_reply(chat: Chat, text: str) -> tuple[Said, ...]:
+    """With other words in place of the assistant's last."""
+    place = max((n for n, said in enumerate(chat) if said.role == "assistant" and said.text), default=None)
+    if place is None or place < last_turn(chat):
+        return (*chat, Said(role="assistant", text=text))
+    return (*chat[:place], chat[place].model_copy(update={"text": text}), *chat[place + 1 :])
+
+
+def transcript(chat: Chat) -> str:
+    """Further lines of a message are indented, so that no speaker can pass for another."""
+    entries = []
+    for said in chat:
+        if words := " ".join([*(f"[{kind}]" for kind in said.attachments), said.text]).strip():
+            entries.append(f"{said.role.capitalize()}: {words}")
+        for call in said.calls:
+            result = "" if call.result is None else f" {'failed' if call.failed else 'returned'}: {call.result}"
+            entries.append(f"Tool: {call.name}({as_text(call.arguments)}){result}")
+    return "\n".join("\n    ".join(entry.splitlines()) for entry in entries)
+
+
+def as_read(value: Any) -> str:
+    """A field of a case, for a person."""
+    return transcript(chat) if (chat := chat_in(value)) else as_text(value)

@@ -1,0 +1,80 @@
+"""What `model` and `agent` steps share: a prompt, after the earlier turns of a conversation."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple, Self
+
+from pydantic import model_validator
+
+from redraft.contracts.base import shorten
+from redraft.contracts.candidate import Said, StepOutput
+from redraft.contracts.cells import list_or_text
+from redraft.contracts.chats import Chat, calls_of, chat_in
+from redraft.contracts.checks import readable
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.models import Message, Request, ToolCall
+from redraft.contracts.templates import Names, Template, as_text
+from redraft.engine.steps.base import StepKind
+from redraft.engine.turns import without_thoughts
+
+
+class Asked(NamedTuple):
+    system: str | None
+    history: Chat
+    prompt: str
+
+    def after_history(self, request: Request) -> Request:
+        return request.model_copy(update={"messages": (*_messages(self.history), *request.messages)})
+
+
+def _messages(history: Chat) -> Iterator[Message]:
+    ids = (f"earlier_{number}" for number in count(1))  # logs repeat theirs, and providers refuse that
+    for said in history:
+        calls = tuple(ToolCall(id=next(ids), name=use.name, arguments=use.arguments) for use in said.calls)
+        yield Message(role="user" if said.role == "user" else "assistant", content=said.text, tool_calls=calls)
+        for call, use in zip(calls, said.calls, strict=True):
+            yield Message(role="tool", content=use.result or "", tool_call_id=call.id)
+
+
+class Prompted(StepKind):
+    model: str
+    prompt: Template | None = None
+    system: Template | None = None
+    """Left out: that of `messages`, if they have one."""
+    messages: Template | None = None
+    """A conversation so far. Without `prompt`, the model answers the user's last words in it."""
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if self.prompt is None and self.messages is None:
+            raise ValueError("`prompt` is missing")
+        return self
+
+    def _chat(self, names: Names) -> Chat:
+        given = None if self.messages is None else list_or_text(self.messages.evaluate(names))
+        if given in (None, "", []):
+            return ()
+        if (chat := chat_in(given)) is None:
+            raise TrialFailed(f"`messages` must give a list of messages, and gave {shorten(as_text(given), 80)!r}")
+        return without_thoughts(chat)
+
+    def asked(self, names: Names) -> Asked:
+        chat = self._chat(names)
+        own = "\n\n".join(said.text for said in chat if said.role == "system")
+        system = (own or None) if self.system is None else self.system.render(names)
+        turns = [said for said in chat if said.role != "system"]
+        if self.prompt is not None:
+            turns.append(Said(role="user", text=self.prompt.render(names)))
+        if (last := max((place for place, said in enumerate(turns) if said.role == "user"), default=None)) is None:
+            raise TrialFailed("`messages` has no words of a user to answer, and the step has no `prompt`")
+        for kind in (kind for said in turns[: last + 1] for kind in said.attachments):
+            raise TrialFailed(f"`messages` has a part of the type '{kind}', and only text and tool calls can be sent")
+        readable(calls_of(turns[:last]))
+        return Asked(system, turns[:last], turns[last].text)
+
+    def conversation(self, names: Names, output: StepOutput) -> Chat:
+        if output.chat:
+            return output.chat
+        _, history, prompt = self.asked(names)
+        called = [Said(role="assistant", calls=output.calls)] if output.calls else []
+        return (*history, Said(role="user", text=prompt), *called, Said(role="assistant", text=output.text))
