@@ -59,9 +59,13 @@ def geoquery(data: Path, out: Path, part: str) -> tuple[list[Row], Row, Row]:
     database = Path(shutil.copyfile(data / "geography.sqlite", out / "geography.sqlite"))
     # All that is fixed comes first, so that a server reads it once.
     system = (
-        f"These are the tables of a SQLite database, each with two of its rows.\n\n{tables_with_rows(database)}\n\n"
-        "All text is stored in lower case. Answer the question with one SQLite query and no explanation. "
-        "Select only the column that is asked for, and join tables only where you must."
+        f"You translate questions into SQLite. These are the tables, each with two of its many rows.\n\n"
+        f"{tables_with_rows(database)}\n\n"
+        "The tables cover every US state, and all text is stored in lower case. A river has one row for each state "
+        "that it flows through, which is in traverse. Reply with one query and nothing else. Select only the column "
+        "that is asked for, and join tables only where you must.\n\n"
+        "Question: how large is lake superior\n"
+        "SELECT area FROM lake WHERE lake_name = 'superior';"
     )
     on = {"database": database.name}
     suite = {

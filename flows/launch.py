@@ -1,6 +1,7 @@
 """Working on a run in this process: open what it needs, hold its lease, and say how it ended."""
 
 import asyncio
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -62,7 +63,8 @@ async def work(
             client.start_prefect(wait=False)
         connections = Connections(job.suite, job.spec, job.loaded.folder, watcher, redact)
         stack.push_async_callback(connections.aclose)
-        watcher.preparing("Starting Prefect")
+        if "redraft.flows.run" not in sys.modules:  # a study or a tuning has many runs
+            watcher.preparing("Starting Prefect")
         import_flows()
         stack.enter_context(prefect_server(client))
         if not pace:  # a matrix sets up once, for all of its variants
