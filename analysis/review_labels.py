@@ -54,7 +54,7 @@ def _conversation(output: StepOutput) -> Iterator[dict[str, Any]]:
 
 
 def _value(output: StepOutput) -> Any:
-    if output.calls is not None:
+    if output.calls is not None or output.chat:
         return list(_conversation(output))
     if output.passages is not None:
         return [passage.model_dump(exclude_none=True) for passage in output.passages]

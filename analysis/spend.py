@@ -18,7 +18,7 @@ def unmetered(scope: str = "run = $run") -> str:
         state IN ('settled', 'uncertain') AND role IN ('code', 'tool') AND run || ' ' || purpose IN (
             SELECT run || ' step:' || (step ->> 'id')
             FROM (SELECT run, unnest(spec -> '$.suite.steps[*]') AS step FROM {_specs(scope)})
-            WHERE (step ->> 'cost') IS NULL
+            WHERE coalesce(step ->> 'cost', step ->> '$.assistant.cost') IS NULL
         ) AND hash(run, seq, round, purpose) NOT IN (
             SELECT hash(run, seq, round, split_part(purpose, '/', 1)) FROM holds
             WHERE {scope} AND purpose LIKE 'step:%/%'

@@ -16,6 +16,7 @@ from redraft.contracts.base import Contract
 from redraft.contracts.errors import BadInput, suggest
 from redraft.contracts.fields import parse_json
 from redraft.contracts.findings import Evaluation, Finding, Verdict
+from redraft.contracts.pictures import REFERENCE
 from redraft.contracts.records import Round
 from redraft.contracts.review import ReviewAction, ReviewState
 from redraft.contracts.routes import RepairName
@@ -184,6 +185,16 @@ class TrialStory(TrialResult):
     @property
     def kept(self) -> Round | None:
         return self.rounds[(self.round or 1) - 1] if self.rounds else None
+
+    @property
+    def case_pictures(self) -> list[str]:
+        """The ids of those that a model was sent, and that no step or check made."""
+        requests: list[Any] = [call.request for call in self.calls if call.role not in ("code", "tool")]
+        messages = [each for request in requests for each in (request or {}).get("messages", ())]
+        if sent := dict.fromkeys(picture["id"] for each in messages for picture in each.get("pictures", ())):
+            made = REFERENCE.findall(self.model_dump_json(include={"rounds", "holdout"}))
+            return [name for name in sent if name not in made]
+        return []
 
 
 def _result(row: Row) -> TrialResult:

@@ -6,6 +6,7 @@ from redraft.contracts.checks import Subject
 from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.models import Reply, Request
 from redraft.contracts.money import Usage
+from redraft.contracts.pictures import Picture
 from redraft.contracts.steps import PlannedCall
 from redraft.contracts.templates import Template
 from redraft.engine.judges.base import JudgeKind, JudgeRun
@@ -21,6 +22,7 @@ __all__ = [
     "JudgeKind",
     "JudgeRun",
     "Observation",
+    "Picture",
     "PlannedCall",
     "ProviderKind",
     "Rejected",

@@ -43,6 +43,10 @@ class Assessment:
         return all(observation.passed for observation in self.observations)
 
     @property
+    def screenshots(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(shot for each in self.observations for shot in each.screenshots))
+
+    @property
     def blocks(self) -> bool:
         return not self.soft and not self.passed
 
@@ -73,7 +77,8 @@ def _evidence(observation: Observation, field: str | None) -> Evidence | None:
         return Evidence(kind="path", path=json_path(field))
     # Offsets and paths were within the field.
     path = json_path(field) + (evidence.path or "$").removeprefix("$")
-    return Evidence(kind="absence" if evidence.kind == "absence" else "path", text=evidence.text, path=path)
+    kind = "absence" if evidence.kind == "absence" else "path"
+    return Evidence.model_validate(evidence.model_dump(include={"text", "file"}) | {"kind": kind, "path": path})
 
 
 def _finding(suite: Suite, seen: Assessment, observation: Observation, candidate: str, contract: str) -> Finding:
@@ -101,6 +106,7 @@ def _finding(suite: Suite, seen: Assessment, observation: Observation, candidate
             "explanation": observation.explanation,
             "facts": tuple(shorten(fact, 1000) for fact in observation.facts[:_FACTS_PER_FINDING]),
             "fix": observation.fix,
+            "screenshots": observation.screenshots,
             "withheld": isinstance(seen.rule, Check) and seen.rule.reveal is False,
         }
     )
@@ -122,6 +128,7 @@ def compose(suite: Suite, contract: str, candidate: str, assessments: Iterable[A
                 quote=seen.quote,
                 signals=seen.signals,
                 first_opinion=seen.first_opinion,
+                screenshots=seen.screenshots if seen.passed else (),
             )
         )
         # A soft `unknown` earns no score, but names no defect that a repair could fix.

@@ -73,6 +73,13 @@ class _Trajectory(Fields):
         return str(self["answer"])
 
 
+class _Folder(Fields):
+    text = ""
+
+    def __str__(self) -> str:
+        return self.text
+
+
 class StepOutput(Contract):
     text: str
     data: JsonValue = None
@@ -81,6 +88,8 @@ class StepOutput(Contract):
     calls: tuple[ToolUse, ...] | None = None
     chat: tuple[Said, ...] | None = Field(default=None, exclude_if=not_)
     """The whole conversation, where the output is one."""
+    files: dict[str, str] | None = Field(default=None, exclude_if=lambda files: files is None)
+    """By path, where the output is a folder. `text` then shows them all."""
     query: str | None = None
     """What was searched for. Like the fields below, it describes the output and is no part of its identity."""
     truncated: bool = False
@@ -100,15 +109,18 @@ class StepOutput(Contract):
 
     @cached_property
     def hash(self) -> str:
-        return digest(
-            self.model_dump(mode="json", include={"text", "data", "passages", "calls", "chat"}, exclude_defaults=True)
-        )
+        identity = {"text", "data", "passages", "calls", "chat", "files"}
+        return digest(self.model_dump(mode="json", include=identity, exclude_defaults=True))
 
     @property
     def value(self) -> Any:
         """The output as templates and users' functions see it."""
         if self.passages is not None:
             return _Passages(_PassageFields(passage.model_dump()) for passage in self.passages)
+        if self.files is not None:
+            folder = _Folder(self.files)
+            folder.text = self.text
+            return folder
         if self.calls is not None:
             return _Trajectory(answer=self.text, calls=printable([call.model_dump() for call in self.calls]))
         return self.text if self.data is None else printable(self.data)

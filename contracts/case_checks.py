@@ -13,6 +13,7 @@ from redraft.contracts.errors import suggest
 # These run a program, or read a file, that the check itself names.
 _NAMING_KEYS = {
     "python": None,
+    "browser": None,
     "command": None,
     "unit_tests": None,
     "sql_runs": None,

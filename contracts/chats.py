@@ -1,8 +1,11 @@
 """A conversation's turns, and its text for a judge or a terminal."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
+from redraft.contracts.base import shorten
 from redraft.contracts.candidate import Said, ToolUse
 from redraft.contracts.cells import unpacked
 from redraft.contracts.templates import as_text
@@ -39,6 +42,29 @@ def last_turn(chat: Chat) -> int:
     return 1 + max((place for place, said in enumerate(chat[:answered]) if said.role == "user"), default=-1)
 
 
+def turns_of(chat: Chat) -> list[Chat]:
+    """Each has what the user said, and all that answered it."""
+    spoken = [place for place, said in enumerate(chat) if said.role == "user"]
+    starts = [place for before, place in pairwise(spoken) if place > before + 1]
+    return [chat[start:end] for start, end in pairwise([0, *starts, len(chat)])] if spoken else []
+
+
+def as_messages(chat: Chat) -> list[dict[str, Any]]:
+    """In the form of OpenAI's Chat Completions."""
+
+    def messages(place: int, said: Said) -> Iterator[dict[str, Any]]:
+        ids = [f"call_{place}_{number}" for number in range(len(said.calls))]
+        calls = [
+            {"id": id_, "type": "function", "function": {"name": use.name, "arguments": json.dumps(use.arguments)}}
+            for id_, use in zip(ids, said.calls, strict=True)
+        ]
+        yield {"role": said.role, "content": said.text} | ({"tool_calls": calls} if calls else {})
+        for id_, use in zip(ids, said.calls, strict=True):
+            yield {"role": "tool", "tool_call_id": id_, "content": use.result or ""}
+
+    return [message for place, said in enumerate(chat) for message in messages(place, said)]
+
+
 def replies_in(chat: Chat) -> list[str]:
     return [said.text for said in chat if said.role == "assistant" and said.text]
 
@@ -69,4 +95,6 @@ def transcript(chat: Chat) -> str:
 
 def as_read(value: Any) -> str:
     """A field of a case, for a person."""
+    if isinstance(value, str) and value.startswith("data:image/"):
+        return shorten(value, 60)
     return transcript(chat) if (chat := chat_in(value)) else as_text(value)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
@@ -81,6 +81,10 @@ class Subject:
     """What the checked step's `load` gave."""
     embed: Callable[[str, Sequence[str]], Awaitable[Any]] | None = None
     """From one of the check's `embedders` and some texts, an array with a row of length 1 for each."""
+    files: Mapping[str, str] | None = None
+    """By path, where the checked step gives a folder."""
+    recorded: Callable[[Callable[[], Awaitable[tuple[Any, float]]], Any, float], Awaitable[Any]] | None = None
+    """From work that gives a report and its cost, what is asked, and the most USD: that report, through the ledger."""
 
     def value(self, template: str) -> Any:
         """The value of a template. One that is a single expression keeps its type."""
@@ -196,6 +200,7 @@ class Check(Rule, Kind):
     public_name = "CheckKind"
     offers_fix: ClassVar[bool] = False
     """Of a built-in kind. Any other is taken to."""
+    takes_screenshots: ClassVar[bool] = False
     reference_key: ClassVar[str | None] = None
     """The key that may hold a reference answer."""
 
@@ -206,6 +211,8 @@ class Check(Rule, Kind):
     """Of a conversation: the assistant's words and calls in the `last` turn, or in `all`."""
     step: str | None = None
     """The step whose output is checked. Left out: the last."""
+    file: str | None = None
+    """Check this one file of a folder."""
     field: FieldPath | None = None
     """Check this field of a structured output, such as `lines[0].amount`."""
     negate: bool = False
@@ -234,6 +241,11 @@ class Check(Rule, Kind):
     def embedders(self) -> Iterable[str]:
         """The suite's embedding models that it calls."""
         return ()
+
+    @property
+    def most_usd(self) -> float:
+        """What one run of it may cost, besides embeddings."""
+        return 0
 
     @model_validator(mode="after")
     def _reads_turns_whole(self) -> Self:

@@ -68,6 +68,8 @@ def _misplaced(suite: Suite) -> Iterator[Problem]:
     for path, check in suite.evaluators():
         if isinstance(check, Check):
             step = suite.graph.steps[suite.step_of(check)]
+            if check.file and not step.folder:
+                yield Problem((*path, "file"), f"step '{step.id}' gives no files. It would with `folder: true`.")
             checked = CheckedStep(step.id, step.kind, step.may_call_tools, step.tool_names, bool(step.recorded_field))
             yield from (Problem((*path, *each.path), each.message) for each in check.problems(checked))
 
@@ -107,7 +109,7 @@ def _unknown_names(suite: Suite) -> Iterator[Problem]:
     steps = [step.id for step in suite.steps]
     for index, step in enumerate(suite.steps):
         for key, model in step.model_names().items():
-            yield from _unknown(("steps", index, key), model, "model", suite.models)
+            yield from _unknown(("steps", index, *key.split(".")), model, "model", suite.models)
         for needed in step.needs:
             yield from _unknown(("steps", index, "needs"), needed, "step", steps)
     for failure in suite.routes:

@@ -26,6 +26,17 @@ class Evidence(Contract):
     """A JSONPath into a structured output."""
     call: int | None = None
     """The position of a tool call, from 0."""
+    turn: int | None = Field(default=None, exclude_if=not_)
+    """Of a conversation, from 1."""
+    file: str | None = Field(default=None, exclude_if=not_)
+    """Of a folder."""
+    line: int | None = Field(default=None, exclude_if=not_)
+
+    @property
+    def place(self) -> str | None:
+        """For a person."""
+        parts = [f"turn {self.turn}" * bool(self.turn), self.file, f"line {self.line}" * bool(self.line), self.path]
+        return ", ".join(filter(None, parts)) or None
 
     @classmethod
     def span(cls, text: str, start: int, end: int) -> "Evidence":
@@ -54,6 +65,8 @@ class Observation(Contract):
     """What the check knows that would help a repair. Each is a short sentence."""
     fix: JsonValue = None
     """All of what was checked, with this defect removed. It is tried where the check has `fix: true`."""
+    screenshots: tuple[str, ...] = ()
+    """References to stored pictures."""
 
     @field_validator("facts", mode="before")
     @classmethod
@@ -114,6 +127,7 @@ class Finding(Contract):
     facts: tuple[str, ...] = Field(default=(), exclude_if=not_)
     fix: str | None = Field(default=None, exclude_if=lambda fix: fix is None)
     """The step's whole output as the check would have it."""
+    screenshots: tuple[str, ...] = Field(default=(), exclude_if=not_)
     withheld: bool = Field(default=False, exclude_if=not_)
     """What it says is for people. A repair is told only that the check failed."""
 
@@ -146,6 +160,8 @@ class Verdict(Contract):
     """In the calibration of a fitted judge, those of each sentence."""
     first_opinion: Literal["pass", "fail", "unknown"] | None = Field(default=None, exclude_if=not_)
     """Where a second opinion decided, what the judge's own model had leant to."""
+    screenshots: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """Those of a check that passed. A failure's are with its finding."""
 
 
 class Evaluation(Contract):

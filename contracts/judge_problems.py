@@ -32,10 +32,23 @@ def judge_problems(suite: Suite) -> Iterator[Problem]:
         if judge.second_opinion and judge.second_opinion.model == judge.model:
             yield Problem((*path, "second_opinion"), "this is the judge's own model. To ask it again, use a `panel`.")
         yield from _entailment_problems(suite, path, judge)
+        yield from _screenshot_problems(suite, path, judge)
+    for path, part, _ in suite.picture_takers():
+        for name in part.model_names if isinstance(part, Judge) else filter(None, [part.writer]):
+            if name in suite.models and not suite.models[name].takes_pictures:
+                yield Problem(path, f"'{name}' cannot be sent pictures. `openai` and `anthropic` models can.")
     for index, step in enumerate(suite.steps):
         for key, model in step.model_names().items():
             if _is_entailment(suite, model):
                 yield Problem(("steps", index, key), f"'{model}' is an `nli` model, which can judge but not write.")
+
+
+def _screenshot_problems(suite: Suite, path: KeyPath, judge: Judge) -> Iterator[Problem]:
+    held_out = path[0] == "holdout"
+    beside = [c.id for c in (suite.holdout if held_out else suite).checks if c.takes_screenshots and not c.oracle]
+    for name in (name for name in judge.screenshots if name not in beside):
+        where = "under `holdout`" if held_out else "in the loop"
+        yield Problem((*path, "screenshots"), f"'{name}' is no `browser` check {where}. {suggest(name, beside)}")
 
 
 def _is_entailment(suite: Suite, model: str) -> bool:

@@ -13,7 +13,7 @@ from redraft.contracts.criteria import Criterion, brought_criteria
 from redraft.contracts.fields import FieldPath
 from redraft.contracts.kinds import Kind, Registry
 from redraft.contracts.steps import Step
-from redraft.contracts.templates import Condition, Reference, case_fields_in
+from redraft.contracts.templates import Condition, Reference, TemplateList, case_fields_in
 
 CRITERIA_PER_CALL = 4
 VERDICT_ASKS = 3
@@ -74,6 +74,10 @@ class Judge(Kind):
     """A right answer. Left out, where the kind needs it: a hidden field with a name such as `expected`."""
     sees: tuple[Reference, ...] = ()
     """Further steps and case fields that it is shown besides the output. Nothing else is sent."""
+    images: TemplateList = Field(default=(), exclude_if=not_)
+    """Pictures that it is shown: files beside the cases, or what a step made."""
+    screenshots: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """The ids of `browser` checks whose screenshots it is shown, once the hard checks have passed."""
     case_criteria: str | None = None
     """A field in which a case may bring criteria of its own."""
     soft: bool = False
@@ -195,6 +199,9 @@ class Judge(Kind):
             for need in self.needs
             if getattr(self, need) is None and len(options[need]) == 1
         }
+        judged = next((step for step in reversed(steps) if self.step in (None, step.id)), None)
+        if judged and judged.usual_turns and not (self.turns or self.field):
+            found["turns"] = judged.usual_turns
         return self.model_copy(update=found)
 
 

@@ -85,7 +85,7 @@ class Registry:
             raise PydanticKnownError("dict_type")
         if (name := given.get(self.key) or self.default) is None:
             raise self._error(f"`{self.key}` is missing.")
-        return self.find(str(name), info.context or {}).model_validate(given)
+        return self.find(str(name), info.context or {}).model_validate(given, context=info.context)
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
         return core_schema.with_info_plain_validator_function(

@@ -1,6 +1,8 @@
 """The models that a suite calls, and what passes to and from them."""
 
+import math
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
@@ -11,11 +13,14 @@ from redraft.contracts.base import Contract
 from redraft.contracts.candidate import Took
 from redraft.contracts.kinds import Kind, Registry
 from redraft.contracts.money import Price, Usage
+from redraft.contracts.pictures import Picture
 
 _RESERVED_PARAMS = frozenset({"max_tokens", "max_completion_tokens", "n", "stream", "model", "messages"})
 _REASONING_NAME = re.compile(r"\b(gpt-([5-9]|oss)|o[1-9]\b|claude-[a-z]+-[5-9]\b|gemini-(2\.5|[3-9]))")
 # Anthropic's SDK allows an hour for 128,000 tokens.
 _SECONDS_PER_TOKEN = 3600 / 128_000
+# Models that cut a picture into tiles take about this many tokens at most, however small it is.
+_TILED_PICTURE_TOKENS = 4000
 
 
 def _web_address(url: str) -> str:
@@ -52,6 +57,7 @@ class Model(Kind):
     service_setting: ClassVar[str] = "service_tier"
     """The one of `params` that asks for a faster or a cheaper service."""
     in_process: ClassVar[bool] = False
+    takes_pictures: ClassVar[bool] = False
 
     provider: str
     """`openai` is any compatible server; `local` runs in this process, as does `nli`, an entailment model."""
@@ -78,6 +84,8 @@ class Model(Kind):
     """The name under which an OpenAI-compatible server takes the cap."""
     structured_output: bool = True
     """Send schemas for the server to enforce. Replies are validated here either way."""
+    image_tokens: PositiveInt | None = None
+    """The most input tokens that one picture is billed as. Left out: worked out from its size."""
     params: dict[str, JsonValue] = Field(default_factory=dict)
     """Further fields of the request, such as `reasoning_effort`. Objects are merged with Redraft's own."""
 
@@ -153,6 +161,13 @@ class Model(Kind):
         """The most input tokens that a request can be billed for. `recorded` is the request as JSON."""
         return request.input_bound(recorded) + len(str(self.params or ""))
 
+    def picture_bound(self, picture: Picture) -> int:
+        """The most input tokens that it can be billed as."""
+        return max(math.ceil(1.2 * min(picture.patches(32), 30_000)), _TILED_PICTURE_TOKENS)
+
+    def pictures_bound(self, pictures: Iterable[Picture]) -> int:
+        return sum(self.image_tokens or self.picture_bound(picture) for picture in pictures)
+
 
 AnyModel = Annotated[Model, Model.registry]
 
@@ -178,6 +193,7 @@ class Message(Contract):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     native: NativeTurn | None = None
+    pictures: tuple[Picture, ...] = ()
 
     def native_to(self, protocol: str) -> Any:
         return self.native.content if self.native and self.native.protocol == protocol else None
@@ -205,6 +221,13 @@ class Request(Contract):
 
     def followed_by(self, *messages: Message) -> "Request":
         return self.model_copy(update={"messages": (*self.messages, *messages)})
+
+    def with_pictures(self, pictures: tuple[Picture, ...]) -> "Request":
+        """In its first message."""
+        if not pictures:
+            return self
+        first, *rest = self.messages
+        return self.model_copy(update={"messages": (first.model_copy(update={"pictures": pictures}), *rest)})
 
     def recorded(self) -> str:
         return self.model_dump_json(exclude_defaults=True)

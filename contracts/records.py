@@ -202,7 +202,7 @@ class RunSpec(Contract):
     def writers(self) -> tuple[str, ...]:
         """The models that its steps name. A judge's says nothing of what was run."""
         models = self.suite.get("models", {})
-        named = (step.get("model") for step in self.suite["steps"])
+        named = (step.get("assistant", step).get("model") for step in self.suite["steps"])
         return tuple(dict.fromkeys(models[name]["model"] for name in named if isinstance(name, str) and name in models))
 
     @property

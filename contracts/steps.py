@@ -7,12 +7,12 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field, PositiveInt, StringConstraints
 
 from redraft.contracts.candidate import Said, StepOutput
-from redraft.contracts.chats import Chat, chat_in, last_turn, with_reply
+from redraft.contracts.chats import Chat, Turns, chat_in, last_turn, with_reply
 from redraft.contracts.checks import Check
 from redraft.contracts.code import FilePatterns
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.kinds import Kind, Registry
-from redraft.contracts.templates import Names, names_in
+from redraft.contracts.templates import Names, Template, names_in
 
 Role = Literal["plan", "retrieval"]
 
@@ -36,6 +36,8 @@ class Step(Kind):
     may_call_tools: ClassVar[bool] = True
     asks_any_model: ClassVar[bool] = False
     """It runs users' code, which may call any of the suite's models, or keep connections of its own."""
+    usual_turns: ClassVar[Turns | None] = None
+    """What checks and judges read of its conversation, unless they say otherwise."""
 
     id: Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
     """Templates use it as a name, so it has no dashes."""
@@ -48,6 +50,8 @@ class Step(Kind):
     """Take the first output from this field of the case, so that only repairs cost anything."""
     repeatable: bool = True
     """False for a step with side effects: it never runs twice, and escalates instead."""
+    folder: bool = False
+    """Its output is many files: a mapping from paths to texts, or a reply that names each before its code fence."""
     max_passages: PositiveInt | None = None
     """The most passages that a retrieval step holds after repairs. Left out: four times what it first found."""
     declared_files: FilePatterns = Field((), alias="files")
@@ -75,6 +79,11 @@ class Step(Kind):
     def tool_names(self) -> list[str] | None:
         """None where they are not known beforehand."""
         return None
+
+    @property
+    def picture_templates(self) -> tuple[Template, ...]:
+        """They name the pictures that its `writer` is sent."""
+        return ()
 
     def model_names(self) -> dict[str, str]:
         """The models that it calls, by the key that names each."""

@@ -19,8 +19,8 @@ from redraft.contracts.routes import Ladder, Route, ladders
 from redraft.contracts.schedule import Alerts, Schedule
 from redraft.contracts.sources import CasesSource
 from redraft.contracts.standing import Certify
-from redraft.contracts.steps import AnyStep
-from redraft.contracts.templates import names_in
+from redraft.contracts.steps import AnyStep, Step
+from redraft.contracts.templates import Template, names_in
 
 Mode = Literal["repair", "grade"]
 Values = Annotated[list[JsonValue] | dict[str, JsonValue], Field(min_length=1)]
@@ -54,6 +54,8 @@ class Suite(Contract):
     """The file of cases. Paths are relative to the suite file."""
     hidden: tuple[str, ...] = ()
     """Fields of a case that only `holdout` may read."""
+    image_folders: tuple[str, ...] = ()
+    """Where the pictures that cases name may be. Left out: in or under the folder of the cases."""
     mode: Mode = "repair"
     """`grade` evaluates once and repairs nothing."""
     judge_all: bool = False
@@ -161,6 +163,20 @@ class Suite(Contract):
             yield from (((*prefix, "checks", index), check) for index, check in enumerate(section.checks))
             yield from (((*prefix, "judges", index), judge) for index, judge in enumerate(section.judges))
 
+    def picture_takers(self) -> Iterator[tuple[KeyPath, Step | Judge, tuple[Template, ...]]]:
+        """The steps and judges that are sent pictures, with their `images`."""
+        for index, step in enumerate(self.steps):
+            if step.picture_templates:
+                yield ("steps", index), step, step.picture_templates
+        for path, judge in self.evaluators():
+            if isinstance(judge, Judge) and (judge.images or judge.screenshots):
+                yield path, judge, judge.images
+
+    @cached_property
+    def picture_makers(self) -> set[str]:
+        """The steps whose outputs are sent on as pictures."""
+        return names_in([images for _, _, images in self.picture_takers()])
+
     def step_models(self) -> set[str]:
         if any(step.asks_any_model for step in self.steps):
             return set(self.models)  # its function may ask any of them
@@ -191,9 +207,10 @@ class Suite(Contract):
     def addresses(self) -> Iterator[tuple[KeyPath, str]]:
         """Every URL, since any of them may hold a secret."""
         yield from ((("models", name, "base_url"), m.base_url) for name, m in self.models.items() if m.base_url)
-        yield from (
-            (("steps", index, key), url) for index, s in enumerate(self.steps) for key, url in s.addresses().items()
-        )
+        for index, step in enumerate(self.steps):
+            for key, url in step.addresses().items():
+                path: KeyPath = ("steps", index, *key.split("."))
+                yield path, url
 
     def files(self) -> Iterator[tuple[KeyPath, str]]:
         """The files that its parts name."""

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from pydantic import AfterValidator, GetCoreSchemaHandler
+from pydantic import AfterValidator, BeforeValidator, GetCoreSchemaHandler
 from pydantic_core import core_schema
 
 from redraft.contracts.cells import unpacked
@@ -209,6 +209,13 @@ def _has_expression(template: Template) -> Template:
 
 Computed = Annotated[Template, AfterValidator(_has_expression)]
 """In a union with a number: a value that comes from the case."""
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+TemplateList = Annotated[tuple[Template, ...], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
 
 
 def templates_in(value: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Template]]:

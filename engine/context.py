@@ -29,6 +29,7 @@ from redraft.ledger.operations import Lane
 from redraft.providers.base import Environment
 from redraft.providers.web import Web
 from redraft.readers.code import load_object
+from redraft.readers.pictures import PictureFolders
 from redraft.readers.suite import LoadedSuite
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class SuiteResources:
         for path, part in (*steps, *own, *suite.evaluators()):
             with loaded.blaming((*path, *part.loads)):
                 self._by_part[id(part)] = part.load(loaded.folder)
+        self.picture_folders = PictureFolders.of(loaded)
         self.case_checks = CaseChecks(loaded)
         self._suite = suite  # keeps those ids in use
         self._lifespan = suite.lifespan and load_object(loaded.folder, suite.lifespan)

@@ -85,10 +85,9 @@ class Trial:
 
     @property
     def breaks_its_schema(self) -> bool:
-        """An output breaks its step's own schema, so nothing can reach into its fields."""
-        return any(
-            seen.blocks and seen.name == f"{seen.step}.schema" for seen in self.assessments if seen.source == "check"
-        )
+        """An output breaks its step's own schema or is no sound folder, so nothing can reach into it."""
+        checks = (seen for seen in self.assessments if seen.source == "check")
+        return any(seen.blocks and seen.name in (f"{seen.step}.schema", f"{seen.step}.files") for seen in checks)
 
     def names(self, with_hidden: bool = False) -> Names:
         return names_for(self.case, self.outputs, () if with_hidden else self.run.suite.hidden)

@@ -1,10 +1,12 @@
 """The part of a conversation that a check or judge with `turns` looks at, and where its evidence lies in the output."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from itertools import accumulate
 
 from redraft.contracts.candidate import Said, StepOutput
-from redraft.contracts.chats import Chat, Turns, calls_of, last_turn, replies_in
-from redraft.contracts.findings import Observation
+from redraft.contracts.chats import Chat, Turns, calls_of, last_turn, replies_in, transcript, turns_of
+from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.templates import Names
 from redraft.engine.state import Trial
 from redraft.gateway.replies import without_reasoning
@@ -30,6 +32,10 @@ class TurnsSeen:
         return last_turn(self.chat) if self.turns == "last" else 0
 
     @property
+    def _last_number(self) -> int:
+        return len(turns_of(self.chat[: last_turn(self.chat)]))
+
+    @property
     def before(self) -> Chat:
         return self.chat[: self._start]
 
@@ -37,13 +43,30 @@ class TurnsSeen:
         """The assistant's words and calls."""
         replies, calls = replies_in(self.chat[self._start :]), calls_of(self.chat[self._start :])
         text = "\n\n".join(replies[-1:] if self.turns == "last" else replies)
-        if not calls and self.output.calls is None and text == self.output.text:
-            return self.output
-        return StepOutput(text=text, calls=calls)
+        if calls or self.output.calls is not None:
+            return StepOutput(text=text, calls=calls)
+        return self.output if text == self.output.text else StepOutput(text=text)
 
-    def placed(self, seen: Observation) -> Observation:
+    def _turn_of(self, evidence: Evidence | None, in_transcript: bool) -> int:
+        """What is missing from all of a conversation was first missing from its first turn."""
+        turns = turns_of(self.chat)
+        if self.turns == "last":
+            return self._last_number
+        if evidence and evidence.call is not None:
+            place, sizes = evidence.call, [len(calls_of(turn)) for turn in turns]
+        elif in_transcript:
+            place, sizes = (evidence and evidence.start) or 0, [len(transcript(turn)) + 1 for turn in turns]
+        else:
+            place, sizes = (evidence and evidence.start) or 0, [sum(len(r) + 2 for r in replies_in(t)) for t in turns]
+        return min(len(turns), 1 + bisect_right(list(accumulate(sizes)), place))
+
+    def placed(self, seen: Observation, in_transcript: bool = False) -> Observation:
         """With its evidence in the step's own output. No repair can change the turns that a step was only given."""
-        if not (evidence := seen.evidence) or evidence.kind not in ("span", "tool_call"):
+        if seen.passed is not True and self.output.chat:
+            turn = self._turn_of(seen.evidence, in_transcript)
+            evidence = (seen.evidence or Evidence(kind="span")).model_copy(update={"turn": turn})
+            seen = seen.model_copy(update={"evidence": evidence})
+        if not seen.evidence or (evidence := seen.evidence).kind not in ("span", "tool_call"):
             return seen
         if evidence.call is not None:
             given = len(calls_of(self.chat)) - len(self.output.calls or ())
@@ -51,7 +74,8 @@ class TurnsSeen:
             place: dict[str, int | None] = {"call": call if call >= 0 else None}
             is_given = call < 0
         else:
-            start = self.output.text.find(evidence.text)
+            may_be_in_reply = evidence.text and evidence.turn in (None, self._last_number)
+            start = self.output.text.find(evidence.text) if may_be_in_reply else -1
             place = {"start": start, "end": start + len(evidence.text)} if start >= 0 else {"start": None, "end": None}
             is_given = start < 0 and any(evidence.text in said.text for said in self.chat[: last_turn(self.chat)])
         scope = "human" if is_given and not self.output.chat and seen.passed is False else seen.scope

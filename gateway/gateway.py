@@ -25,7 +25,7 @@ from redraft.gateway.calls import BatchRoute, Call, MayHaveRun, OutOfBudget, Run
 from redraft.gateway.retries import with_retries
 from redraft.gateway.sharing import Sharing
 from redraft.gateway.tracing import span
-from redraft.ledger.operations import Answer, Lane, Lease, Reserve, Settle
+from redraft.ledger.operations import Answer, Lane, Lease, Operation, Reserve, Settle
 from redraft.ledger.recall import StoredCall
 from redraft.providers.errors import CallError, RateLimited, Unavailable, Unusable
 
@@ -39,6 +39,8 @@ class Ledger(Protocol):
         """Entries are applied in the order of these calls, whether or not anyone waits for the answer."""
 
     def save(self, lease: Lease, update: TrialUpdate) -> Awaitable[None]: ...
+
+    def perform(self, operation: Operation) -> Awaitable[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,13 @@ class Gateway:
                 async with call.endpoint.pending:
                     return await self._pay_for(calls, call, key)
         except (HomeUnavailable, LeaseLost) as error:
+            self.stop("interrupted", str(error))
+            raise RunStopped from None
+
+    async def perform(self, operation: Operation) -> Any:
+        try:
+            return await self.ledger.perform(operation)
+        except HomeUnavailable as error:
             self.stop("interrupted", str(error))
             raise RunStopped from None
 

@@ -27,7 +27,18 @@ from redraft.contracts.errors import LeaseLost, RedraftError
 from redraft.contracts.money import Cap
 from redraft.contracts.records import RunSpec, TrialUpdate
 from redraft.ledger.client import HomeClient
-from redraft.ledger.operations import Answer, BeginRun, EndLease, Lease, NewTrial, Renew, Reserve, Room, Settle
+from redraft.ledger.operations import (
+    Answer,
+    BeginRun,
+    EndLease,
+    Lease,
+    NewTrial,
+    Operation,
+    Renew,
+    Reserve,
+    Room,
+    Settle,
+)
 from redraft.ledger.outbox import Outbox
 from redraft.ledger.processes import Holder
 
@@ -102,6 +113,9 @@ class LiveRuns:
     async def save(self, lease: Lease, update: TrialUpdate) -> None:
         """It is stored a moment later."""
         self._outbox.save(lease, update)
+
+    async def perform(self, operation: Operation) -> Any:
+        return await self._outbox.perform(operation)
 
     async def flush(self) -> None:
         """Until the ledger has all that has happened so far. Raises HomeUnavailable."""

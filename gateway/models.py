@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from redraft.contracts.base import digest
+from redraft.contracts.errors import TrialFailed
 from redraft.contracts.models import Model, Reply, Request
 from redraft.contracts.pricing import Pricing
 from redraft.contracts.secrets import public_url
@@ -58,6 +59,10 @@ class ModelClient:
         recorded = request.recorded()
         input_bound = model.input_bound(request, recorded)
         marked = input_bound - sum(len(message.content) for message in request.messages) if request.shared_system else 0
+        if pictures := [picture for message in request.messages for picture in message.pictures]:
+            if not model.takes_pictures:
+                raise TrialFailed(f"{model.model} cannot be sent pictures")
+            input_bound += model.pictures_bound(pictures)
 
         async def send(post: Post | None = None) -> Reply:
             nonlocal sent

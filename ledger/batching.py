@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from redraft.contracts.records import TrialUpdate
 from redraft.ledger.client import ANSWERS, HomeClient
-from redraft.ledger.operations import Answer, Lease, Post, Reserve, SaveTrials, Settle
+from redraft.ledger.operations import Answer, Lease, Operation, Post, Reserve, SaveTrials, Settle
 from redraft.ledger.watchdog import CHECK_SECONDS, in_background
 
 # More entries go in halves, so that the calls of one are sent while the other is committed. In a single request, every
@@ -57,6 +57,9 @@ class LedgerBatcher:
             self._saving = asyncio.create_task(self._save())
         return stored
 
+    async def perform(self, operation: Operation) -> Any:
+        return await asyncio.to_thread(self._client.perform, operation)
+
     async def _save(self) -> None:
         while self._updates:
             await asyncio.sleep(self._saved_at + _SAVE_EVERY_SECONDS - time.monotonic())
@@ -66,7 +69,7 @@ class LedgerBatcher:
             self._saved_at = time.monotonic()
 
     async def _store(self, ask: SaveTrials) -> list[None]:
-        await asyncio.to_thread(self._client.perform, ask)
+        await self.perform(ask)
         return [None] * len(ask.updates)
 
     async def close(self) -> None:

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from redraft.contracts.base import Contract
 from redraft.contracts.money import Amount, Budget, BudgetName, Cap
+from redraft.contracts.pictures import Picture
 from redraft.contracts.records import RunSpec, RunStatus, TrialUpdate
 from redraft.contracts.review import Decision
 from redraft.ledger.processes import Holder
@@ -208,6 +209,16 @@ class KeepDocument(Contract):
     """JSON."""
 
 
+class KeepPicture(Contract):
+    run: str
+    picture: Picture
+    data: str
+
+
+class ReadPicture(Contract):
+    id: str
+
+
 class Prune(Contract):
     days: NonNegativeFloat
     """Since a run ended."""
@@ -218,6 +229,8 @@ class Prune(Contract):
 
 Operation = (
     KeepDocument
+    | KeepPicture
+    | ReadPicture
     | AddCases
     | BeginRun
     | ClaimRun

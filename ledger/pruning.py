@@ -6,6 +6,7 @@ from redraft.contracts.base import Contract
 from redraft.ledger.balances import timestamp
 from redraft.ledger.database import Database
 from redraft.ledger.operations import Prune
+from redraft.ledger.pictures import remove_unused_pictures
 from redraft.ledger.reader import Reader
 
 _DAY_SECONDS = 86_400
@@ -67,7 +68,8 @@ def remove_runs(database: Database, runs: list[str]) -> None:
     for table, column in (("runs", "id"), *((table, "run") for table in _TABLES)):
         database.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT unnest($runs::VARCHAR[]))", {"runs": runs})
     database.execute(
-        "DELETE FROM documents WHERE kind IN ('labels', 'calibration_report', 'batch') "
+        "DELETE FROM documents WHERE kind IN ('labels', 'calibration_report', 'batch', 'picture_use') "
         "AND key IN (SELECT unnest($runs::VARCHAR[]))",
         {"runs": runs},
     )
+    remove_unused_pictures(database)

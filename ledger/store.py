@@ -23,10 +23,12 @@ from redraft.ledger.operations import (
     EndLease,
     JoinRun,
     KeepDocument,
+    KeepPicture,
     Lease,
     OpenItem,
     Operation,
     Prune,
+    ReadPicture,
     RecordDecision,
     Renew,
     Reserve,
@@ -36,7 +38,9 @@ from redraft.ledger.operations import (
     StopRun,
     TakeCohort,
 )
+from redraft.ledger.pictures import keep_picture, stored_picture
 from redraft.ledger.pruning import OldRun, old_runs, remove_runs
+from redraft.ledger.reader import Row
 from redraft.ledger.recall import stored_spec
 from redraft.ledger.trials import backlog, save_trials, take_cohort
 
@@ -105,9 +109,11 @@ class Ledger:
             return Answer(status="lease_lost")
         return self._balances.reserve(entry) if has_room else Answer(status="disk_full")
 
-    def perform(self, operation: Operation) -> Lease | Room | list[int] | list[OldRun] | str | None:
+    def perform(self, operation: Operation) -> Lease | Room | list[int] | list[OldRun] | Row | str | None:
         if isinstance(operation, OpenItem):
             return self.open_items.open(operation)
+        if isinstance(operation, ReadPicture):
+            return dict(picture) if (picture := stored_picture(self.database, operation.id)) else None
         if isinstance(operation, Prune):
             return self._prune(operation)
         if isinstance(operation, EndLease):
@@ -137,6 +143,8 @@ class Ledger:
                 case KeepDocument():
                     if not self.database.execute("SELECT id FROM documents WHERE id = $id", {"id": operation.id}):
                         self.database.insert("documents", [{**operation.model_dump(), "created_at": self._now}])
+                case KeepPicture():
+                    keep_picture(self.database, operation, self._now)
                 case StopRun():
                     self.leases.ask_to_stop(operation.run, operation.grace)
                 case RecordDecision():

@@ -10,6 +10,7 @@ from redraft.contracts.errors import KeyPath
 from redraft.contracts.judges import VERDICT_ASKS, Judge
 from redraft.contracts.models import Request
 from redraft.contracts.money import FREE, NANO, Amount, Budget, Price, Usage, dollars, to_nano
+from redraft.contracts.pictures import Picture
 from redraft.contracts.pricing import Pricing
 from redraft.contracts.steps import Step
 from redraft.contracts.suite import Suite
@@ -65,8 +66,9 @@ class Estimator:
         prices: Mapping[str, Price | None],
         cases: Sequence[Case],
         resources: SuiteResources,
+        pictures: Mapping[int, Sequence[Picture]],
     ) -> None:
-        self._suite, self._resources, self._cases = suite, resources, cases
+        self._suite, self._resources, self._cases, self._pictures = suite, resources, cases, pictures
         self._pricing = {
             name: Pricing(model, prices.get(name) or FREE, suite.budget) for name, model in suite.models.items()
         }
@@ -88,6 +90,8 @@ class Estimator:
     def _prompt_bytes(self, part: object) -> tuple[int, int]:
         """The fewest and the most."""
         fewest = most = 0
+        if pictures := self._pictures.get(id(part)):
+            most = max(model.pictures_bound(pictures) for model in self._suite.models.values() if model.takes_pictures)
         for _, template in templates_in(part):
             # Any other expression may leave out what it names, so it promises no size.
             mentions, literal = template.mentions, _WHOLE_VALUE.sub("", template.source)
@@ -148,6 +152,9 @@ class Estimator:
                     if call.model:
                         holds[step.id] = hold
         for path, judge in suite.evaluators():
+            if not isinstance(judge, Judge) and judge.most_usd:
+                smallest[path] = hold = Amount(to_nano(judge.most_usd), 0)
+                first, most = first.plus(hold), most.plus(hold, 1 if path[0] == "holdout" else rounds)
             for name in () if isinstance(judge, Judge) else judge.embedders():
                 checked = self._output_bytes(suite.graph.steps[suite.step_of(judge)])
                 hold = self._hold(name, self._prompt_bytes(judge)[1] + checked)

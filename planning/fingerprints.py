@@ -55,6 +55,7 @@ def sent_to(suite: Suite, judge: Judge) -> Sent:
             "shown": list(judge.shown) if reads_rubric else ["passages"],
             "choose_quotes": judge.choose_quotes,
             **({"turns": judge.turns} if judge.turns else {}),
+            **({"pictures": [len(judge.images), len(judge.screenshots)]} if judge.images or judge.screenshots else {}),
         },
         rubric={f"criterion {each['id']}": each for each in rubric}
         | {"order": [each["id"] for each in rubric], "case_criteria": bool(judge.case_criteria)},
@@ -68,7 +69,7 @@ def fingerprint(suite: Suite, judge: Judge) -> Fingerprint:
 
 def earlier_fingerprint(suite: Suite, judge: Judge) -> Fingerprint | None:
     """As releases that hashed the paths of fields made it. None for a judge that they could not have had."""
-    if judge.fitted or judge.second_opinion or judge.turns:
+    if judge.fitted or judge.second_opinion or judge.turns or judge.images or judge.screenshots:
         return None
     models = [suite.models[name] for name in judge.model_names]
     prompts = [entailment.METHOD if m.provider == "nli" else [prompt_version(), CRITERIA_PER_CALL] for m in models]

@@ -14,7 +14,6 @@ from redraft.contracts.candidate import Case, StepOutput
 from redraft.contracts.code import FilePattern
 from redraft.contracts.consistency import case_problems
 from redraft.contracts.errors import BadInput, KeyPath, Problem, suggest
-from redraft.contracts.judges import Judge
 from redraft.contracts.money import NANO, Budget, Price, dollars
 from redraft.contracts.pricing import unbounded_setting
 from redraft.contracts.records import Checkpoint, Pool, RunKind, RunOptions, RunSpec
@@ -24,6 +23,7 @@ from redraft.contracts.templates import case_fields_in
 from redraft.contracts.trial import Draft
 from redraft.engine.context import SuiteResources
 from redraft.planning.estimate import Estimate, Estimator
+from redraft.planning.pictures import largest_pictures
 from redraft.readers.code import file_hash
 from redraft.readers.prices import price_of
 from redraft.readers.spool import spooled
@@ -181,17 +181,17 @@ def _caps_too_small(suite: Suite, estimate: Estimate) -> Iterator[Problem]:
                     else (f"{name}_tokens", f"{cap.tokens} tokens")
                 )
                 needs = dollars(hold.nanousd / NANO) if in_money else f"{hold.tokens} tokens"
+                limit = "timeout" if "checks" in path else "max_tokens"
                 yield Problem(
                     ("budget", key),
                     f"the {name}'s budget of {has} is smaller than one call's hold: '{_id_at(suite, path)}' reserves "
-                    f"at least {needs}. Raise the budget, or lower `max_tokens`.",
+                    f"at least {needs}. Raise the budget, or lower `{limit}`.",
                 )
                 break
 
 
 def _id_at(suite: Suite, path: KeyPath) -> str:
-    judges = {place: evaluator.id for place, evaluator in suite.evaluators() if isinstance(evaluator, Judge)}
-    return judges.get(path) or suite.steps[int(path[1])].id
+    return {place: each.id for place, each in suite.evaluators()}.get(path) or suite.steps[int(path[1])].id
 
 
 def _file_hashes(loaded: LoadedSuite) -> dict[str, str]:
@@ -226,7 +226,7 @@ def prepare(
     keys = [*keys, *_unbatchable(suite)] if options.batch else keys
     loaded.refuse([*lacking, *keys, *_unpriced(suite, prices), *_unbounded(suite, prices)])
     hashes, resources = _file_hashes(loaded), SuiteResources(loaded)
-    estimate = Estimator(suite, prices, cases, resources).estimate()
+    estimate = Estimator(suite, prices, cases, resources, largest_pictures(loaded, cases)).estimate()
     loaded.refuse(_caps_too_small(suite, estimate) if check_holds and not options.cache else [])
     stored = suite.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"matrix"})
     for path, url in suite.addresses():

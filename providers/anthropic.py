@@ -5,6 +5,7 @@ from typing import Any
 
 from redraft.contracts.models import Message, Reply, Request, StopKind, ToolCall
 from redraft.contracts.money import Price, Usage
+from redraft.contracts.pictures import Picture
 from redraft.contracts.pricing import REGION_FACTOR, reported_factor
 from redraft.providers.base import Environment, Provider, ProviderKind, WebProvider, counts
 from redraft.providers.schemas import for_anthropic
@@ -40,6 +41,12 @@ def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
                 for c in message.tool_calls
             ]
             turns.append({"role": "assistant", "content": [*said, *uses]})
+        elif message.pictures:
+            sources = [
+                {"type": "base64", "media_type": each.media_type, "data": each.data} for each in message.pictures
+            ]
+            words = [{"type": "text", "text": message.content}] if message.content else []
+            turns.append({"role": "user", "content": [*({"type": "image", "source": s} for s in sources), *words]})
         else:
             turns.append({"role": message.role, "content": message.content or "(empty)"})  # empty text is refused
     return turns
@@ -123,6 +130,7 @@ class AnthropicModel(ProviderKind):
     official_url = "https://api.anthropic.com"
     usual_key_variable = "ANTHROPIC_API_KEY"
     service_setting = "speed"
+    takes_pictures = True
 
     @property
     def most_factor(self) -> float:
@@ -130,6 +138,9 @@ class AnthropicModel(ProviderKind):
 
     def most_cache_writes(self, price: Price, input_tokens: int, marked: int) -> int:
         return marked
+
+    def picture_bound(self, picture: Picture) -> int:
+        return min(picture.patches(28), 4784) if self.is_official else super().picture_bound(picture)
 
     def connect(self, environment: Environment) -> Provider:
         return Anthropic(self, environment)

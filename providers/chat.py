@@ -32,6 +32,9 @@ def stop_kind(finish_reason: str) -> StopKind:
 
 def _message(message: Message, needs_signature: bool) -> dict[str, Any]:
     sent: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.pictures:
+        shown = [{"type": "image_url", "image_url": {"url": picture.url}} for picture in message.pictures]
+        sent["content"] = [*shown, {"type": "text", "text": message.content}]
     if message.tool_call_id:
         sent["tool_call_id"] = message.tool_call_id
     if message.tool_calls:

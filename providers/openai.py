@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import model_validator
 
+from redraft.contracts.pictures import Picture
 from redraft.providers.base import Environment, Provider, ProviderKind
 from redraft.providers.chat import Chat
 from redraft.providers.embeddings import OwnEmbeddings
@@ -26,6 +27,7 @@ class OpenAIModel(ProviderKind):
 
     official_url = "https://api.openai.com/v1"
     usual_key_variable = "OPENAI_API_KEY"
+    takes_pictures = True
 
     api: Literal["chat", "responses", "embeddings"] | None = None
     """`embeddings` is for searches and `similarity` checks. Left out: `responses` at OpenAI's own address, unless a
@@ -63,6 +65,10 @@ class OpenAIModel(ProviderKind):
     @property
     def most_factor(self) -> float:
         return 2 if self.params.get("service_tier", "default") in ("auto", None) else 1
+
+    def picture_bound(self, picture: Picture) -> int:
+        # This one bills up to eight tiles, each at 33 times the usual count.
+        return 48_169 if "gpt-4o-mini" in self.model else super().picture_bound(picture)
 
     def connect(self, environment: Environment) -> Provider:
         if self.embeds:

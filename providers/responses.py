@@ -27,6 +27,9 @@ def _items(message: Message) -> Iterator[dict[str, Any]]:
         yield from native
     elif message.role == "tool":
         yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": message.content}
+    elif message.pictures:
+        shown = [{"type": "input_image", "image_url": picture.url, "detail": "auto"} for picture in message.pictures]
+        yield {"type": "message", "role": "user", "content": [*shown, {"type": "input_text", "text": message.content}]}
     else:
         if message.content or not message.tool_calls:
             yield {"type": "message", "role": message.role, "content": message.content}

@@ -38,6 +38,9 @@ class LocalLedger:
         answer.set_result(self.store.post([entry])[0])
         return answer
 
+    async def perform(self, operation):
+        return self.store.perform(operation)
+
     async def save(self, lease, update):
         self.store.perform(SaveTrials(lease=lease, updates=[update]))
 

@@ -14,8 +14,9 @@ def export(
     run: RunName,
     /,
     *,
-    format: Literal["jsonl", "csv", "parquet", "junit", "markdown", "html"] | None = None,
+    format: Literal["jsonl", "csv", "parquet", "junit", "markdown", "html", "folder"] | None = None,
     output: Path | None = None,
+    case: str | None = None,
 ) -> None:
     """Write every trial of a run, or its report.
 
@@ -25,9 +26,20 @@ def export(
         By default it follows the ending of --output, or else is jsonl, which alone is exact and can be a baseline.
     output
         Write to this file in place of stdout.
+    case
+        With --format folder: only this case's files.
     """
     from redraft.cli.views.exports import WRITERS
+    from redraft.cli.views.folders import write_folders
 
+    if format == "folder":
+        if output is None:
+            raise BadInput("Name a folder with --output.")
+        with opened_run(run) as (client, run):
+            write_folders(client, run, output, case)
+        return
+    if case is not None:
+        raise BadInput("--case goes with --format folder. `redraft show RUN CASE --json` gives one case's trials.")
     chosen = format or _FORMAT_OF.get(output.suffix.lower() if output else "", "jsonl")
     if chosen == "parquet" and output is None and sys.stdout.isatty():
         raise BadInput("Parquet is not text. Name a file with --output.")

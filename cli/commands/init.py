@@ -24,7 +24,7 @@ def init(example: str = DEMO, /, *, to: Path | None = None) -> None:
     Parameters
     ----------
     example
-        One of: grounded, refunds, code, sql, agent, logs, service.
+        One of: grounded, refunds, code, sql, agent, logs, service, chat, webapp.
     to
         The folder to write it in. By default, a new one named after the example.
     """

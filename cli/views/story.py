@@ -11,7 +11,7 @@ from redraft.analysis.wording import repair_text, review_text
 from redraft.cli.terminal import OUTCOME_STYLES, console, json_text, plain, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.candidate import StepOutput
-from redraft.contracts.chats import as_read
+from redraft.contracts.chats import as_read, last_turn, transcript
 from redraft.contracts.findings import Evaluation, Finding
 from redraft.contracts.money import dollars
 from redraft.contracts.records import Round
@@ -42,6 +42,9 @@ def marked(text: str, findings: Sequence[Finding]) -> Text:
 def output_lines(output: StepOutput, findings: Sequence[Finding], earlier: StepOutput | None) -> Iterator[Text]:
     if output.query:
         yield plain(f"query: {shorten(output.query)}", "dim")
+    before = output.chat[: last_turn(output.chat)] if output.chat else ()
+    if before:
+        yield plain(transcript([said.model_copy(update={"calls": ()}) for said in before]), "dim")
     for position, call in enumerate(output.calls or ()):
         faulty = any(finding.evidence and finding.evidence.call == position for finding in findings)
         line = f"{call.name}({as_text(call.arguments)}) → {shorten(call.result or '', 120)}"
@@ -72,7 +75,8 @@ def _verdicts(evaluation: Evaluation) -> Iterator[RenderableType]:
                 "observed": finding.observed,
                 "missing" if evidence and evidence.kind == "absence" else "evidence": evidence
                 and shorten(evidence.text),
-                "at": evidence and evidence.path,
+                "at": evidence and evidence.place,
+                "screenshot": ", ".join(finding.screenshots),
                 "facts": "\n".join(finding.facts),
                 "reproduce": None if finding.candidate in (finding.reproduce or "") else finding.reproduce,
                 "judge says": finding.explanation,

@@ -2,7 +2,9 @@
 
 import re
 import shlex
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Self
 
@@ -13,6 +15,7 @@ from redraft.contracts.checks import Subject, Unusable
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fences import Block, blocks
 from redraft.contracts.findings import Evidence, Observation
+from redraft.contracts.folders import line_in
 from redraft.contracts.templates import Template
 from redraft.engine.checks.junit import read_junit
 from redraft.engine.checks.processes import Ended, InnerPath, Program, Subprocess, run_limited
@@ -77,17 +80,19 @@ class Command(Subprocess):
 
     async def evaluate(self, subject: Subject) -> list[Observation]:
         folder = subject.resource
-        _require_its_files(self, folder)
+        given = subject.files or {}
+        _require_its_files(self, folder, given)
         block: Block | Source = Block(subject.text, 0, len(subject.text))
         if self.extract_code:
             block = python_in(subject.text) if self.save_as.endswith(".py") else blocks(subject.text)[0]
         files = {name: text.render(subject.names) for name, text in self.write.items()} | {self.save_as: block.code}
         words = [word.render(subject.names) for word in self.command]
         wanted = subject.texts(self.prints)[0] if self.prints else None
-        program = Program(words, files, stdin=self.save_as, report=self.junit, wanted=self._written)
+        program = Program(words, files, stdin=self.save_as, report=self.junit, wanted=self._written, given=given)
         ended = await run_limited(self, folder, program)
-        _require_it_ran(self, ended)
-        first, *rest = await self._verdict(folder, program, ended, block, wanted)
+        _require_it_ran(self, ended, is_folder=bool(given))
+        place = partial(line_in, subject.output) if subject.output.files else partial(_place, self, block)
+        first, *rest = await self._verdict(folder, program, ended, place, wanted)
         # A program that was stopped may have written only a part.
         if not first.passed and ended.status is not None and ended.status >= 0:
             lines = _VOLATILE.sub("", _text_in(ended, self.facts_from)).splitlines()
@@ -100,12 +105,13 @@ class Command(Subprocess):
         return list(filter(None, [self.facts_from, self.fix_from]))
 
     async def _verdict(
-        self, folder: Path, program: Program, ended: Ended, block: Block | Source, wanted: str | None
+        self, folder: Path, program: Program, ended: Ended, place: Callable[[str], Evidence | None], wanted: str | None
     ) -> list[Observation]:
         command = shlex.join(program.words)
         reproduce = f"{command} < {shlex.quote(self.save_as)}  # with the output in that file"
+        reproduce = f"{command}  # in the folder" if program.given else reproduce
         demand = self.demand(f"an output on which `{command}` succeeds", f"an output on which `{command}` fails")
-        seen = {"observed": _told(ended), "evidence": _place(self, block, ended.output), "reproduce": reproduce}
+        seen = {"observed": _told(ended), "evidence": place(ended.output), "reproduce": reproduce}
         if ended.status is None or ended.status < 0:
             return [Unusable.model_validate({"expected": demand.expected, **seen})]
         tests = read_junit(ended.report)
@@ -118,7 +124,7 @@ class Command(Subprocess):
                     passed=False,
                     expected=f"an output that passes the test {test.name}",
                     observed=_VOLATILE.sub("", test.problem or ""),
-                    evidence=_place(self, block, test.details),
+                    evidence=place(test.details),
                     reproduce=f"{reproduce}; see {test.name}",
                 )
                 for test in failed
@@ -167,20 +173,22 @@ def _absent_paths(check: Command) -> list[str]:
     return [word for word in check.command if re.fullmatch(r"[\w.][\w./-]{0,200}", word) and Path(word) not in present]
 
 
-def _require_its_files(check: Command, folder: Path) -> None:
-    for word in _absent_paths(check):
+def _require_its_files(check: Command, folder: Path, given: Iterable[str]) -> None:
+    present = {path for name in given for path in (Path(name), *Path(name).parents)}
+    for word in (word for word in _absent_paths(check) if Path(word) not in present):
         # Without a slash, a word such as `test` is more likely a subcommand than the folder of that name.
         if (folder / word).is_file() or ("/" in word and not word.startswith("..") and (folder / word).is_dir()):
             raise TrialFailed(f"the command names {word}, but sees only the files that are listed under `files`")
 
 
-def _require_it_ran(check: Command, ended: Ended) -> None:
+def _require_it_ran(check: Command, ended: Ended, is_folder: bool) -> None:
+    """A file that the command names and a folder lacks is the folder's fault."""
     lacking = (
         rf": No module named {word}$|\b{word}['\"]?: (?:\[Errno 2\] )?No such file"
         for word in map(re.escape, _absent_paths(check))
     )
     lacks_its_own = ended.status and any(re.search(sign, ended.output.strip()) for sign in lacking)
-    if ended.status in check.error_statuses or lacks_its_own:
+    if ended.status in check.error_statuses or (lacks_its_own and not is_folder):
         raise TrialFailed(f"the command could not run: {_told(ended)}")
 
 
@@ -188,6 +196,7 @@ async def _require_a_working_report(check: Command, folder: Path, program: Progr
     """No test was reported. A second run, on an empty output, shows whether this output is the cause."""
     if not program.files[check.save_as].strip() and ended.status:
         return
-    control = await run_limited(check, folder, replace(program, files={**program.files, check.save_as: ""}))
+    empty = replace(program, files={**program.files, check.save_as: ""}, given=dict.fromkeys(program.given, ""))
+    control = await run_limited(check, folder, empty)
     if not read_junit(control.report) and (ended.status == 0 or _told(control) == _told(ended)):
         raise TrialFailed(f"the command reported no tests in {check.junit}, whatever the output: {_told(ended)}")

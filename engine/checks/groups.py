@@ -15,7 +15,7 @@ from redraft.engine.checks.similarity import Share
 
 # The schema of every check would hold this one's again.
 _Part = Annotated[AnyCheck, WithJsonSchema({"type": "object", "required": ["kind"]})]
-_OF_THE_GROUP = ("step", "field", "when", "turns", "oracle", "fix", "reveal", "soft")
+_OF_THE_GROUP = ("step", "file", "field", "when", "turns", "oracle", "fix", "reveal", "soft")
 
 
 def _with_ids(given: Any) -> Any:
@@ -38,6 +38,10 @@ class Weighted(Check):
 
     def embedders(self) -> Iterator[str]:
         return (name for part in self.of for name in part.embedders())
+
+    @property
+    def most_usd(self) -> float:
+        return sum(part.most_usd for part in self.of)
 
     def load(self, folder: Path) -> list[Any]:
         return [part.load(folder) for part in self.of]

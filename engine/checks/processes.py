@@ -25,6 +25,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from redraft.contracts.base import Contract
 from redraft.contracts.checks import Check
 from redraft.contracts.errors import TrialFailed
+from redraft.contracts.folders import writable
 from redraft.contracts.models import VariableName
 from redraft.ledger.processes import plain_environment
 from redraft.providers.threads import in_thread
@@ -85,6 +86,8 @@ class Program:
     """Further variables."""
     wanted: Sequence[str] = ()
     """Further files that it may write."""
+    given: Mapping[str, str] = field(default_factory=dict)
+    """The files of an output that is a folder. None takes the place of one of the check's own."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,7 @@ class Ended:
     """The limit that it passed, in words."""
     report: bytes | None
     written: Mapping[str, bytes | None] = field(default_factory=dict)
+    seconds: float = 0
 
     @property
     def how(self) -> str:
@@ -168,11 +172,13 @@ class _Watch:
 
 def _populate(scratch: Path, limits: Limits, folder: Path, program: Program) -> None:
     copied = limits.copied if isinstance(limits, Subprocess) else ()
-    for name in (*copied, *program.files):
+    own = dict.fromkeys(filter(None, (*copied, *program.files, program.report)))
+    files = {**writable(program.given, beside=own), **program.files}
+    for name in (*copied, *files):
         (scratch / name).parent.mkdir(parents=True, exist_ok=True)
     for name in copied:
         shutil.copy(folder / name, scratch / name)
-    for name, text in program.files.items():
+    for name, text in files.items():
         (scratch / name).write_bytes(text.encode(errors="replace"))
 
 
@@ -192,7 +198,7 @@ def _run(limits: Limits, folder: Path, program: Program, abandoned: threading.Ev
         temporary = Path(name).resolve()
         (scratch := temporary / "work").mkdir()
         _populate(scratch, limits, folder, program)
-        ours, theirs = socket.socketpair()
+        began, (ours, theirs) = time.monotonic(), socket.socketpair()
         supervisor = [sys.executable, "-I", "-S", str(_SUPERVISOR), str(theirs.fileno()), str(limits.memory_mb * 2**20)]
         with (
             ours,
@@ -225,7 +231,8 @@ def _run(limits: Limits, folder: Path, program: Program, abandoned: threading.Ev
         if program.is_step:
             return Ended(status, watch.errors.decode(errors="replace") or output, overran, bytes(watch.output))
         written = {name: _report(scratch / name) for name in program.wanted}
-        return Ended(status, output, overran, _report(scratch / program.report) if program.report else None, written)
+        report = _report(scratch / program.report) if program.report else None
+        return Ended(status, output, overran, report, written, time.monotonic() - began)
 
 
 async def run_limited(limits: Limits, folder: Path, program: Program) -> Ended:

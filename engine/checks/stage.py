@@ -17,6 +17,7 @@ from redraft.contracts.conflicts import case_conflict
 from redraft.contracts.errors import TrialFailed, suggest
 from redraft.contracts.fields import FieldPath, data_of, json_path, narrow, parse_json, with_field
 from redraft.contracts.findings import Evidence, Observation, Verdict
+from redraft.contracts.folders import folder_of, located
 from redraft.contracts.money import NANO
 from redraft.contracts.rules import Rule
 from redraft.contracts.steps import Step
@@ -24,6 +25,7 @@ from redraft.contracts.templates import Names, as_text, fill
 from redraft.engine.checks.differences import leaves, path_of
 from redraft.engine.checks.json_fixes import json_in
 from redraft.engine.checks.nearest import some_of
+from redraft.engine.checks.recording import recorded
 from redraft.engine.embedding import embed
 from redraft.engine.state import Trial
 from redraft.engine.turns import TurnsSeen
@@ -83,8 +85,16 @@ async def _observe(trial: Trial, check: Check, resource: Any, held_out: bool) ->
     )
     if why := case_conflict(check, [each for each in others if trial.case.meets(each.when)], suite.graph.last, names):
         return [check.conflict(why)]
-    turns = TurnsSeen.of(trial, step, check.turns, names) if check.turns else None
+    which = check.turns or (None if check.field or check.fix else suite.graph.steps[step].usual_turns)
+    turns = TurnsSeen.of(trial, step, which, names) if which else None
     whole = turns.as_output() if turns else trial.outputs[step]
+    if (files := whole.files) is not None and check.file:
+        if check.file not in files:
+            lacking = Evidence(kind="absence", text=f"the file {check.file}", file=check.file)
+            return [
+                Unusable(expected=f"a file {check.file}", observed=f"only {some_of(list(files))}", evidence=lacking)
+            ]
+        whole = StepOutput(text=files[check.file])
     if check.field and not json_path(check.field).startswith("$.answer"):
         readable(whole.calls or ())
     # The rest of a reply that was cut off is not known, so nothing may make it look whole.
@@ -94,11 +104,17 @@ async def _observe(trial: Trial, check: Check, resource: Any, held_out: bool) ->
         lacking = Evidence.absent(f"the field {check.field}")
         missing = Unusable(expected=f"JSON with the field {check.field}", observed="no such field", evidence=lacking)
         facts = () if held_out else _fields_held(whole)
-        return [missing.model_copy(update={"facts": facts, "fix": _unwrapped(whole) if may_fix else None})]
+        fix, lacking = (
+            _unwrapped(whole) if may_fix and not files else None,
+            lacking.model_copy(update={"file": check.file}),
+        )
+        return [missing.model_copy(update={"facts": facts, "fix": fix, "evidence": lacking})]
     took = trial.took(step)
     figures = took.nanousd / NANO, took.seconds or 0, took.unmetered, took.seconds is not None
     embedding = partial(embed, trial, purpose=f"check:{check.id}", role="holdout" if held_out else "judge")
-    seen = check.evaluate(Subject(output, names, *figures, resource, run.resources[suite.graph.steps[step]], embedding))
+    recording = partial(recorded, trial, check.id, step, held_out)
+    loaded = resource, run.resources[suite.graph.steps[step]]
+    seen = check.evaluate(Subject(output, names, *figures, *loaded, embedding, files, recording))
     if inspect.isawaitable(seen):
         async with run.gateway.abandonable():
             seen = await seen
@@ -111,6 +127,11 @@ async def _observe(trial: Trial, check: Check, resource: Any, held_out: bool) ->
         fix = _fixed(whole, check.field, output, each.fix) if may_fix else None
         told = each.model_dump() | {"facts": facts, "fix": None if fix in offered else fix}
         offered.add(fix or "")
+        if files is not None:
+            evidence = located(trial.outputs[step], each.evidence, check.file)
+            told["evidence"] = evidence and evidence.model_dump()
+            if check.file and fix and told["fix"]:
+                told["fix"] = folder_of({**files, check.file: fix}).text
         # Users' code can say anything, a key or half a surrogate pair included.
         observations.append(type(each).model_validate(run.gateway.redact(storable(told))))
     if check.field:
@@ -178,7 +199,7 @@ def _problem(seen: object, failures: Collection[str]) -> str | None:
 def _cut_off(step: Step, output: StepOutput) -> Assessment:
     """An output that is cut off has failed, even where no check of the suite would notice."""
     limit, within = "max_tokens", "short enough for `max_tokens`"
-    if output.out_of_turns and (turns := getattr(step, "max_turns", None)):
+    if output.out_of_turns and (turns := getattr(getattr(step, "assistant", step), "max_turns", None)):
         limit, within = "turns", f"within {turns} turns"
     cut_off = Observation(
         passed=False,

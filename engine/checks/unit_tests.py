@@ -41,6 +41,7 @@ class UnitTests(Subprocess):
             [str(folder / interpreter) if "/" in interpreter else interpreter, "-B", harness.__file__],
             {harness.SOLUTION: block.code, harness.JOB: json.dumps({"setup": setup, "tests": tests})},
             report=harness.RESULTS,
+            given=subject.files or {},
         )
         ended = await run_limited(self, folder, program)
         results = _results(ended)

@@ -10,7 +10,8 @@ from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Observation
 from redraft.contracts.judges import VERDICT_ASKS, Judge
-from redraft.contracts.models import Message, Reply, Request
+from redraft.contracts.models import Reply, Request
+from redraft.contracts.pictures import Picture
 from redraft.contracts.standing import JudgeStanding, Variation
 from redraft.contracts.templates import Names
 from redraft.engine.judges.opinions import Opinion
@@ -38,6 +39,7 @@ class JudgeRun:
     variation: Variation
     standing: JudgeStanding
     held_out: bool
+    pictures: tuple[Picture, ...] = ()
     seat: str = ""
     """Keeps the calls of a panel apart, so that no two of them share a reply."""
     versions: set[str] = field(default_factory=set)
@@ -60,6 +62,7 @@ class JudgeRun:
             self.versions.add(reply.model or "")
             return understood
 
+        first = first.with_pictures(self.pictures)
         request, purpose = first, f"judge:{self.judge.id}/{topic}{self.seat}"
         for _ in range(VERDICT_ASKS):
             try:
@@ -71,7 +74,9 @@ class JudgeRun:
                 complaint = str(error)
             again = f"An earlier reply could not be used: {complaint}. Reply with JSON only."
             content = f"{first.messages[0].content}\n\n{again}"
-            request = first.model_copy(update={"messages": (Message(role="user", content=content),)})
+            request = first.model_copy(
+                update={"messages": (first.messages[0].model_copy(update={"content": content}),)}
+            )
         raise TrialFailed(f"no readable verdict in {VERDICT_ASKS} tries: {complaint}")
 
 

@@ -10,6 +10,7 @@ from redraft.contracts.criteria import Criterion
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.fields import narrow
 from redraft.contracts.findings import Evidence, Observation, Verdict
+from redraft.contracts.folders import located
 from redraft.contracts.judges import SECOND_SEAT, Judge
 from redraft.contracts.rules import Rule
 from redraft.contracts.standing import JudgeStanding, Variation
@@ -19,6 +20,7 @@ from redraft.engine.judges.base import JudgeKind, JudgeRun, all_of
 from redraft.engine.judges.opinions import Opinion, panel_opinion
 from redraft.engine.judges.prompts import pairwise_request
 from redraft.engine.judges.verdicts import read_preference
+from redraft.engine.pictures import pictures_called, pictures_for
 from redraft.engine.state import Trial
 from redraft.engine.turns import TurnsSeen
 
@@ -33,13 +35,25 @@ _EMPTY = Opinion(
 
 async def run_judge(trial: Trial, judge: Judge, held_out: bool = False) -> None:
     with trial.guarded(f"judge '{judge.id}'"):
-        if judge.id in trial.skips or not trial.case.meets(judge.when):
+        if judge.id in trial.skips or not trial.case.meets(judge.when) or _screenshots(trial, judge) is None:
             trial.skipped += [
                 Verdict(check=f"{judge.id}.{criterion.id}", source="judge", status="skipped", soft=criterion.soft)
                 for criterion in judge.criteria_for(trial.case.fields)
             ]
         else:
             trial.assessments += await _assess(trial, judge, held_out)
+
+
+def _screenshots(trial: Trial, judge: Judge) -> list[str] | None:
+    """None where a check that takes them was skipped, or where a hard check failed, as under `judge_all`."""
+    if not judge.screenshots:
+        return []
+    checks = {seen.name: seen for seen in trial.assessments if seen.source == "check"}
+    if any(seen.blocks for seen in checks.values()) or not checks.keys() >= set(judge.screenshots):
+        return None
+    for name in (name for name in judge.screenshots if not checks[name].screenshots):
+        raise TrialFailed(f"check '{name}' has no screenshot to show it")
+    return [shot for name in judge.screenshots for shot in checks[name].screenshots]
 
 
 async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment]:
@@ -53,13 +67,18 @@ async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment
         text = transcript(turns.chat)
     variation, standing = spec.variations.get(judge.id, _PLAIN), spec.standings.get(judge.id, _UNCALIBRATED)
 
+    def placed(seen: Observation) -> Observation:
+        if whole.files:
+            return seen.model_copy(update={"evidence": located(whole, seen.evidence)})
+        return turns.placed(seen, in_transcript=True) if turns and not judge.field else seen
+
     def assessed(criterion: Criterion, opinion: Opinion) -> Assessment:
         return Assessment(
             f"{judge.id}.{criterion.id}",
             "judge",
             criterion,
             step,
-            list(map(turns.placed, opinion.observations)) if turns and not judge.field else opinion.observations,
+            list(map(placed, opinion.observations)),
             judge.field,
             oracle=judge.is_oracle and not held_out,
             credit=opinion.credit,
@@ -75,7 +94,9 @@ async def _assess(trial: Trial, judge: Judge, held_out: bool) -> list[Assessment
     padded, shown = text + variation.padding, _shown(judge, names)
     if turns and turns.before:
         shown["conversation so far"] = transcript(turns.before)
-    run = JudgeRun(trial, judge, None, criteria, padded, names, shown, variation, standing, held_out)
+    pictures = await pictures_for(trial, judge.images, names)
+    pictures += await pictures_called(trial, _screenshots(trial, judge) or ())
+    run = JudgeRun(trial, judge, None, criteria, padded, names, shown, variation, standing, held_out, pictures)
     members = [replace(run, model=model, seat=f"/{model}/{n}" * bool(judge.panel)) for model, n in judge.members]
     if variation.rival:
         return await _preferences(members[0], step, (text, trial.case.fields[variation.rival]))

@@ -7,6 +7,7 @@ from typing import Any
 from redraft.contracts.base import shorten
 from redraft.contracts.candidate import StepOutput
 from redraft.contracts.findings import RepairNote
+from redraft.contracts.folders import files_at_fault
 from redraft.contracts.models import Message, Request
 from redraft.contracts.routes import RepairName
 from redraft.contracts.templates import printable
@@ -19,6 +20,10 @@ _REVISE = {
     "replan": "This plan, or the work that followed it, has these problems:\n{problems}\n\n"
     "Write a new plan that prevents them. Reply with the new plan only.",
 }
+_REVISE_FILES = (
+    "Your files have these problems:\n{problems}\n\n"
+    "Write only {files} again, in full and in the same form. The other files stay as they are."
+)
 # The findings follow the prompt, so that providers can reuse its cached beginning.
 _AFRESH = "{prompt}\n\nAn earlier answer had these problems:\n{problems}\n\nAnswer again, without them."
 
@@ -69,11 +74,24 @@ class Feedback:
         )
         return " ".join([query, *filter(None, dict.fromkeys(wanted))])
 
+    @property
+    def revises_files(self) -> bool:
+        """A file of an output that was cut off may not be whole, so none of that one is kept."""
+        return self.repair == "regenerate" and bool(
+            self.previous and self.previous.files and not self.previous.truncated
+        )
+
     def request(self, prompt: str, system: str | None) -> Request:
         if self.previous is not None and self.repair in _REVISE:
+            ask = _REVISE[self.repair].format(problems=self.text)
+            if self.revises_files:
+                faulty = files_at_fault(self.previous, self.notes)
+                ask = _REVISE_FILES.format(
+                    problems=self.text, files=", ".join(faulty or ["the files that must change"])
+                )
             return Request.of(prompt, system=system).followed_by(
                 Message(role="assistant", content=self.previous.text),
-                Message(role="user", content=_REVISE[self.repair].format(problems=self.text)),
+                Message(role="user", content=ask),
             )
         return Request.of(_AFRESH.format(problems=self.text, prompt=prompt) if self.notes else prompt, system=system)
 
@@ -82,7 +100,7 @@ def _line(note: RepairNote, withheld: str) -> str:
     if note.expected is None:
         return f"- {note.check} failed ({note.failure})."
     evidence = note.evidence
-    where = f" in {evidence.path}" if evidence and evidence.path else ""
+    where = f" in {evidence.place}" if evidence and (evidence.path or evidence.file) else ""
     line = f"- {note.check}{where}: expected {note.expected}; got: {note.observed}."
     if evidence and evidence.text and evidence.text not in (note.observed or "") and evidence.text != withheld:
         line += f' {"Missing" if evidence.kind == "absence" else "At fault"}: "{shorten(evidence.text, 300)}"'

@@ -51,7 +51,7 @@ class FaultySpan:
 def faulty_span(feedback: Feedback) -> FaultySpan | None:
     """None unless the text is long, and every finding points into one small part of it."""
     old = feedback.previous
-    if not (feedback.may_replace_span and old and len(old.text) >= _LONG) or old.truncated:
+    if not (feedback.may_replace_span and old and len(old.text) >= _LONG) or old.truncated or old.files:
         return None
     places: list[int] = []
     for seen in (note.evidence for note in feedback.notes):

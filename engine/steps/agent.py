@@ -11,6 +11,7 @@ from redraft.contracts.candidate import StepOutput, ToolUse
 from redraft.contracts.models import Message, NativeTurn, Request, ToolCall
 from redraft.contracts.steps import PlannedCall
 from redraft.contracts.templates import as_text
+from redraft.engine.pictures import pictures_for
 from redraft.engine.repair.feedback import Feedback
 from redraft.engine.steps.base import StepRun
 from redraft.engine.steps.prompted import Prompted
@@ -64,7 +65,8 @@ class AgentStep(Prompted):
     async def run(self, run: StepRun) -> StepOutput:
         system, _, prompt = asked = self.asked(run.names)
         made = _sound_calls(run.feedback)
-        _require_no_lost_effect(run, made)
+        _require_no_lost_effect(run, [*run.earlier_calls, *made])
+        pictures = await pictures_for(run.trial, self.images, run.names)
 
         def opening(feedback: Feedback) -> Request:
             if feedback.repair == "regenerate" and feedback.previous and made == list(feedback.previous.calls or ()):
@@ -77,8 +79,8 @@ class AgentStep(Prompted):
             request = told.request(prompt, system).model_copy(update={"tools": run.resource.schemas})
             return request.followed_by(*(message for use in made for message in _exchange("", [use])))
 
-        run.prefer_stored(self.model, "/turn 1", lambda feedback: asked.after_history(opening(feedback)))
-        return await self._converse(run, asked.after_history(opening(run.feedback)), made)
+        run.prefer_stored(self.model, "/turn 1", lambda feedback: asked.after_history(opening(feedback), pictures))
+        return await self._converse(run, asked.after_history(opening(run.feedback), pictures), made)
 
     async def _converse(self, run: StepRun, request: Request, made: list[ToolUse]) -> StepOutput:
         for turn in range(1, self.max_turns + 1):
@@ -115,7 +117,8 @@ async def _use(run: StepRun, call: ToolCall, made: Sequence[ToolUse]) -> ToolUse
         tool, function = run.resource.bind(call)
     except ToolError as error:
         return ToolUse(**dict(call), result=f"Error: {error}", failed=True)
-    twins = [use for use in made if (use.name, use.arguments) == (call.name, call.arguments) and not use.failed]
+    done = (use for use in (*run.earlier_calls, *made) if not use.failed)
+    twins = [use for use in done if (use.name, use.arguments) == (call.name, call.arguments)]
     if twins and not tool.repeatable:
         return ToolUse(**dict(call), result=twins[0].result)
 
@@ -135,9 +138,10 @@ async def _use(run: StepRun, call: ToolCall, made: Sequence[ToolUse]) -> ToolUse
 
 
 def _require_no_lost_effect(run: StepRun, kept: Sequence[ToolUse]) -> None:
-    """Dropping a call from the record would not undo it."""
+    """Dropping a call from the record would not undo it. Its twin only got its result, and may go."""
+    done = [(use.name, use.arguments) for use in kept if not use.failed]
     for round_ in run.trial.rounds.values():
         output = round_.candidate.outputs.get(run.step.id)
         for use in output.calls or () if output else ():
-            if not (use.failed or run.resource.is_repeatable(use.name) or use in kept):
+            if not (use.failed or run.resource.is_repeatable(use.name) or (use.name, use.arguments) in done):
                 raise MayHaveRun(f"the repair would redo the call to {use.name}, which is not repeatable")

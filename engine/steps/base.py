@@ -1,29 +1,36 @@
 """What a kind of step defines, and what it is given when it runs."""
 
+import copy
 import json
 import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
+
+from pydantic import model_validator
 
 from redraft.contracts.base import digest, shorten
-from redraft.contracts.candidate import Passage, StepOutput
+from redraft.contracts.candidate import Passage, StepOutput, ToolUse
 from redraft.contracts.cells import list_or_text
 from redraft.contracts.chats import messages_in, with_reply
+from redraft.contracts.checks import Check
 from redraft.contracts.errors import TrialFailed, suggest
 from redraft.contracts.fields import parse_json
+from redraft.contracts.folders import folder_in, folder_of, revised
 from redraft.contracts.models import Reply, Request
 from redraft.contracts.sources import PROVIDER_ERROR
 from redraft.contracts.steps import Step
-from redraft.contracts.templates import as_text
+from redraft.contracts.templates import Names, as_text
 from redraft.contracts.trajectories import is_conversation, trajectory_of, unfinished
+from redraft.engine.checks.folder import IsFolder
+from redraft.engine.pictures import with_references
 from redraft.engine.repair.feedback import Feedback
 from redraft.engine.state import Trial
 from redraft.engine.turns import without_thoughts
 from redraft.gateway.accounts import Account
-from redraft.gateway.calls import Call, fixed_price_call
+from redraft.gateway.calls import Call, as_json_data, fixed_price_call
 from redraft.gateway.replies import whole_text, without_reasoning
 
 T = TypeVar("T")
@@ -44,17 +51,32 @@ class StepRun:
         self.connections, self.redact = trial.run.connections, trial.run.gateway.redact
         self.account = Account(self.connections.relay, trial.run.gateway, trial.calls, step.id)
         """For the calls that users' code makes through a metered client or the proxy."""
+        self.makes_pictures = step.id in trial.run.suite.picture_makers
+        self.earlier_calls: Sequence[ToolUse] = ()
+        """In a conversation, the tool calls of the turns before this one."""
         self._made: Counter[str] = Counter()
+        self._turn: str | None = None
+
+    def in_turn(self, assistant: Step, feedback: Feedback, names: Names, calls: Sequence[ToolUse]) -> "StepRun":
+        """For one turn of a conversation. Its calls are stored apart from the same calls in another turn."""
+        run = copy.copy(self)
+        run.step, run.feedback, run.names, run.earlier_calls = assistant, feedback, {**self.names, **names}, calls
+        run._turn = digest(names["messages"])
+        return run
 
     async def send(self, call: Call[T]) -> T:
         async def unless_refused() -> Reply:
             # What users' code makes of a refusal must not be stored, or a resume would take it for the output.
             try:
-                return await call.send()
+                reply = await call.send()
             finally:
                 self.account.raise_refusal()
+            if self.makes_pictures:
+                return reply.model_copy(update={"text": await with_references(self.trial, reply.text)})
+            return reply
 
         sent = replace(call, send=unless_refused) if call.role in ("code", "tool") else call
+        sent = replace(sent, fingerprint=[self._turn, call.fingerprint]) if self._turn else sent
         return await self.trial.run.gateway.call(self.trial.calls, sent)
 
     def model_call(self, model: str, request: Request, part: str, read: Callable[[Reply], T]) -> Call[T]:
@@ -111,10 +133,31 @@ class StepKind(Step):
     async def run(self, run: StepRun) -> Any:
         """Gives text, JSON data, passages or a StepOutput. Whatever it raises ends the trial as an error."""
 
+    async def produce(self, run: StepRun) -> StepOutput:
+        value = await self.run(run)
+        output = value if isinstance(value, StepOutput) else self.output_of(run.redact(as_json_data(value)))
+        if self.folder and output.files is None:
+            output = output.model_copy(update=folder_in(output.text).model_dump(include={"text", "files"}))
+        previous = run.feedback.previous
+        return revised(previous, run.feedback.notes, output) if previous and run.feedback.revises_files else output
+
+    @model_validator(mode="after")
+    def _is_one_kind_of_output(self) -> Self:
+        if self.folder and (self.role == "retrieval" or self.usual_turns or getattr(self, "shape", None)):
+            raise ValueError("has `folder`, so it cannot also give passages, a conversation or JSON by a `schema`")
+        return self
+
+    def own_checks(self) -> list[Check]:
+        # Its id has a dot, so that no check of the suite's own can have it.
+        own = IsFolder(id=self.id, kind="folder", step=self.id).model_copy(update={"id": f"{self.id}.files"})
+        return [own] if self.folder else []
+
     def output_of(self, value: Any) -> StepOutput:
         """From data that Redraft did not make: a recorded field, or what users' systems return."""
         if self.role == "retrieval":
             return StepOutput.of_passages(_passages(value))
+        if self.folder:
+            return _folder(value)
         if is_conversation(value):
             trajectory = trajectory_of(value)
             chat = trajectory.chat and without_thoughts(trajectory.chat)
@@ -145,7 +188,9 @@ class StepKind(Step):
 
     def edited(self, output: StepOutput, text: str) -> StepOutput:
         """With a reviewer's text. An agent's calls were made, so they stay."""
-        if output.calls is not None:
+        if self.folder:
+            return folder_in(text).model_copy(update={"calls": output.calls, "took": output.took})
+        if output.calls is not None or output.chat:
             chat = output.chat and with_reply(output.chat, text)
             return StepOutput(text=text, calls=output.calls, chat=chat, took=output.took)
         new = self.output_of(text) if output.data is None else structured(text)
@@ -185,6 +230,14 @@ def _passages(value: Any) -> list[Passage]:
     if isinstance(value, str) and isinstance(found, list) and all(isinstance(item, str | dict) for item in found):
         value = found
     return [_passage(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _folder(value: Any) -> StepOutput:
+    if value is None or isinstance(value, str):
+        return folder_in(_answer(value or ""))
+    if not (isinstance(value, dict) and all(isinstance(content, str) for content in value.values())):
+        raise TrialFailed(f"a folder is a mapping from paths to texts, and this is {shorten(as_text(value), 80)}")
+    return folder_of(value)
 
 
 def _answer(text: str) -> str:

@@ -13,6 +13,7 @@ from redraft.contracts.code import SchemaSource
 from redraft.contracts.fields import replace_paths
 from redraft.contracts.models import Reply, Request
 from redraft.engine.checks.schemas import FitsSchema, Schema
+from redraft.engine.pictures import pictures_for
 from redraft.engine.repair.feedback import Feedback
 from redraft.engine.repair.span import faulty_span
 from redraft.engine.steps.base import StepRun, structured
@@ -40,7 +41,7 @@ class ModelStep(Prompted):
 
     def own_checks(self) -> list[Check]:
         if self.shape is None:
-            return []
+            return super().own_checks()
         # Its id has a dot, so that no check of the suite's own can have it.
         fits = FitsSchema.model_validate({"id": self.id, "kind": "json_schema", "schema": self.shape})
         return [fits.model_copy(update={"id": f"{self.id}.schema", "step": self.id, "fix": self.fix})]
@@ -53,16 +54,18 @@ class ModelStep(Prompted):
     async def run(self, run: StepRun) -> StepOutput:
         asked, schema = self.asked(run.names), run.resource
         system, _, prompt = asked
+        pictures = await pictures_for(run.trial, self.images, run.names)
         if schema is not None:
             # In words as well, for servers that do not enforce it.
             system = "\n\n".join(filter(None, [system, f"Reply with JSON that fits this schema: {json.dumps(schema)}"]))
 
         def whole(feedback: Feedback) -> Request:
-            return asked.after_history(feedback.request(prompt, system)).model_copy(update={"json_schema": schema})
+            request = asked.after_history(feedback.request(prompt, system), pictures)
+            return request.model_copy(update={"json_schema": schema})
 
         run.prefer_stored(self.model, "", whole)
         span = faulty_span(run.feedback) if schema is None else None
-        request = asked.after_history(span.request(prompt, system)) if span else whole(run.feedback)
+        request = asked.after_history(span.request(prompt, system), pictures) if span else whole(run.feedback)
         reply = await run.send(replace(run.model_call(self.model, request, "", _no_calls), once=not self.repeatable))
         if span and reply.finish != "length":
             return span.replaced(request, reply)

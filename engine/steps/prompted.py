@@ -12,8 +12,10 @@ from redraft.contracts.cells import list_or_text
 from redraft.contracts.chats import Chat, calls_of, chat_in
 from redraft.contracts.checks import readable
 from redraft.contracts.errors import TrialFailed
+from redraft.contracts.folders import FORMAT
 from redraft.contracts.models import Message, Request, ToolCall
-from redraft.contracts.templates import Names, Template, as_text
+from redraft.contracts.pictures import Picture
+from redraft.contracts.templates import Names, Template, TemplateList, as_text
 from redraft.engine.steps.base import StepKind
 from redraft.engine.turns import without_thoughts
 
@@ -23,7 +25,8 @@ class Asked(NamedTuple):
     history: Chat
     prompt: str
 
-    def after_history(self, request: Request) -> Request:
+    def after_history(self, request: Request, pictures: tuple[Picture, ...]) -> Request:
+        request = request.with_pictures(pictures)
         return request.model_copy(update={"messages": (*_messages(self.history), *request.messages)})
 
 
@@ -43,12 +46,18 @@ class Prompted(StepKind):
     """Left out: that of `messages`, if they have one."""
     messages: Template | None = None
     """A conversation so far. Without `prompt`, the model answers the user's last words in it."""
+    images: TemplateList = ()
+    """Pictures to send with the prompt: files beside the cases, or what an earlier step made."""
 
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
         if self.prompt is None and self.messages is None:
             raise ValueError("`prompt` is missing")
         return self
+
+    @property
+    def picture_templates(self) -> tuple[Template, ...]:
+        return self.images
 
     def _chat(self, names: Names) -> Chat:
         given = None if self.messages is None else list_or_text(self.messages.evaluate(names))
@@ -62,13 +71,14 @@ class Prompted(StepKind):
         chat = self._chat(names)
         own = "\n\n".join(said.text for said in chat if said.role == "system")
         system = (own or None) if self.system is None else self.system.render(names)
+        system = "\n\n".join(filter(None, [system, FORMAT])) if self.folder else system
         turns = [said for said in chat if said.role != "system"]
         if self.prompt is not None:
             turns.append(Said(role="user", text=self.prompt.render(names)))
         if (last := max((place for place, said in enumerate(turns) if said.role == "user"), default=None)) is None:
             raise TrialFailed("`messages` has no words of a user to answer, and the step has no `prompt`")
         for kind in (kind for said in turns[: last + 1] for kind in said.attachments):
-            raise TrialFailed(f"`messages` has a part of the type '{kind}', and only text and tool calls can be sent")
+            raise TrialFailed(f"`messages` has a part of the type '{kind}', and a picture can only be sent as `images`")
         readable(calls_of(turns[:last]))
         return Asked(system, turns[:last], turns[last].text)
 

@@ -17,6 +17,7 @@ from redraft.contracts.findings import RepairNote
 from redraft.contracts.money import Usd
 from redraft.contracts.steps import PlannedCall
 from redraft.contracts.templates import TemplatedJson, fill, names_in
+from redraft.engine.pictures import with_data_urls
 from redraft.engine.signatures import UserFunction
 from redraft.engine.steps.base import StepKind, StepRun
 from redraft.engine.usercode import call_user
@@ -103,7 +104,7 @@ class PythonStep(StepKind):
                 value = await call_user(self.function, bound, self.timeout, self.repeatable)
             finally:
                 await context._close()
-            return run.redact(as_json_data(value))
+            return run.redact(as_json_data(with_data_urls(value) if run.makes_pictures else value))
 
         call = fixed_price_call(
             run.connections.endpoint(self.function),

@@ -3,14 +3,13 @@
 import time
 from dataclasses import replace
 
-from redraft.contracts.candidate import StepOutput, Took
+from redraft.contracts.candidate import Took
 from redraft.contracts.findings import RepairNote
 from redraft.contracts.suite import Suite
 from redraft.contracts.trial import Draft
 from redraft.engine.repair.feedback import Feedback
 from redraft.engine.state import Trial
 from redraft.engine.steps.base import StepKind, StepRun, as_kind
-from redraft.gateway.calls import as_json_data
 
 _REPLY_FIELDS = ("output", "messages", "conversation")
 
@@ -73,8 +72,7 @@ async def run_step(trial: Trial, name: str) -> None:
     with trial.guarded(f"step '{name}'"):
         began = time.monotonic()
         async with run.account.charging():
-            value = await step.run(run)
-        output = value if isinstance(value, StepOutput) else step.output_of(run.redact(as_json_data(value)))
+            output = await step.produce(run)
         output = step.as_retrieval(run, output) if step.role == "retrieval" else output
         took = trial.measure(name, trial.round) or Took(seconds=round(time.monotonic() - began, 6))
         blind = output.blind or bool(run.feedback.repair and trial.repair and trial.repair.blind)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from redraft.contracts.candidate import Case, StepOutput
+from redraft.contracts.errors import BadInput
 from redraft.contracts.judges import Judge
 from redraft.contracts.labels import Sample
 from redraft.contracts.records import RunKind, RunOptions
@@ -44,6 +45,8 @@ def judge_job(
 ) -> Job:
     """`variants` are asked in the judge's place. Each sample has `options.trials` trials."""
     suite = loaded.suite
+    if judge.screenshots:
+        raise BadInput(f"Judge '{judge.id}' sees screenshots, which labelled outputs lack, so it cannot be measured.")
     searches = {
         step.id: step.model_copy(update={"rewrite_with": None, "recorded": None})
         for step in steps_seen(suite, judge)

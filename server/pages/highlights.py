@@ -24,19 +24,20 @@ class Change(NamedTuple):
     text: str
 
 
-def _spans(text: str, findings: Sequence[Finding]) -> Iterator[tuple[int, int, str]]:
+def _spans(text: str, findings: Sequence[Finding], offset: int) -> Iterator[tuple[int, int, str]]:
     for finding in findings:
         evidence = finding.evidence
         if evidence and evidence.kind == "span" and evidence.start is not None and evidence.end is not None:
-            yield max(evidence.start, 0), min(evidence.end, len(text)), finding.check
+            yield max(evidence.start - offset, 0), min(evidence.end - offset, len(text)), finding.check
         # Within a field the place was not kept, so it is marked only where the words leave no doubt.
         elif evidence and evidence.kind in ("span", "path") and evidence.text and text.count(evidence.text) == 1:
             start = text.index(evidence.text)
             yield start, start + len(evidence.text), finding.check
 
 
-def marked(text: str, findings: Sequence[Finding]) -> list[Marked]:
-    spans = [span for span in _spans(text, findings) if span[0] < span[1]]
+def marked(text: str, findings: Sequence[Finding], offset: int = 0) -> list[Marked]:
+    """`offset` is where the text begins in the step's, as a file's does."""
+    spans = [span for span in _spans(text, findings, offset) if span[0] < span[1]]
     cuts = sorted({0, len(text), *(cut for start, end, _ in spans for cut in (start, end))})
     return [
         Marked(text[left:right], list(dict.fromkeys(check for start, end, check in spans if start <= left < end)))

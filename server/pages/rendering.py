@@ -11,9 +11,10 @@ from markupsafe import Markup
 from redraft.analysis import wording
 from redraft.analysis.trials import cost_of
 from redraft.contracts.base import counted, shorten
-from redraft.contracts.chats import as_read, chat_in
+from redraft.contracts.chats import as_read, chat_in, turns_of
 from redraft.contracts.controls import visible
 from redraft.contracts.money import dollars
+from redraft.contracts.pictures import REFERENCE
 from redraft.contracts.templates import as_text
 
 
@@ -63,6 +64,7 @@ _environment.filters |= {
     "duration": _duration,
     "n": lambda number: f"{number:,}",
     "percent": lambda share: "-" if share is None else wording.share_text(share),
+    "pictures": lambda text: list(dict.fromkeys(REFERENCE.findall(text))),
     "place": lambda share: f"{100 * share:.2f}%",
     "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     "quoted": shlex.quote,
@@ -70,6 +72,7 @@ _environment.filters |= {
     "spoken": wording.spoken,
     "text": as_text,
     "chat": chat_in,
+    "turns": turns_of,
     "as_read": as_read,
     "web_link": _web_link,
     "when": _when,

@@ -1,6 +1,7 @@
 """The list of runs, a run, and a trial."""
 
 import asyncio
+import base64
 import json
 from collections import defaultdict
 from urllib.parse import quote
@@ -21,6 +22,7 @@ from redraft.analysis.trials import stories_of
 from redraft.contracts.records import WORKING_KINDS
 from redraft.contracts.suite import Suite
 from redraft.ledger.operations import StopRun
+from redraft.ledger.pictures import stored_picture
 from redraft.ledger.reader import MATRIX
 from redraft.ledger.recall import stored_spec
 from redraft.ledger.resume_requests import ResumeRequest
@@ -156,3 +158,10 @@ def trial(visit: Visiting, name: str, seq: int) -> Response:
         can_review=story.has_ended and run["kind"] in WORKING_KINDS,
         resumer=visit.site.resumer,
     )
+
+
+@router.get("/pictures/{name}")
+def picture(visit: Visiting, name: str) -> Response:
+    if not (found := stored_picture(visit.reader, name)):
+        raise NotFound("There is no such picture.")
+    return Response(base64.b64decode(found.data), media_type=found.media_type)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from importlib.resources import files
 from urllib.parse import urlencode
 
@@ -15,6 +16,7 @@ from redraft.analysis.summary import summary
 from redraft.analysis.trial_list import TrialFilter, matching_trials, paths, trial_lines
 from redraft.analysis.trials import stories_of
 from redraft.contracts.trial import Repair
+from redraft.ledger.pictures import stored_picture
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import stored_spec
 from redraft.server.pages.flow_picture import flow_picture, queries_for
@@ -22,10 +24,25 @@ from redraft.server.pages.rendering import render
 from redraft.server.pages.timeline import follow_up_timelines, timeline
 
 MOST_TRIALS = 1000
+_MOST_PICTURE_BYTES = 50 * 2**20
+# Users' text is escaped, so only a template can have written this.
+_PICTURE = re.compile(r'<a href="/pictures/(\w+)"[^>]*><img [^>]*></a>')
 
 
 def _static(*names: str) -> Markup:
     return Markup("".join((files("redraft.server") / "static" / name).read_text(encoding="utf-8") for name in names))
+
+
+def _with_pictures(reader: Reader, page: str) -> str:
+    """Each is in the file once, in a style rule, however often it is shown."""
+    rules, room = [], _MOST_PICTURE_BYTES
+    for name in dict.fromkeys(_PICTURE.findall(page)):
+        if (picture := stored_picture(reader, name)) and (room := room - len(picture.data)) >= 0:
+            rules.append(f".picture-{name} {{ content: url({picture.url}); }}")
+        if room < 0:
+            break
+    page = _PICTURE.sub(r'<img class="picture-\1" alt="A picture, if this file had room for it">', page)
+    return page.replace("</style>", "\n".join([*rules, "</style>"]), 1)
 
 
 def standalone_page(reader: Reader, run: str) -> str:
@@ -50,7 +67,7 @@ def standalone_page(reader: Reader, run: str) -> str:
             }
         )
     script = _static("standalone.js")
-    return render(
+    page = render(
         "standalone.html",
         spec=spec,
         summary=figures,
@@ -63,3 +80,4 @@ def standalone_page(reader: Reader, run: str) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+    return _with_pictures(reader, page)

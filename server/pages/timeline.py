@@ -2,17 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
 from redraft.analysis.review_item import FollowUp
 from redraft.analysis.trials import CallRecord, TrialStory
 from redraft.contracts.candidate import StepOutput
+from redraft.contracts.chats import turns_of
 from redraft.contracts.findings import Finding
+from redraft.contracts.folders import file_spans
 from redraft.contracts.records import FROM_STORED_OUTPUTS, Round, RunSpec
 from redraft.contracts.trial import Finish, Repair
 from redraft.server.pages.highlights import Change, Marked, changes, marked
 
 _SEEDED_KINDS = (*FROM_STORED_OUTPUTS, "holdout", "study_scores")
+
+
+class FileView(NamedTuple):
+    name: str
+    pieces: Sequence[Marked]
+    is_faulty: bool
 
 
 @dataclass(frozen=True)
@@ -38,8 +47,34 @@ class StepView:
         return changes(self.earlier.text, self.output.text) if self.earlier and self.output else []
 
     @property
+    def files(self) -> Iterator[FileView]:
+        files = (self.output and self.output.files) or {}
+        for name, (start, _) in file_spans(files).items():
+            own = [each for each in self.findings if each.evidence and each.evidence.file == name]
+            yield FileView(name, marked(files[name], own, start), bool(own))
+
+    @property
+    def file_changes(self) -> dict[str, list[Change]]:
+        """Empty for a file that is the same."""
+        old, new = ((each and each.files) or {} for each in (self.earlier, self.output))
+        return {
+            name: [] if old.get(name) == new.get(name) else changes(old.get(name, ""), new.get(name, ""))
+            for name in sorted({*old, *new})
+        }
+
+    @property
     def old_passages(self) -> set[str] | None:
         return {passage.id for passage in self.earlier.passages or ()} if self.earlier else None
+
+    @property
+    def faulty_turns(self) -> set[int]:
+        return {each.evidence.turn for each in self.findings if each.evidence and each.evidence.turn}
+
+    @property
+    def same_turns(self) -> int:
+        """How many of a conversation's first turns are the earlier one's."""
+        old, new = (turns_of((each and each.chat) or ()) for each in (self.earlier, self.output))
+        return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
 
     @property
     def faulty_calls(self) -> set[int | None]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
+from PIL import Image
 from ruamel.yaml import YAML
 
 import redraft
@@ -53,6 +54,7 @@ CASE = {
     "id": "CASE",
     **dict.fromkeys(("question", "request", "expected", "answer", "output"), "Refund?"),
     "messages": [{"role": "user", "content": "Refund?"}],
+    "photo": "photo.png",
     "amount": 5,
     "total": 9,
     "tests": "assert math.pi > 3",
@@ -75,6 +77,7 @@ def beside(project, monkeypatch):
     project.write("app.py", APP + blocks("docs/steps.md", "python")[0])
     project.write("rules.py", blocks("docs/checks.md", "python")[0])
     project.write("shop.py", SHOP)
+    Image.new("RGB", (8, 8)).save(project.folder / "photo.png")
     project.write("nursery.sql", "CREATE TABLE plants (plant TEXT)")
     project.write("agent.py", "print('Yes.')")
     project.write("agent.mjs", blocks("docs/metering.md", "js")[0])

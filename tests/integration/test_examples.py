@@ -130,3 +130,22 @@ def test_service(project, provider, monkeypatch):
     runpy.run_path("test_app.py")["test_it_answers_from_the_policy"]()
     (live,) = project.trials()
     assert (live["outcome"], live["repairs"], live["usd"] > 0) == ("accepted", ["regenerate"], True)
+
+
+def test_chat(project):
+    def script(seen):
+        if seen.criteria:
+            return all_pass(seen)
+        if "You play a person" in seen.text:
+            return "[END]" if seen.text.count("User:") > 1 else "It is order 4102."
+        orders, results = re.findall(r"41\d\d", seen.text), [m["content"] for m in seen.messages if m["role"] == "tool"]
+        if orders and not results and "tools" in seen.body:
+            return Say(tools=[("look_up", {"order": orders[0]})])
+        if "never came" in seen.text and not seen.is_repair:
+            return "Have a voucher."
+        return f"I can cancel it. {re.findall('{.item.*?}', seen.text)}" if orders else "Which order?"
+
+    results = run_example(project, "chat", script)
+    assert results.pop("missing") == ("accepted", "regenerate")
+    assert list(results.values()) == [("accepted",)] * 3
+    assert "turn 1" in project.type("show", "last", "missing").out

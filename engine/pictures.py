@@ -1,0 +1,73 @@
+"""The pictures that a step or judge is sent, and those that a step or check makes."""
+
+import asyncio
+import base64
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from redraft.contracts.base import shorten
+from redraft.contracts.checks import as_list
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.pictures import REFERENCE, Picture
+from redraft.contracts.templates import Names, Template, as_text
+from redraft.engine.state import Trial
+from redraft.ledger.operations import KeepPicture, ReadPicture
+from redraft.readers.pictures import picture_at, picture_in
+
+_DATA_URL = re.compile(r"data:image/[\w.+-]+;base64,[A-Za-z0-9+/]+=*")
+
+
+def picture_names(template: Template, names: Names) -> list[str]:
+    """An empty value is a mistake, unless the template allows for it with `default`."""
+    given = as_list(template.evaluate(names))
+    if not given and not template.mentions.optional_fields:
+        raise TrialFailed(f"{template} names no picture. Where some cases have none, write `case.NAME | default('')`")
+    for each in given:
+        if not isinstance(each, str):
+            raise TrialFailed(f"{template} must name pictures, and gives {shorten(as_text(each), 80)}")
+    return [each.strip() for each in given]
+
+
+async def keep(trial: Trial, picture: Picture) -> str:
+    """Gives its reference."""
+    gateway = trial.run.gateway
+    await gateway.perform(KeepPicture(run=gateway.lease.run, picture=picture, data=picture.data))
+    return picture.reference
+
+
+async def pictures_called(trial: Trial, names: Iterable[str]) -> tuple[Picture, ...]:
+    pictures = []
+    for name in names:
+        if not (stored := REFERENCE.fullmatch(name)):
+            picture = await asyncio.to_thread(trial.run.resources.picture_folders.read, name)
+        elif found := await trial.run.gateway.perform(ReadPicture(id=stored[1])):
+            picture = Picture.model_validate(found)
+        else:
+            raise TrialFailed(f"this home does not hold {name}")
+        await keep(trial, picture)
+        pictures.append(picture)
+    return tuple(pictures)
+
+
+async def pictures_for(trial: Trial, images: Sequence[Template], names: Names) -> tuple[Picture, ...]:
+    return await pictures_called(trial, [name for template in images for name in picture_names(template, names)])
+
+
+def with_data_urls(value: Any) -> Any:
+    """A function's bytes and paths are read at once, since its next run may write to the same file."""
+    if isinstance(value, bytes):
+        return f"data:image/unknown;base64,{base64.b64encode(value).decode()}"
+    if isinstance(value, Path):
+        return picture_in(value).url
+    if isinstance(value, dict):
+        return {key: with_data_urls(item) for key, item in value.items()}
+    return list(map(with_data_urls, value)) if isinstance(value, list | tuple) else value
+
+
+async def with_references(trial: Trial, text: str) -> str:
+    """In place of its `data:` URLs, which would be stored again with every round."""
+    for url in sorted(set(_DATA_URL.findall(text)), key=len, reverse=True):
+        text = text.replace(url, await keep(trial, await asyncio.to_thread(picture_at, url)))
+    return text

@@ -1,0 +1,180 @@
+"""The `conversation` step: the system under test talks with a simulated user."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, WithJsonSchema, model_validator
+
+from redraft.contracts.candidate import Said, StepOutput
+from redraft.contracts.chats import Chat, as_messages, calls_of, last_turn, replies_in, turns_of
+from redraft.contracts.errors import TrialFailed
+from redraft.contracts.findings import RepairNote
+from redraft.contracts.steps import AnyStep, PlannedCall
+from redraft.contracts.templates import Template, names_in, printable
+from redraft.engine.repair.feedback import Feedback
+from redraft.engine.steps.base import StepKind, StepRun, as_kind
+from redraft.engine.steps.simulated_user import SimulatedUser
+
+_TURN_BYTES = 4000
+_OF_THE_WHOLE = ("role", "recorded", "needs", "folder", "shape")
+
+
+class ConversationStep(StepKind):
+    """Templates inside it can name `messages`, the user's last `message`, and a `session` that is new each time."""
+
+    continues = True
+    usual_turns = "all"
+    loads = ("assistant",)
+
+    # The schema of every step would hold this one's again.
+    assistant: Annotated[AnyStep, WithJsonSchema({"type": "object", "required": ["kind"]})]
+    """The system under test: a step without an id, which runs once in each turn."""
+    user: SimulatedUser
+    max_turns: int = Field(6, ge=1, le=100)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled_in(cls, given: Any) -> Any:
+        if not (isinstance(given, Mapping) and isinstance(inner := given.get("assistant"), Mapping)):
+            return given
+        once = {"repeatable": False} if False in (given.get("repeatable"), inner.get("repeatable")) else {}
+        history = {"messages": "{{ messages }}"} if inner.get("kind") in ("model", "agent") else {}
+        return {**given, **once, "assistant": {**history, **inner, **once, "id": given.get("id")}}
+
+    @model_validator(mode="after")
+    def _has_an_assistant_that_replies(self) -> Self:
+        assistant = self.assistant
+        if assistant.kind in ("search", "recorded", "conversation"):
+            raise ValueError(f"a step of the kind '{assistant.kind}' cannot be the `assistant`")
+        for key in (key for key in _OF_THE_WHOLE if getattr(assistant, key, None)):
+            raise ValueError(f"the `assistant` takes no `{type(assistant).model_fields[key].alias or key}`")
+        if not names_in(assistant) & {"messages", "message"}:
+            raise ValueError("the `assistant` is sent nothing of the conversation. Give it `{{ messages }}`")
+        return self
+
+    @property
+    def own_names(self) -> set[str]:
+        return self.assistant.own_names | {"messages", "message", "session"}
+
+    @property
+    def asks_any_model(self) -> bool:  # type: ignore[override]
+        return self.assistant.asks_any_model
+
+    @property
+    def may_call_tools(self) -> bool:  # type: ignore[override]
+        return self.assistant.may_call_tools
+
+    @property
+    def has_effects(self) -> bool:
+        return self.assistant.has_effects
+
+    @property
+    def tool_names(self) -> list[str] | None:
+        return self.assistant.tool_names
+
+    @property
+    def writer(self) -> str | None:
+        return self.assistant.writer
+
+    @property
+    def picture_templates(self) -> tuple[Template, ...]:
+        return self.assistant.picture_templates
+
+    def model_names(self) -> dict[str, str]:
+        return _within(self.assistant.model_names()) | ({"user.model": self.user.model} if self.user.model else {})
+
+    def addresses(self) -> dict[str, str]:
+        return _within(self.assistant.addresses())
+
+    def key_variables(self) -> dict[str, str]:
+        return _within(self.assistant.key_variables())
+
+    def files(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*super().files(), *self.assistant.files())))
+
+    def unmetered(self, asked_a_model: bool) -> str | None:
+        return self.assistant.unmetered(asked_a_model)
+
+    def planned_calls(self) -> Iterator[PlannedCall]:
+        for turn in range(self.max_turns):
+            asks_user = [PlannedCall(self.user.model, when="sometimes")] * bool(self.user.model)
+            for call in (*asks_user, *self.assistant.planned_calls()):
+                when = "sometimes" if turn else call.when
+                yield call._replace(when=when, more_bytes=call.more_bytes + turn * _TURN_BYTES)
+
+    def most_output_bytes(self, resource: Any) -> int:
+        return self.max_turns * _TURN_BYTES
+
+    def load(self, folder: Path) -> Any:
+        return self.assistant.load(folder)
+
+    async def run(self, run: StepRun) -> StepOutput:
+        feedback, assistant = run.feedback, as_kind(self.assistant)
+        if len(script := self.user.script(run.names)) > self.max_turns:
+            raise TrialFailed(f"the user has {len(script)} `turns`, and `max_turns` is {self.max_turns}")
+        old = turns_of(feedback.previous.chat or ()) if feedback.previous else []
+        faulty = min((_turn_of(note, old) for note in feedback.notes), default=1) if old else 1
+        # A service that is not sent the history keeps its own, which cannot be wound back.
+        first = faulty if "messages" in names_in(assistant) else 1
+        chat = [said for turn in old[: first - 1] for said in turn]
+        session = f"{run.trial.run.gateway.lease.run}-{run.trial.seq}-{run.trial.round}"
+        replies: list[StepOutput] = []
+        for number in range(first, self.max_turns + 1):
+            if old and number <= faulty:
+                words: str | None = next(said.text for said in old[number - 1] if said.role == "user")
+            else:
+                words = script[number - 1] if number <= len(script) else await self.user.next_words(run, chat, number)
+            if words is None:
+                break
+            chat.append(Said(role="user", text=words))
+            names = {"messages": printable(as_messages(chat)), "message": words, "session": session}
+            told = _told(feedback, old, number, faulty)
+            told = replace(told, previous=None) if told.repair == "rerun_step" and not assistant.continues else told
+            replies.append(reply := await assistant.produce(run.in_turn(assistant, told, names, calls_of(chat))))
+            # A function may give the whole conversation back.
+            calls = calls_of(reply.chat[last_turn(reply.chat) :]) if reply.chat else reply.calls
+            chat += [
+                *[Said(role="assistant", calls=calls or ())] * bool(calls),
+                Said(role="assistant", text=reply.text),
+            ]
+            if reply.truncated:
+                break
+        has_record = calls_of(chat) or any(reply.calls is not None for reply in replies)
+        return StepOutput(
+            text=replies[-1].text,
+            calls=calls_of(chat) if has_record else None,
+            chat=tuple(chat),
+            truncated=replies[-1].truncated,
+            out_of_turns=replies[-1].out_of_turns,
+            blind=replies[faulty - first].blind if faulty - first < len(replies) else False,
+        )
+
+
+def _within(by_key: Mapping[str, str]) -> dict[str, str]:
+    return {f"assistant.{key}": value for key, value in by_key.items()}
+
+
+def _turn_of(note: RepairNote, turns: Sequence[Chat]) -> int:
+    """A finding that names none is about the last."""
+    return min((note.evidence and note.evidence.turn) or len(turns), len(turns))
+
+
+def _told(feedback: Feedback, old: Sequence[Chat], number: int, faulty: int) -> Feedback:
+    """The faulty turn is repaired. Each later one hears of the findings that it could repeat."""
+    if not old:
+        return replace(feedback, as_before=None, may_replace_span=False, withheld="")
+    if number != faulty:
+        return Feedback(notes=feedback.notes if number > faulty else (), model=feedback.model)
+    made_before = len(calls_of([said for turn in old[: number - 1] for said in turn]))
+    notes = [_in_its_turn(note, made_before) for note in feedback.notes if _turn_of(note, old) == number]
+    reply = StepOutput(text="".join(replies_in(old[number - 1])[-1:]), calls=calls_of(old[number - 1]) or None)
+    return Feedback(feedback.repair, notes, reply, feedback.model)
+
+
+def _in_its_turn(note: RepairNote, made_before: int) -> RepairNote:
+    if not note.evidence or note.evidence.call is None:
+        return note
+    evidence = note.evidence.model_copy(update={"call": note.evidence.call - made_before})
+    return note.model_copy(update={"evidence": evidence})
