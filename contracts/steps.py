@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, StringConstraints
 
@@ -93,6 +93,10 @@ class Step(Kind):
     def writer(self) -> str | None:
         """The model whose reply is its output."""
         return self.model_names().get("model")
+
+    def written_by(self, model: str | None) -> Self:
+        """With another `writer`, which makes the first output too."""
+        return self.model_copy(update={"model": model, "recorded": None})
 
     def planned_calls(self) -> Iterator[PlannedCall]:
         """Its cost bound: every call that one run of it may make."""

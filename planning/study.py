@@ -127,10 +127,7 @@ def parts_for(arms: Collection[ArmName], begun: Iterable[str]) -> list[str]:
 
 
 def _written_by(suite: Suite, model: str | None) -> Suite:
-    steps = [
-        step.model_copy(update={"model": model, "recorded": None}) if step.writer else step for step in suite.steps
-    ]
-    return suite.changed(steps=steps)
+    return suite.changed(steps=[step.written_by(model) if step.writer else step for step in suite.steps])
 
 
 def part_job(reader: Reader, first: str, part: str, budget: Budget) -> Job:

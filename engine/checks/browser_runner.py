@@ -145,7 +145,12 @@ class _Visit:
             "select": lambda: page.locator(target).select_option(value),
             "press": lambda: page.locator(target).press(value),
         }
-        await doing[verb]()
+        try:
+            await doing[verb]()
+        finally:
+            # Chromium's own error page has elements too, and lacks those that must be absent.
+            if page.url.startswith("chrome-error:") and verb != "goto":
+                raise _Fault("the page went to an address that it cannot reach")
         if verb == "goto":
             # What must be absent would be, before the page has fetched its data.
             with suppress(Exception):
@@ -164,9 +169,17 @@ class _Visit:
         except TimeoutError:
             return _HANGS
         except async_api.TimeoutError:
+            answer = await asyncio.gather(
+                asyncio.wait_for(self._page.title(), _LOAD_SECONDS / 3), return_exceptions=True
+            )
+            if isinstance(answer[0], TimeoutError):
+                return _HANGS
             return "it did not load" if loads else "no such element is ready"
         except async_api.Error as error:
-            return error.message.partition("\nCall log")[0].partition(": ")[2][:300] or "it failed"
+            return (
+                error.message.partition("\nCall log")[0].partition(": ")[2].removeprefix("Error: ").strip()[:300]
+                or "it failed"
+            )
         return None
 
     async def act(self) -> None:

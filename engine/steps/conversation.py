@@ -82,6 +82,9 @@ class ConversationStep(StepKind):
     def picture_templates(self) -> tuple[Template, ...]:
         return self.assistant.picture_templates
 
+    def written_by(self, model: str | None) -> Self:
+        return self.model_copy(update={"assistant": self.assistant.written_by(model), "recorded": None})
+
     def model_names(self) -> dict[str, str]:
         return _within(self.assistant.model_names()) | ({"user.model": self.user.model} if self.user.model else {})
 

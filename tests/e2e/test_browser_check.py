@@ -87,6 +87,13 @@ def test_an_application_that_does_not_start_fails_even_under_negate(tmp_path):
     assert (trial.finish.outcome, finding.evidence.place) == ("rejected", "serve.py, line 2")
 
 
+@needs_chromium
+def test_nothing_passes_on_the_browsers_own_error_page(tmp_path, provider):
+    files = {"index.html": f"<script>onload = () => (location = '{provider.url}/away')</script>"}
+    (finding,) = checked(tmp_path, files, do=[{"expect": "#error", "count": 0}]).trial.rounds[1].evaluation.findings
+    assert ("cannot reach" in finding.observed, provider.requests) == (True, [])
+
+
 def test_a_missing_browser_is_an_error(tmp_path):
     finish = checked(tmp_path, PLAIN, chromium=str(tmp_path / "none")).trial.finish
     assert (finish.outcome, "Chromium could not be started" in finish.detail) == ("error", True)
@@ -97,7 +104,7 @@ def test_a_missing_browser_is_an_error(tmp_path):
     [
         ({"do": [{"fill": "#a"}]}, "`fill` needs `with`"),
         ({"do": [{"click": "#a", "expect": "#b"}]}, "exactly one of"),
-        ({"do": [{"goto": "http://127.0.0.1:9/"}]}, "a path of the application"),
+        ({"do": [{"goto": "orders"}]}, "a path of the application"),
         ({"cost_per_minute": 1, "suite": {"budget": {"trial": 1}}}, "lower `timeout`"),
         ({"suite": {"holdout": {"judges": [judge(screenshots=["page"])]}}}, "no `browser` check under `holdout`"),
     ],

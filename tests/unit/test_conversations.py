@@ -6,7 +6,8 @@ import pytest
 from aiohttp import web
 
 from redraft import BadInput
-from tests.engine import run_alone
+from redraft.front import load_suite, plan
+from tests.engine import run_alone, run_job
 from tests.project import judge
 from tests.stand_in import Say, all_pass, fault, in_turn, verdict_on, verdicts
 
@@ -126,7 +127,7 @@ def test_a_script_can_come_from_the_case_and_is_never_cut(tmp_path, provider):
     [
         (chat(user={"model": "grader"}), "a `model` with a `goal`"),
         (chat(user=SIMULATED | {"model": "grade"}), "no model called 'grade'"),
-        (chat({"kind": "http", "url": "http://127.0.0.1:9"}), "nothing of the conversation"),
+        (chat({"kind": "python", "function": "app:reply"}), "nothing of the conversation"),
         (chat(MODEL | {"schema": {"type": "object"}}), "takes no `schema`"),
         (chat(MODEL | {"sytem": "x"}), "system"),
     ],
@@ -134,3 +135,11 @@ def test_a_script_can_come_from_the_case_and_is_never_cut(tmp_path, provider):
 def test_mistakes_are_named_before_anything_is_spent(tmp_path, provider, steps, words):
     with pytest.raises(BadInput, match=words):
         run_alone(tmp_path, provider, steps=steps)
+
+
+def test_a_studys_stronger_model_takes_the_assistants_place(tmp_path, provider):
+    models = {name: provider.model(name) for name in ("writer", "strong")}
+    provider.scripts["strong"] = "Better."
+    (step,) = load_suite({"name": "s", "models": models, "steps": chat()}, tmp_path).suite.steps
+    suite = load_suite({"name": "s", "models": models, "steps": [step.written_by("strong")]}, tmp_path)
+    assert run_job(plan(suite, cases=[{"id": "a"}]), tmp_path).trial.artifact.text == "Better."

@@ -13,7 +13,8 @@ from pydantic import TypeAdapter
 
 from redraft import BadInput
 from redraft.front import load_suite, plan
-from tests.engine import run_alone
+from redraft.ledger.pruning import remove_runs
+from tests.engine import LocalLedger, run_alone, run_job
 from tests.project import REPLY, SIGNED, judge
 from tests.stand_in import all_pass, in_turn
 
@@ -76,7 +77,7 @@ def test_the_key_follows_the_content_and_the_hold_the_size(tmp_path, provider):
         ("link.png", "is outside"),
         ("/etc/hostname", "is outside"),
         ("a\0.png", "cannot be the name"),
-        ("http://127.0.0.1:9/a.png", "is not fetched"),
+        ("URL/a.png", "is not fetched"),
         ("data:image/png;base64,AAAA", "is no PNG"),
     ],
 )
@@ -92,7 +93,7 @@ def test_a_bad_picture_is_named_with_its_case_before_anything_is_spent(tmp_path,
     for stem, data in files.items():
         (cases / f"{stem}.png").write_bytes(data)
     (cases / "link.png").symlink_to(tmp_path / "secret.png")
-    (cases / "all.jsonl").write_text(json.dumps({"id": "seven", "photo": name}))
+    (cases / "all.jsonl").write_text(json.dumps({"id": "seven", "photo": name.replace("URL", provider.url)}))
     keys = {"name": "s", "cases": "cases/*.jsonl", "models": {"writer": provider.model("writer")}, "steps": [LOOK]}
     with pytest.raises(BadInput, match=f"case 'seven': .*{words}"):
         plan(load_suite(keys, tmp_path))
@@ -121,3 +122,15 @@ def test_a_case_may_have_no_picture_where_the_template_allows_it(tmp_path, provi
 def test_a_model_that_takes_no_pictures_is_refused(tmp_path):
     with pytest.raises(BadInput, match="'writer' cannot be sent pictures"):
         run_alone(tmp_path, models={"writer": {"provider": "local", "model": "x"}}, steps=[LOOK])
+
+
+def test_a_picture_is_pruned_with_the_last_run_that_used_it(tmp_path, provider):
+    (tmp_path / "a.png").write_bytes(png())
+    suite = load_suite({"name": "s", "models": {"writer": provider.model("writer")}, "steps": [LOOK]}, tmp_path)
+    ledger, left = LocalLedger(tmp_path / "ledger.duckdb"), []
+    for run in ("one", "two"):
+        run_job(plan(suite, cases=[{"photo": "a.png"}]), tmp_path, ledger, run)
+    for run in ("one", "two"):
+        remove_runs(ledger.store.database, [run])
+        left.append([row["kind"] for row in ledger.store.database.rows("SELECT kind FROM documents ORDER BY 1")])
+    assert left == [["picture", "picture_use"], []]
