@@ -77,8 +77,8 @@ class StepView:
         return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
 
     @property
-    def faulty_calls(self) -> set[int | None]:
-        return {finding.evidence.call for finding in self.findings if finding.evidence}
+    def faulty_calls(self) -> set[int]:
+        return {each.evidence.call for each in self.findings if each.evidence and each.evidence.call is not None}
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,7 @@ def test_a_prettier_page_that_breaks_the_filter_never_displaces_a_plain_one(proj
     page.get_by_role("link", name="light").first.click()
     expect(page.locator(".diff", has_text="Changes to style.css").first.locator("ins").first).to_contain_text("font")
     expect(page.get_by_text("index.html is unchanged").first).to_be_visible()
+    expect(page.get_by_text("Seen by error_state, which passed")).to_have_count(2)
     (shot := page.locator(".finding img")).scroll_into_view_if_needed()
     expect(shot).to_have_js_property("naturalWidth", 1024)
     project.type("export", "last", "--output", "run.html")
