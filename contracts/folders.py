@@ -34,12 +34,19 @@ def folder_of(files: Mapping[str, str]) -> StepOutput:
 
 def folder_in(reply: str) -> StepOutput:
     """A reply that names no file stays as it is, for the step's own check to report."""
-    files, after = {}, 0
+    files, after, fenced_label = {}, 0, ""
     for fence in fences(reply):
-        line = "".join(reply[after : fence.start].strip().splitlines()[-1:])[:1000]
+        line = "".join(reply[after : fence.start].strip().splitlines()[-1:])[:1000] or fenced_label
+        first, _, rest = fence.block.code.partition("\n")
+        after, fenced_label = fence.end, ""
         if named := _LABELLED.fullmatch(line) or _BARE.fullmatch(line):
             files[named[named.lastindex or 1]] = fence.block.code
-        after = fence.end
+        elif first.startswith("File:") and (named := _LABELLED.fullmatch(first[:1000])):
+            # The label was put in a fence: the file's own, or one just before that.
+            if rest.strip():
+                files[named[1]] = rest
+            else:
+                fenced_label = named[0]
     return folder_of(files) if files else StepOutput(text=reply, files={})
 
 

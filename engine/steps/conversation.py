@@ -126,10 +126,12 @@ class ConversationStep(StepKind):
         replies: list[StepOutput] = []
         for number in range(first, self.max_turns + 1):
             if old and number <= faulty:
-                words: str | None = next(said.text for said in old[number - 1] if said.role == "user")
+                words, ends = next(said.text for said in old[number - 1] if said.role == "user"), False
+            elif number <= len(script):
+                words, ends = script[number - 1], False
             else:
-                words = script[number - 1] if number <= len(script) else await self.user.next_words(run, chat, number)
-            if words is None:
+                words, ends = await self.user.next_words(run, chat, number)
+            if not words:
                 break
             chat.append(Said(role="user", text=words))
             names = {"messages": printable(as_messages(chat)), "message": words, "session": session}
@@ -142,7 +144,7 @@ class ConversationStep(StepKind):
                 *[Said(role="assistant", calls=calls or ())] * bool(calls),
                 Said(role="assistant", text=reply.text),
             ]
-            if reply.truncated:
+            if ends or reply.truncated:
                 break
         has_record = calls_of(chat) or any(reply.calls is not None for reply in replies)
         return StepOutput(

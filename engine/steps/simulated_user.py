@@ -26,7 +26,8 @@ The chat so far, in which you are the user:
 
 {{chat}}
 
-If you have what you want, or cannot get it, reply {_END}. Otherwise write your next message, and nothing else."""
+Write your next message to the assistant, and nothing else. If it asked you something, answer. \
+Only if it has already given you what you want, or has refused, write {_END} in place of a message."""
 
 
 class SimulatedUser(Contract):
@@ -49,16 +50,18 @@ class SimulatedUser(Contract):
             raise TrialFailed("the user's `turns` give an empty message, or none")
         return turns
 
-    async def next_words(self, run: StepRun, chat: Chat, turn: int) -> str | None:
-        """None once the user is done. Whatever goes wrong here is no fault of the assistant's."""
+    async def next_words(self, run: StepRun, chat: Chat, turn: int) -> tuple[str, bool]:
+        """Its words, if any, and whether they are its last. What goes wrong here is no fault of the assistant's."""
         if not (self.model and self.goal):
-            return None
+            return "", True
 
-        def read(reply: Reply) -> str | None:
-            words = whole_text(reply).strip().removeprefix("User:").partition("\nAssistant:")[0].strip()
-            if not words or (_END in words and not chat):
+        def read(reply: Reply) -> tuple[str, bool]:
+            text = whole_text(reply).strip().removeprefix("User:").partition("\nAssistant:")[0]
+            # Small models end a message with the mark, though it holds what the assistant asked for.
+            words, ends = text.partition(_END)[0].strip(), _END in text
+            if not (words or (ends and chat)):
                 raise Unreadable("it said nothing", final=True)
-            return None if _END in words else words
+            return words, ends
 
         persona = f"Who you are: {self.persona.render(run.names)}\n" if self.persona else ""
         heard = transcript([Said(role=said.role, text=said.text) for said in chat])  # a user sees no tool calls

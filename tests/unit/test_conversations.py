@@ -56,7 +56,7 @@ def test_a_finding_names_its_turn_and_the_repair_keeps_those_before(tmp_path, pr
 
 
 def test_a_model_plays_the_user_until_it_is_done_and_both_sides_are_metered(tmp_path, provider):
-    provider.scripts["grader"] = in_turn("User: More?\nAssistant: No.", "Thanks. [END]")
+    provider.scripts["grader"] = in_turn("User: More?\nAssistant: No.", "[END]")
     ended = run_alone(tmp_path, provider, steps=chat(user=SIMULATED | {"turns": "Hi"}))
     assert said(ended.trial, 1) == ["Hi", "A fine answer.", "More?", "A fine answer."]
     assert all("Terse." in seen.text and "question 0?" in seen.text for seen in provider.asked("grader"))
@@ -64,6 +64,12 @@ def test_a_model_plays_the_user_until_it_is_done_and_both_sides_are_metered(tmp_
     assert ended.rows("SELECT sum(tokens) AS n FROM calls") == [{"n": provider.billed_tokens}]
     (own,) = ended.rows("SELECT sum(nanousd) AS n FROM calls WHERE model = 'writer'")
     assert ended.trial.artifact.took.nanousd == own["n"]
+
+
+def test_words_before_the_end_mark_are_answered(tmp_path, provider):
+    provider.scripts["grader"] = "It is order 7.\n\n[END]"
+    trial = run_alone(tmp_path, provider, steps=chat(user=SIMULATED | {"turns": "Hi"})).trial
+    assert said(trial, 1) == ["Hi", "A fine answer.", "It is order 7.", "A fine answer."]
 
 
 def test_a_user_that_never_ends_is_cut_at_the_limit(tmp_path, provider):

@@ -34,10 +34,18 @@ def test_a_folders_text_gives_its_files_back(texts):
 
 
 @pytest.mark.parametrize(
-    "line", ["File: a/b.js", "**File:** `a/b.js`", "### a/b.js", "1. **./a/b.js**:", "Now `a/b.js`:"]
+    "line",
+    ["File: a/b.js", "**File:** `a/b.js`", "### a/b.js", "1. **./a/b.js**:", "Now `a/b.js`:", "```\nFile: a/b.js\n```"],
 )
 def test_a_name_is_read_as_models_write_it(line):
     assert folder_in(f"{line}\n\n```js\nx\n```\nThen run:\n```\nnode a\n```").files == {"a/b.js": "x\n"}
+
+
+def test_a_label_inside_the_fence_counts_only_where_none_is_before_it():
+    assert folder_in("```\nFile: a.js\nx\n```\nFile: b.txt\n```\nFile: c\n```").files == {
+        "a.js": "x\n",
+        "b.txt": "File: c\n",
+    }
 
 
 def test_a_finding_names_file_and_line_and_the_repair_takes_only_files_at_fault(tmp_path, provider):
