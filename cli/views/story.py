@@ -1,6 +1,7 @@
 """One trial, round by round, with the evidence marked."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -11,7 +12,7 @@ from redraft.analysis.wording import repair_text, review_text
 from redraft.cli.terminal import OUTCOME_STYLES, console, json_text, plain, table
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.candidate import StepOutput
-from redraft.contracts.chats import as_read, last_turn, transcript
+from redraft.contracts.chats import as_read, calls_of, last_turn, transcript
 from redraft.contracts.findings import Evaluation, Finding
 from redraft.contracts.money import dollars
 from redraft.contracts.records import Round
@@ -39,16 +40,23 @@ def marked(text: str, findings: Sequence[Finding]) -> Text:
     return result + plain(text[position:])
 
 
-def output_lines(output: StepOutput, findings: Sequence[Finding], earlier: StepOutput | None) -> Iterator[Text]:
-    if output.query:
-        yield plain(f"query: {shorten(output.query)}", "dim")
-    before = output.chat[: last_turn(output.chat)] if output.chat else ()
-    if before:
-        yield plain(transcript([said.model_copy(update={"calls": ()}) for said in before]), "dim")
+def _call_lines(output: StepOutput, findings: Sequence[Finding]) -> Iterator[Text]:
     for position, call in enumerate(output.calls or ()):
         faulty = any(finding.evidence and finding.evidence.call == position for finding in findings)
         line = f"{call.name}({as_text(call.arguments)}) → {shorten(call.result or '', 120)}"
         yield plain(f"⟦{line}⟧", "bold red") if faulty else plain(line, "dim")
+
+
+def output_lines(output: StepOutput, findings: Sequence[Finding], earlier: StepOutput | None) -> Iterator[Text]:
+    if output.query:
+        yield plain(f"query: {shorten(output.query)}", "dim")
+    calls = _call_lines(output, findings)
+    for said in output.chat[: last_turn(output.chat)] if output.chat else ():
+        if words := transcript([said.model_copy(update={"calls": ()})]):
+            yield plain(words, "dim")
+        if output.calls == calls_of(output.chat or ()):
+            yield from islice(calls, len(said.calls))
+    yield from calls
     if output.passages is None or findings:
         yield marked(output.text, findings) if output.text else plain("(empty)", "dim")
     else:

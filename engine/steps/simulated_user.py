@@ -61,6 +61,8 @@ class SimulatedUser(Contract):
             words, ends = text.partition(_END)[0].strip(), _END in text
             if not (words or (ends and chat)):
                 raise Unreadable("it said nothing", final=True)
+            if words.startswith("Assistant:"):
+                raise Unreadable("it spoke as the assistant", final=True)
             return words, ends
 
         persona = f"Who you are: {self.persona.render(run.names)}\n" if self.persona else ""

@@ -148,4 +148,6 @@ def test_chat(project):
     results = run_example(project, "chat", script)
     assert results.pop("missing") == ("accepted", "regenerate")
     assert list(results.values()) == [("accepted",)] * 3
-    assert "turn 1" in project.type("show", "last", "missing").out
+    shown = project.type("show", "last", "missing").out
+    assert "turn 1" in shown
+    assert shown.index("User: Order 4125") < shown.index("look_up(") < shown.index("User: It is order")

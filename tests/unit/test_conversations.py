@@ -78,7 +78,9 @@ def test_a_user_that_never_ends_is_cut_at_the_limit(tmp_path, provider):
     assert (len(said(trial, 1)), len(provider.requests)) == (4, 4)
 
 
-@pytest.mark.parametrize("reply", [lambda _: fault(400), "", "[END]", Say("I would li", finish="length")])
+@pytest.mark.parametrize(
+    "reply", [lambda _: fault(400), "", "[END]", "Assistant: Hi.", Say("I would li", finish="length")]
+)
 def test_the_simulators_failure_is_an_error_and_no_finding(tmp_path, provider, reply):
     provider.scripts["grader"] = reply
     trial = run_alone(tmp_path, provider, steps=chat(user=SIMULATED), checks=[RUDE]).trial
