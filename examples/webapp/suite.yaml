@@ -15,8 +15,8 @@ steps:
     folder: true
     prompt: |
       Write a page for searching orders, as index.html, style.css and app.js, with no libraries. {{ case.look }}
-      - It fetches orders.json, a list such as [{"id": "A-1", "customer": "Imani", "date": "2026-03-02"}].
-      - Each order is a row in <tbody id="orders">, with its id, customer and date.
+      - As it opens, it fetches orders.json, a list such as [{"id": "A-1", "customer": "Imani", "date": "2026-03-02"}].
+      - It lists them all at once. Each order is a row in <tbody id="orders">, with its id, customer and date.
       - It has <input type="date" id="from">, <input type="date" id="to"> and <button id="search">. The button shows
         only the orders between the two dates, both included. An empty date is no limit.
       - If the orders cannot be loaded, it shows a message in <p id="error">, which is hidden otherwise.
