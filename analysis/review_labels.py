@@ -6,7 +6,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from redraft.analysis.review_item import typed_hash
-from redraft.contracts.candidate import Case, Said, StepOutput
+from redraft.contracts.candidate import Case, StepOutput
+from redraft.contracts.chats import answer_of
 from redraft.contracts.records import Round
 from redraft.contracts.review import Decision
 from redraft.ledger.reader import Reader
@@ -43,8 +44,7 @@ def labels_row(case: Case, outputs: Mapping[str, StepOutput], judged_step: str, 
 
 
 def _conversation(output: StepOutput) -> Iterator[dict[str, Any]]:
-    alone = [Said(role="assistant", calls=output.calls or ()), Said(role="assistant", text=output.text)]
-    for said in output.chat or alone[not output.calls :]:
+    for said in output.chat or answer_of(output.text, output.calls):
         if said.text or not said.calls:
             yield {"role": said.role, "content": said.text}
         for call in said.calls:

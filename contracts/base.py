@@ -52,6 +52,11 @@ def storable(value: Any) -> Any:
     return value
 
 
+def listed(given: Any) -> Any:
+    """For a key that takes one text or a list of them."""
+    return [given] if isinstance(given, str) else given
+
+
 def shorten(text: str, limit: int = 200) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

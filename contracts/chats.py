@@ -73,6 +73,12 @@ def calls_of(chat: Chat) -> tuple[ToolUse, ...]:
     return tuple(call for said in chat for call in said.calls)
 
 
+def answer_of(text: str, calls: Sequence[ToolUse] | None) -> list[Said]:
+    """The assistant's part of one turn: its calls, and then its words."""
+    called = [Said(role="assistant", calls=tuple(calls))] if calls else []
+    return [*called, Said(role="assistant", text=text)]
+
+
 def with_reply(chat: Chat, text: str) -> tuple[Said, ...]:
     """With other words in place of the assistant's last."""
     place = max((n for n, said in enumerate(chat) if said.role == "assistant" and said.text), default=None)

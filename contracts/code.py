@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, GetCoreSchemaHandler, StringConstraints
 from pydantic_core import core_schema
 
+from redraft.contracts.base import listed
 from redraft.contracts.walking import instances_in
 
 _CODE_REF = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
@@ -67,13 +68,9 @@ class FilePattern(str):
     """A file, a folder or a glob that a step declares."""
 
 
-def _as_patterns(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
 FilePatterns = Annotated[
     tuple[Annotated[str, StringConstraints(pattern=r"^[^\x00]+$"), AfterValidator(FilePattern)], ...],
-    BeforeValidator(_as_patterns, json_schema_input_type=list[str] | str),
+    BeforeValidator(listed, json_schema_input_type=list[str] | str),
 ]
 
 

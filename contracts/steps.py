@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import Field, PositiveInt, StringConstraints
 
 from redraft.contracts.candidate import Said, StepOutput
-from redraft.contracts.chats import Chat, Turns, chat_in, last_turn, with_reply
+from redraft.contracts.chats import Chat, Turns, answer_of, chat_in, last_turn, with_reply
 from redraft.contracts.checks import Check
 from redraft.contracts.code import FilePatterns
 from redraft.contracts.errors import TrialFailed
@@ -122,9 +122,8 @@ class Step(Kind):
             raise TrialFailed("`turns` needs a conversation, and neither the output nor the case's `messages` is one")
         if self.recorded_field and chat[-1].role == "assistant":  # a log, with the calls of its last turn
             return with_reply(chat, output.text)
-        called = [Said(role="assistant", calls=output.calls)] if output.calls else []
         asked = chat[: last_turn((*chat, Said(role="assistant")))]
-        return (*asked, *called, Said(role="assistant", text=output.text))
+        return (*asked, *answer_of(output.text, output.calls))
 
     def own_checks(self) -> list[Check]:
         """Those that every output must pass, whatever the suite says."""

@@ -12,6 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import AfterValidator, BeforeValidator, GetCoreSchemaHandler
 from pydantic_core import core_schema
 
+from redraft.contracts.base import listed
 from redraft.contracts.cells import unpacked
 from redraft.contracts.errors import KeyPath, TrialFailed
 from redraft.contracts.walking import instances_in
@@ -211,11 +212,7 @@ Computed = Annotated[Template, AfterValidator(_has_expression)]
 """In a union with a number: a value that comes from the case."""
 
 
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
-TemplateList = Annotated[tuple[Template, ...], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+TemplateList = Annotated[tuple[Template, ...], BeforeValidator(listed, json_schema_input_type=list[str] | str)]
 
 
 def templates_in(value: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Template]]:

@@ -226,7 +226,8 @@ def prepare(
     keys = [*keys, *_unbatchable(suite)] if options.batch else keys
     loaded.refuse([*lacking, *keys, *_unpriced(suite, prices), *_unbounded(suite, prices)])
     hashes, resources = _file_hashes(loaded), SuiteResources(loaded)
-    estimate = Estimator(suite, prices, cases, resources, largest_pictures(loaded, cases)).estimate()
+    pictures = largest_pictures(loaded, resources.picture_folders, cases)
+    estimate = Estimator(suite, prices, cases, resources, pictures).estimate()
     loaded.refuse(_caps_too_small(suite, estimate) if check_holds and not options.cache else [])
     stored = suite.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"matrix"})
     for path, url in suite.addresses():

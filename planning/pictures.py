@@ -16,9 +16,9 @@ _MOST_PROBLEMS = 10
 _UNMADE = Picture(id="", media_type="", width=1280, height=1280)
 
 
-def largest_pictures(loaded: LoadedSuite, cases: Sequence[Case]) -> dict[int, list[Picture]]:
+def largest_pictures(loaded: LoadedSuite, folders: PictureFolders, cases: Sequence[Case]) -> dict[int, list[Picture]]:
     """By `id` of each step or judge, the most that a case has it sent. Raises BadInput."""
-    folders, problems, largest = PictureFolders.of(loaded), list[Problem](), dict[int, list[Picture]]()
+    problems, largest = list[Problem](), dict[int, list[Picture]]()
 
     @cache
     def read(name: str) -> Picture:

@@ -50,11 +50,11 @@ def _call_lines(output: StepOutput, findings: Sequence[Finding]) -> Iterator[Tex
 def output_lines(output: StepOutput, findings: Sequence[Finding], earlier: StepOutput | None) -> Iterator[Text]:
     if output.query:
         yield plain(f"query: {shorten(output.query)}", "dim")
-    calls = _call_lines(output, findings)
+    calls, are_in_chat = _call_lines(output, findings), output.calls == calls_of(output.chat or ())
     for said in output.chat[: last_turn(output.chat)] if output.chat else ():
         if words := transcript([said.model_copy(update={"calls": ()})]):
             yield plain(words, "dim")
-        if output.calls == calls_of(output.chat or ()):
+        if are_in_chat:
             yield from islice(calls, len(said.calls))
     yield from calls
     if output.passages is None or findings:

@@ -156,6 +156,13 @@ class _Visit:
             with suppress(Exception):
                 await page.wait_for_load_state("networkidle")
 
+    async def _hangs(self) -> bool:
+        try:
+            await asyncio.wait_for(self._page.title(), _LOAD_SECONDS / 3)
+        except Exception as error:
+            return isinstance(error, TimeoutError)
+        return False
+
     async def _fault_in(self, action: dict[str, Any]) -> str | None:
         from playwright import async_api
 
@@ -169,10 +176,7 @@ class _Visit:
         except TimeoutError:
             return _HANGS
         except async_api.TimeoutError:
-            answer = await asyncio.gather(
-                asyncio.wait_for(self._page.title(), _LOAD_SECONDS / 3), return_exceptions=True
-            )
-            if isinstance(answer[0], TimeoutError):
+            if await self._hangs():
                 return _HANGS
             return "it did not load" if loads else "no such element is ready"
         except async_api.Error as error:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import regex
 from pydantic import BeforeValidator, Field, JsonValue, NonNegativeInt, PositiveInt
 
-from redraft.contracts.base import counted, shorten
+from redraft.contracts.base import counted, listed, shorten
 from redraft.contracts.cells import unpacked
 from redraft.contracts.checks import Check, Subject, offering, quoted
 from redraft.contracts.findings import Evidence, Observation
@@ -19,11 +19,7 @@ from redraft.contracts.templates import Reference, as_text
 from redraft.engine.checks.differences import leaves, path_of
 from redraft.engine.checks.nearest import most_alike, nearest_passage, sentence_at, some_of, verbatim
 
-Sources = Annotated[
-    tuple[Reference, ...],
-    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
-    Field(min_length=1),
-]
+Sources = Annotated[tuple[Reference, ...], BeforeValidator(listed), Field(min_length=1)]
 
 # Digits that number a part of a text, and claim nothing.
 _LABEL = regex.compile(

@@ -101,14 +101,11 @@ async def _observe(trial: Trial, check: Check, resource: Any, held_out: bool) ->
     may_fix = check.fix and not (held_out or trial.outputs[step].truncated or whole.passages is not None)
     output = field_of(whole, check.field) if check.field else whole
     if output is None:
-        lacking = Evidence.absent(f"the field {check.field}")
+        lacking = Evidence.absent(f"the field {check.field}").model_copy(update={"file": check.file})
         missing = Unusable(expected=f"JSON with the field {check.field}", observed="no such field", evidence=lacking)
         facts = () if held_out else _fields_held(whole)
-        fix, lacking = (
-            _unwrapped(whole) if may_fix and not files else None,
-            lacking.model_copy(update={"file": check.file}),
-        )
-        return [missing.model_copy(update={"facts": facts, "fix": fix, "evidence": lacking})]
+        fix = _unwrapped(whole) if may_fix and not files else None
+        return [missing.model_copy(update={"facts": facts, "fix": fix})]
     took = trial.took(step)
     figures = took.nanousd / NANO, took.seconds or 0, took.unmetered, took.seconds is not None
     embedding = partial(embed, trial, purpose=f"check:{check.id}", role="holdout" if held_out else "judge")

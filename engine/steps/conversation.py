@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, WithJsonSchema, model_validator
 
 from redraft.contracts.candidate import Said, StepOutput
-from redraft.contracts.chats import Chat, as_messages, calls_of, last_turn, replies_in, turns_of
+from redraft.contracts.chats import Chat, answer_of, as_messages, calls_of, last_turn, replies_in, turns_of
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import RepairNote
 from redraft.contracts.steps import AnyStep, PlannedCall
@@ -140,10 +140,7 @@ class ConversationStep(StepKind):
             replies.append(reply := await assistant.produce(run.in_turn(assistant, told, names, calls_of(chat))))
             # A function may give the whole conversation back.
             calls = calls_of(reply.chat[last_turn(reply.chat) :]) if reply.chat else reply.calls
-            chat += [
-                *[Said(role="assistant", calls=calls or ())] * bool(calls),
-                Said(role="assistant", text=reply.text),
-            ]
+            chat += answer_of(reply.text, calls)
             if ends or reply.truncated:
                 break
         has_record = calls_of(chat) or any(reply.calls is not None for reply in replies)

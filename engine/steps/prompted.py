@@ -9,7 +9,7 @@ from pydantic import model_validator
 from redraft.contracts.base import shorten
 from redraft.contracts.candidate import Said, StepOutput
 from redraft.contracts.cells import list_or_text
-from redraft.contracts.chats import Chat, calls_of, chat_in
+from redraft.contracts.chats import Chat, answer_of, calls_of, chat_in
 from redraft.contracts.checks import readable
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.folders import FORMAT
@@ -86,5 +86,4 @@ class Prompted(StepKind):
         if output.chat:
             return output.chat
         _, history, prompt = self.asked(names)
-        called = [Said(role="assistant", calls=output.calls)] if output.calls else []
-        return (*history, Said(role="user", text=prompt), *called, Said(role="assistant", text=output.text))
+        return (*history, Said(role="user", text=prompt), *answer_of(output.text, output.calls))
