@@ -22,7 +22,7 @@ def _requirements(check: Check, names: Names) -> list[Requirement]:
 
 
 def _are_rivals(one: Check, other: Check, last_step: str) -> bool:
-    targets = {(check.step or last_step, check.field and json_path(check.field), check.turns) for check in (one, other)}
+    targets = {(c.step or last_step, c.file, c.field and json_path(c.field), c.turns) for c in (one, other)}
     return one is not other and len(targets) == 1 and not (one.soft or other.soft)
 
 

@@ -59,7 +59,7 @@ def _requests(suite: Suite, name: str) -> dict[str, Request]:
     if suite.models[name].provider == "nli":
         return {"text": Request.of(Claims(passages=("It works.",), claims=("It works.",)).model_dump_json())}
     steps, requests = [step for step in suite.steps if name in step.model_names().values()], {}
-    if name in suite.judge_models() or any(suite.own_checks[step.id] for step in steps):
+    if name in suite.judge_models() or any(suite.own_checks[step.id] and not step.folder for step in steps):
         requests["schema"] = Request.of("Is the sky blue? Answer in a word.", json_schema=_OK)
     if any(step.tool_names and step.writer == name for step in steps):
         requests["tools"] = Request.of("Call the tool ping, with ok true.", tools=(_PING,))

@@ -23,6 +23,12 @@ def test_each_model_is_called_once_in_the_form_that_the_suite_uses(project, prov
     assert project.type("show", "last", "--json").json["run"] == earlier
 
 
+def test_a_step_that_gives_a_folder_is_tried_with_text(project, provider):
+    project.suite(steps=[REPLY | {"folder": True}])
+    project.type("validate", "suite.yaml", "--call")
+    assert ["response_format" in seen.body for seen in provider.asked("writer")] == [False]
+
+
 def test_a_hold_that_does_not_fit_is_named_before_the_run_and_when_it_stops(project, provider):
     provider.scripts["writer"] = Say("word " * 20_000)
     project.suite(5, writer={"max_tokens": 230_000}, budget={"run": 1})

@@ -129,3 +129,13 @@ def test_a_function_gives_a_mapping_and_a_later_step_reads_one_file(tmp_path, pr
     assert provider.requests[0].text.startswith("no line end|File: a.txt\n```txt\nno line end\n```\n\nFile: b.txt")
     with pytest.raises(BadInput, match="gives no files"):
         run_alone(tmp_path, provider, checks=[RUNS | {"file": "a.txt"}])
+
+
+def test_checks_of_different_files_do_not_contradict_each_other(tmp_path, provider):
+    provider.scripts["writer"] = reply(FILES)
+    has = {"id": "has", "kind": "contains", "value": "import", "file": "main.py"}
+    lacks = has | {"id": "lacks", "negate": True}
+    trial = run_alone(tmp_path, provider, steps=APP, checks=[has, lacks | {"file": "data.json"}]).trial
+    assert trial.finish.outcome == "accepted"
+    with pytest.raises(BadInput, match="no output can pass"):
+        run_alone(tmp_path, provider, steps=APP, checks=[has, lacks])
