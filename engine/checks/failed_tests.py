@@ -2,7 +2,6 @@
 
 import ast
 import re
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any
 
 from redraft.contracts.base import shorten
 from redraft.engine.checks.differences import NOTHING
+from redraft.engine.checks.python_fixes import is_module_in, missing_name
 
 _SIGNATURE = re.compile(r"^(?:async )?def +(\w+ *\(.*\))", re.MULTILINE)
 _NUMBERS = {"int", "float"}
@@ -72,12 +72,12 @@ def _raised(result: dict[str, Any], code: str) -> Iterator[str]:
         values = ", ".join(f"{name} = {shorten(value, 100)}" for name, value in list(result["variables"].items())[:5])
         place = f" at `{shorten(line)}`" * bool(line) + f", where {values}" * bool(values)
         yield f"`{shorten(result['call'], 300)}` raised {result['error']}{place}."
-    name = re.search(r"'(\w+)'", result["message"]) if result["error"] == "NameError" else None
-    if name and name[1] in sys.stdlib_module_names and f"{name[1]}." in line:
-        yield f"`{name[1]}` needs `import {name[1]}`."
+    name = missing_name(result)
+    if name and is_module_in(line, name):
+        yield f"`{name}` needs `import {name}`."
     elif not line and (name or (result["error"] == "TypeError" and result.get("call"))):
         defined = ", ".join(f"`{signature}`" for signature in _SIGNATURE.findall(code)) or "no function"
-        yield f"The code defined {shorten(defined, 400)}." + (f" The tests use the name `{name[1]}`." if name else "")
+        yield f"The code defined {shorten(defined, 400)}." + (f" The tests use the name `{name}`." if name else "")
 
 
 def facts_of(result: dict[str, Any], test: str, code: str) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from redraft.contracts.fences import Block, blocks, fences
 from redraft.contracts.findings import Evidence
 
-_DEFINITION = re.compile(r"^(?:async def|def|class) +(\w+)", re.MULTILINE)
+DEFINITION = re.compile(r"^(?:async def|def|class) +(\w+)", re.MULTILINE)
 _ONLY_IMPORTS = re.compile(r"(?:(?:import|from) .*+\s*+)++")
 _DEMONSTRATION = re.compile(r"[Tt]est|main$")
 
@@ -72,14 +72,14 @@ def _candidates(reply: str) -> list[Block]:
     if first and not first.language and found[0].start:
         # The first mark may close a fence that the prompt opened.
         before = _at_the_margin(Block(reply, 0, first.start))
-        if _DEFINITION.search(before.code) and _names(before.code):
+        if DEFINITION.search(before.code) and _names(before.code):
             return [before, *found]
     return found
 
 
 def _needed(found: list[Block], wanted: Collection[str]) -> set[int]:
     """Every block that defines a name, so that a later version replaces an earlier. Else the first to set it."""
-    defined = [set(_DEFINITION.findall(block.code)) for block in found]
+    defined = [set(DEFINITION.findall(block.code)) for block in found]
     names = [_names(block.code) or _Names(set(), set()) for block in found]
     chosen: set[int] = set()
     pending = set(wanted)
@@ -98,8 +98,8 @@ def python_in(reply: str, tests: str | None = None) -> Source:
     if tests is not None and (names := _names(tests)):
         wanted = names.needed
     else:
-        wanted = {name for b in found for name in _DEFINITION.findall(b.code) if not _DEMONSTRATION.match(name)}
-    chosen = _needed(found, wanted) or {next((i for i, b in enumerate(found) if _DEFINITION.search(b.code)), 0)}
+        wanted = {name for b in found for name in DEFINITION.findall(b.code) if not _DEMONSTRATION.match(name)}
+    chosen = _needed(found, wanted) or {next((i for i, b in enumerate(found) if DEFINITION.search(b.code)), 0)}
     # `import math` is found by its name. `from math import *` is not.
     chosen |= {i for i, b in enumerate(found[: max(chosen)]) if "*" in b.code and _ONLY_IMPORTS.fullmatch(b.code)}
     return Source(tuple(found[index] for index in sorted(chosen)))

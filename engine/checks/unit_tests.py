@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from redraft.contracts.base import counted, shorten
-from redraft.contracts.checks import Subject, Templates, Unusable
+from redraft.contracts.checks import Subject, Templates, Unusable, offering
 from redraft.contracts.errors import TrialFailed
 from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.templates import as_text
@@ -19,10 +19,13 @@ from redraft.engine.checks import harness
 from redraft.engine.checks.failed_tests import facts_of
 from redraft.engine.checks.processes import Ended, Program, Subprocess, run_limited
 from redraft.engine.checks.python_code import Source, python_in
+from redraft.engine.checks.python_fixes import fix_for, missing_name
 
 
 class UnitTests(Subprocess):
     """Runs Python statements against the code in the output. Each failing test is a finding."""
+
+    offers_fix = True
 
     tests: Templates
     """`assert` statements or `test_` functions, or a template that gives a list of them."""
@@ -49,12 +52,15 @@ class UnitTests(Subprocess):
             raise TrialFailed(f"Python {ended.how} before it came to the code. {ended.tail()}".strip())
         if results[0]:
             raise TrialFailed(f"`setup` raised {_raised(results[0], self)}")
+        fixes = (fix_for(result, block, "\n".join(tests)) for result in results if result and self.fix)
+        fix = next(filter(None, fixes), None)
         if len(results) == 1 or results[1]:
             stopped = (f"it {ended.how} before any test ran", block.evidence)
             observed, evidence = _failure(results[1], block, self) if len(results) > 1 else stopped
             expected = "Python code that loads without an error and does not exit"
             facts, reproduce = facts_of(results[1], "", block.code) if results[1:] else (), _reproduction(setup, [])
-            return [Unusable(expected=expected, observed=observed, evidence=evidence, reproduce=reproduce, facts=facts)]
+            fault = Unusable(expected=expected, observed=observed, evidence=evidence, reproduce=reproduce, facts=facts)
+            return offering(fix, [fault])
         faults: list[Observation] = []
         for number, test in enumerate(tests):
             result = results[number + 2] if number + 2 < len(results) else None
@@ -81,7 +87,7 @@ class UnitTests(Subprocess):
             if result is None:
                 break
         demand = self.demand("code that passes every test", "code that fails a test")
-        return faults or [demand.met(f"{counted(len(tests), 'test')} passed", block.evidence)]
+        return offering(fix, faults) or [demand.met(f"{counted(len(tests), 'test')} passed", block.evidence)]
 
 
 def _parse(source: str) -> ast.Module:
@@ -142,8 +148,8 @@ def _raised(result: dict[str, Any], check: UnitTests) -> str:
 def _failure(result: dict[str, Any], block: Source, check: UnitTests) -> tuple[str, Evidence]:
     if result["line"]:
         return _raised(result, check), block.line(result["line"])
-    if result["error"] == "NameError" and (name := re.search(r"'(\w+)'", result["message"])):
-        return _raised(result, check), Evidence.absent(f"a definition of {name[1]}")
+    if name := missing_name(result):
+        return _raised(result, check), Evidence.absent(f"a definition of {name}")
     values = result.get("values", [])
     told = [f"{shorten(v['expression'], 150)} {'returned' if v['function'] else 'was'} {v['value']}" for v in values]
     if result["error"] != "AssertionError" or result["message"] or not told:

@@ -1,5 +1,6 @@
 """The fixes that built-in checks offer, and the cases in which they must offer none."""
 
+import asyncio
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -159,3 +160,45 @@ def test_a_quote_is_made_verbatim_only_where_it_says_the_same(quote, fixed):
 def test_a_citation_is_fixed_only_in_its_letter_case(cited, fixed):
     passages = [{"id": "pets", "text": "Dogs go free."}]
     assert fix_of(check("citations", sources=["case.found"], fix=True), cited, {"found": passages}) == fixed
+
+
+def run_tests(folder, reply, test, **keys):
+    rule = check("unit_tests", tests=f"assert {test}", **keys)
+    (seen,) = asyncio.run(rule.evaluate(replace(subject(reply), resource=folder)))
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("reply", "fixed"),
+    [
+        ("def f(x):\n    return math.sqrt(x)", "import math\ndef f(x):\n    return math.sqrt(x)"),
+        (
+            "> ```python\n> f = math.sqrt\n> ```\nDone.",
+            "> ```python\n> import math\n> f = math.sqrt\n> ```\nDone.",
+        ),
+        (
+            "So:\n```python\ndef root(x):\n    return x / 2\n```\nDone.",
+            "So:\n```python\ndef root(x):\n    return x / 2\nf = root\n```\nDone.",
+        ),
+        ("```python\ndef root(x):\n    return x / 2", "```python\ndef root(x):\n    return x / 2\nf = root\n"),
+    ],
+)
+def test_code_gets_a_missing_import_or_name_and_then_passes(tmp_path, reply, fixed):
+    assert run_tests(tmp_path, reply, "f(4) == 2", fix=True).fix == fixed
+    assert run_tests(tmp_path, fixed, "f(4) == 2").passed
+
+
+@pytest.mark.parametrize(
+    ("reply", "test"),
+    [
+        ("def f(x):\n    return np.sqrt(x)", "f(4) == 2"),
+        ("def f(x):\n    return len(string)", "f(4) == 2"),
+        ("def f(x):\n    return root(x)", "f(4) == 2"),
+        ("def g(x):\n    return 2\ndef h(x):\n    return 2", "f(4) == 2"),
+        ("def f(x):\n    return x", "f(4) == reference(4)"),
+        ("def g(x):\n    return x", "ANSWER"),
+    ],
+)
+def test_code_gets_no_fix_where_the_missing_name_could_mean_something_else(tmp_path, reply, test):
+    seen = run_tests(tmp_path, reply, test, fix=True)
+    assert (seen.observed.startswith("NameError"), seen.fix) == (True, None)
