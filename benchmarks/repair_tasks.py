@@ -25,6 +25,7 @@ Row = dict[str, Any]
 SEED = 0
 TUNING_CASES = 100
 MOST_REPORTED = 250
+AFRESH = {"scope": "step", "attempts": 1}
 
 
 def split(rows: list[Row], group: Callable[[Row], Any], most_of_a_group: int) -> dict[str, list[Row]]:
@@ -51,7 +52,7 @@ def tables_with_rows(database: Path) -> str:
     return "\n".join(lines)
 
 
-def geoquery(data: Path, out: Path, part: str) -> tuple[list[Row], Row, Row]:
+def geoquery(data: Path, out: Path, part: str, strong: Row) -> tuple[list[Row], Row, Row]:
     # A question whose right answer is empty could never pass the gate.
     questions = [row for row in read_rows(data / "questions.jsonl") if row["rows"]]
     chosen = split(questions, lambda row: row["template"], 2)[part]
@@ -75,12 +76,13 @@ def geoquery(data: Path, out: Path, part: str) -> tuple[list[Row], Row, Row]:
         ],
         "checks": [{"id": "runs", "kind": "sql_runs", **on, "fix": True}],
         "holdout": {"checks": [{"id": "gold", "kind": "sql_rows", **on, "rows": "{{ case.rows }}", "distinct": True}]},
+        "routes": {"wrong_result": AFRESH | {"then": AFRESH | strong}},
     }
     # An explanation after the query would cost time, and be cut off.
     return cases, suite, {"max_tokens": 120, "params": {"stop": [";", "\n```\n"]}}
 
 
-def mbpp(data: Path, _: Path, part: str) -> tuple[list[Row], Row, Row]:
+def mbpp(data: Path, _: Path, part: str, strong: Row) -> tuple[list[Row], Row, Row]:
     cases = [
         {"id": row["task_id"], "task": row["prompt"], "imports": row["test_imports"]}
         | {"test": row["test_list"][0], "other_tests": row["test_list"][1:]}
@@ -95,31 +97,45 @@ def mbpp(data: Path, _: Path, part: str) -> tuple[list[Row], Row, Row]:
     suite = {
         "hidden": ["other_tests"],
         "steps": [{"id": "code", "kind": "model", "model": "small", "system": system, "prompt": prompt}],
-        "checks": [{"id": "test", **tests, "tests": "{{ case.test }}"}],
+        "checks": [{"id": "test", **tests, "tests": "{{ case.test }}", "fix": True}],
         # A study scores on `holdout` alone, so the shown test is here as well.
         "holdout": {"checks": [{"id": "gold", **tests, "tests": ["{{ case.test }}", "{{ case.other_tests }}"]}]},
+        "routes": {"wrong_result": {**AFRESH, **strong, "feedback": False, "then": AFRESH | strong}},
     }
     return cases, suite, {"max_tokens": 256, "params": {"stop": ["\n```\n", "\nassert ", "\nprint("]}}
 
 
-def xquad(data: Path, out: Path, part: str) -> tuple[list[Row], Row, Row]:
+def xquad(data: Path, out: Path, part: str, strong: Row) -> tuple[list[Row], Row, Row]:
     by_article = split(read_rows(data / "questions.jsonl"), lambda row: row["gold_ids"][0].partition("#")[0], 7)
     cases = [{key: row[key] for key in ("id", "question", "answers")} for row in by_article[part]]
     write_rows(out / "corpus.jsonl", sentences(data / "corpus.jsonl"))
     system = (
         "Answer with the shortest phrase of the text that answers the question, copied word for word. Write no "
-        "sentence. If the text does not hold the answer, reply UNKNOWN.\n\n"
-        "Text: The bridge opened in 1932, after eight years of work.\nQuestion: How long did the work take?\n"
-        "Answer: eight years"
+        "sentence. If the text does not hold the answer, reply UNKNOWN."
     )
-    prompt = "Text: {{ passages | map(attribute='text') | join(' ') }}\nQuestion: {{ case.question }}"
+    shown = [
+        ("The bridge is located in the town of Elm, on the river Ash.", "Where is the bridge located?", "Elm"),
+        ("The mill closed because grain was scarce.", "Why did the mill close?", "grain was scarce"),
+        ("The tower was built in 1932.", "Who designed the tower?", "UNKNOWN"),
+        ("The guild's main duty is to train young weavers.", "What is the guild's duty?", "to train young weavers"),
+    ]
+    examples = [
+        message
+        for text, question, answer in shown
+        for message in (
+            {"role": "user", "content": f"Text: {text}\nQuestion: {question}\nShortest phrase:"},
+            {"role": "assistant", "content": answer},
+        )
+    ]
+    prompt = "Text: {{ passages | map(attribute='text') | join(' ') }}\nQuestion: {{ case.question }}\nShortest phrase:"
     unknown = {"kind": "starts_with", "value": "UNKNOWN", "ignore_case": True, "negate": True}
     copied = {"kind": "quotes", "sources": ["passages"], "marked": False, "fix": True}
     suite = {
         "hidden": ["answers"],
         "steps": [
             {"id": "passages", "kind": "search", "corpus": "corpus.jsonl", "query": "{{ case.question }}", "top_k": 3},
-            {"id": "reply", "kind": "model", "model": "small", "system": system, "prompt": prompt},
+            {"id": "reply", "kind": "model", "model": "small", "system": system, "prompt": prompt}
+            | {"messages": json.dumps(examples)},
         ],
         "checks": [
             {"id": "found", **unknown, "failure": "unsupported_claim"},
@@ -128,7 +144,10 @@ def xquad(data: Path, out: Path, part: str) -> tuple[list[Row], Row, Row]:
         ],
         # Overlap, since a copy of the whole sentence would contain the answer.
         "holdout": {"checks": [{"id": "gold", "kind": "token_f1", "value": "{{ case.answers }}", "min": 0.5}]},
-        "routes": {"unsupported_claim": {"scope": "retrieval", "attempts": 2}},
+        "routes": {
+            "unsupported_claim": {"scope": "retrieval", "attempts": 2},
+            "wrong_result": AFRESH | {"then": AFRESH | strong},
+        },
     }
     return cases, suite, {"max_tokens": 48, "params": {"stop": ["\n\n"]}}
 
@@ -142,20 +161,19 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder with the task's files")
     parser.add_argument("out", type=Path)
     parser.add_argument("--url", required=True, help="a server with the model")
-    parser.add_argument("--strong-url", help="a server with a stronger model, which makes the last repair")
+    parser.add_argument("--strong-url", help="a server with a stronger model, which the routes then use")
     parser.add_argument("--part", choices=["tune", "report"], required=True)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    cases, task, settings = TASKS[arguments.task](arguments.data, arguments.out, arguments.part)
+    strong = {"model": "strong"} if arguments.strong_url else {}
+    cases, task, settings = TASKS[arguments.task](arguments.data, arguments.out, arguments.part, strong)
     urls = {"small": arguments.url} | ({"strong": arguments.strong_url} if arguments.strong_url else {})
     models = {
         name: model_at(url, "openai", model=name, temperature=0.7, timeout=3600, **settings)
         for name, url in urls.items()
     }
-    last = {"scope": "step", "attempts": 1} | ({"model": "strong"} if arguments.strong_url else {})
-    route = {"scope": "step", "attempts": 1, "then": last}
     suite = {"name": f"{arguments.task}-{arguments.part}", "cases": "cases.jsonl", "models": models, **task}
-    suite |= {"routes": {"wrong_result": route, **task.get("routes", {})}, "stop": {"rounds": 3}}
+    suite["stop"] = {"rounds": 3}
     write_rows(arguments.out / "cases.jsonl", cases)
     # Through JSON, so that a value which stands twice is written twice, and can be edited in one place.
     suite = json.loads(json.dumps(suite))

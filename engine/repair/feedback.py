@@ -1,5 +1,6 @@
 """What a step is told when it runs again. It holds notes and one old output, never findings or a history."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from redraft.contracts.templates import printable
 
 _MOST_NOTES = 12
 _MOST_FACTS = 20
+_SHORT_ANSWER = 20
 _REVISE = {
     "regenerate": "Your answer has these problems:\n{problems}\n\n"
     "Write it again without them. Reply with the new answer only.",
@@ -38,7 +40,7 @@ class Feedback:
     """The route's, in place of the step's own."""
     may_replace_span: bool = False
     withheld: str = ""
-    """The old answer, where the step starts afresh. Evidence that is all of it is not quoted."""
+    """The old answer, where the step starts afresh. A finding that quotes all of it is given without that."""
     quotes_reviewer: bool = True
     """A reviewer's note is given whole, as an instruction. An earlier release gave it as any other finding."""
     as_before: "Feedback | None" = None
@@ -54,7 +56,8 @@ class Feedback:
             for note in self.notes
         )
         problems = list(dict.fromkeys(lines))[:_MOST_NOTES]
-        facts = list(dict.fromkeys(f"- {fact}" for note in self.notes for fact in note.facts))[:_MOST_FACTS]
+        known = (f"- {_unquoted(fact, self.withheld)}" for note in self.notes for fact in note.facts)
+        facts = list(dict.fromkeys(known))[:_MOST_FACTS]
         return "\n".join([*problems, "Facts:", *facts] if facts else problems)
 
     @property
@@ -96,12 +99,22 @@ class Feedback:
         return Request.of(_AFRESH.format(problems=self.text, prompt=prompt) if self.notes else prompt, system=system)
 
 
+def _unquoted(text: str, answer: str) -> str:
+    """A small model that is shown its old answer writes it again. A short one stays, to say what not to answer."""
+    if len(answer := answer.strip()) <= _SHORT_ANSWER:
+        return text
+    shortened = re.compile(f'"({re.escape(answer[:_SHORT_ANSWER])}.*?)…"', re.DOTALL)
+    text = text.replace(f'"{answer}"', "that answer")
+    return shortened.sub(lambda quote: "that answer" if answer.startswith(quote[1]) else quote[0], text)
+
+
 def _line(note: RepairNote, withheld: str) -> str:
     if note.expected is None:
         return f"- {note.check} failed ({note.failure})."
     evidence = note.evidence
     where = f" in {evidence.place}" if evidence and (evidence.path or evidence.file) else ""
-    line = f"- {note.check}{where}: expected {note.expected}; got: {note.observed}."
-    if evidence and evidence.text and evidence.text not in (note.observed or "") and evidence.text != withheld:
+    line = f"- {note.check}{where}: expected {note.expected}; got: {_unquoted(str(note.observed), withheld)}."
+    said = "\n".join([note.observed or "", *note.facts])
+    if evidence and evidence.text not in said and evidence.text != withheld:
         line += f' {"Missing" if evidence.kind == "absence" else "At fault"}: "{shorten(evidence.text, 300)}"'
     return line
