@@ -98,7 +98,8 @@ def possible_rungs(suite: Suite, failure: str, models: Sequence[str]) -> Iterato
     """Cheap and plain ones first, since a tie goes to the first."""
     rungs = [Route(scope="step", feedback=False)] * (not unsampled(suite))
     rungs += [Route(scope=scope) for scope in ("step", "artifact", "retrieval", "plan")]
-    rungs += [Route(scope="step", model=model) for model in models]
+    for model in models:
+        rungs += [Route(scope="step", model=model, feedback=False), Route(scope="step", model=model)]
     roles = {"artifact", "step", *(step.role for step in suite.steps)}
     return (rung for rung in rungs if rung.scope in roles and not suite_problems(with_ladder(suite, failure, [rung])))
 

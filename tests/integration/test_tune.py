@@ -40,7 +40,7 @@ def test_it_finds_the_fix_and_the_ladder_confirms_them_elsewhere_and_writes_when
     tuning, route = typed.json, {"scope": "step", "attempts": 1}
     assert {edit["name"]: edit["value"] for edit in tuning["recommended"]} == {
         "checks.signed.fix": True,
-        "routes.wrong_result": route | {"then": route | {"model": "grader"}},
+        "routes.wrong_result": route | {"then": route | {"model": "grader", "feedback": False}},
     }
     assert (tuning["conclusion"], tuning["arms"]["proposed"]["accepted"], path.read_text()) == (
         "beats_blind_retry",

@@ -10,8 +10,9 @@ from redraft.analysis.drift import class_drifts
 from redraft.analysis.gates import baseline_gate, regressions_gate
 from redraft.analysis.rates import Tally
 from redraft.analysis.sides import exported_side
-from redraft.analysis.spend import cost_text
+from redraft.analysis.spend import Spend, cost_text
 from redraft.analysis.wording import comparison_warnings, headline, verdict_text
+from redraft.cli.views.summary import spend_text
 
 PASSED = {"outcome": "accepted", "findings": [], "usd": 0.001}
 REPAIRED = PASSED | {"repairs": ["revise"], "round": 2, "findings": [{"check": "signed", "round": 1}], "usd": 0.002}
@@ -92,3 +93,8 @@ def test_drift_is_a_significant_rise_by_a_factor_or_by_points(before, after, n, 
 )
 def test_a_cost_names_the_calls_that_it_leaves_out(usd, unpriced, cached, text):
     assert cost_text(usd, unpriced, cached) == text
+
+
+def test_calls_that_were_made_for_nothing_are_not_called_cached():
+    spend = Spend(calls=2, tokens=30, cached_calls=5)
+    assert spend_text(spend) == "$0.00 for 2 calls and 30 tokens; 5 calls from the cache"

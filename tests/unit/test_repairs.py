@@ -184,3 +184,21 @@ def test_a_reply_stored_before_a_check_had_facts_still_hits(tmp_path, provider, 
     again = run()
     assert again.rounds[1].evaluation.findings[0].facts
     assert (again.finish.outcome, len(provider.requests)) == ("accepted", 2)
+
+
+@pytest.mark.parametrize("old", ['The stadium is "somewhere" in Boston', "The stadium is by the river. " * 12 + "Yes"])
+def test_a_fresh_attempt_is_not_shown_the_old_answer_that_a_finding_quotes(tmp_path, provider, old):
+    provider.scripts = {"writer": in_turn(old, "Allston")}
+    copied = {"id": "copied", "kind": "quotes", "sources": "case.text", "marked": False, "failure": "wrong_result"}
+    cases = [{"question": "Where?", "text": "The stadium is in Allston."}]
+    ended = run_alone(tmp_path, provider, cases, checks=[copied], routes={"wrong_result": {"scope": "step"}})
+    told = provider.requests[1].text
+    assert ended.trial.finish.outcome == "accepted"
+    assert ("got: that answer, which is not in them" in told, old[:20] in told) == (True, False)
+
+
+def test_a_repair_is_told_the_faulty_line_once(tmp_path, provider):
+    provider.scripts = {"writer": in_turn("def size(x):\n    return x.abs()", "size = abs")}
+    tests = {"id": "tests", "kind": "unit_tests", "tests": "assert size(-1) == 1"}
+    run_alone(tmp_path, provider, checks=[tests], routes={"wrong_result": {"scope": "step"}})
+    assert provider.requests[1].text.count("return x.abs()") == 1
