@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pydantic import JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -18,9 +18,6 @@ from redraft.contracts.findings import Evidence, Observation
 from redraft.contracts.templates import Template, as_text, fill
 from redraft.engine.checks.sql_database import Database, Dialect, Result, open_database, sql_value
 
-if TYPE_CHECKING:
-    from redraft.engine.checks.sql_facts import Unstored
-
 _LANGUAGES = ("sql", "sqlite", "sqlite3", "duckdb", "postgres", "postgresql", "mysql")
 _IN_BACKTICKS = re.compile(r"\s*`([^`]+)`\s*")
 _SHOWN_ROWS = 5
@@ -31,28 +28,6 @@ def _queries_in(reply: str) -> list[Block]:
         return [Block(reply, *inline.span(1))]
     marked = [fence.block for fence in fences(reply) if fence.language in _LANGUAGES]
     return [block for block in marked or blocks(reply, _LANGUAGES) if block.code.strip()]
-
-
-def _place(block: Block, offset: int) -> int:
-    """Of a character of the code, in the reply, whose lines may have a margin."""
-    start = block.start
-    for line, whole in zip(block.lines, Block(block.reply, block.start, block.end).lines, strict=True):
-        if offset < len(line):
-            return start + len(whole) - len(line) + offset
-        start, offset = start + len(whole), offset - len(line)
-    return block.end
-
-
-def _span(block: Block, value: "Unstored") -> tuple[int, int]:
-    return _place(block, value.literal.start), _place(block, value.literal.end - 1) + 1
-
-
-def _with_stored_values(block: Block, values: Sequence["Unstored"]) -> str:
-    reply = block.reply
-    for value in reversed(values):
-        start, end = _span(block, value)
-        reply = reply[:start] + sql_value(value.respelt) + reply[end:]
-    return reply
 
 
 class RunsSql(Check):
@@ -89,6 +64,8 @@ class SqlRuns(RunsSql):
 
     min_rows: NonNegativeInt = 1
     """A lone row of NULLs, as from `max` of nothing, counts as none."""
+    columns: PositiveInt | None = None
+    """How many columns it must return."""
     only_stored_values: bool = False
     """Fail a query that compares a column with text that none of its rows holds."""
     show_values: bool = True
@@ -112,38 +89,49 @@ class SqlRuns(RunsSql):
         return None
 
     async def evaluate(self, subject: Subject) -> Observation:
-        from redraft.engine.checks import sql_facts, sql_query  # sqlglot is slow to import
+        from redraft.engine.checks import sql_facts, sql_fixes, sql_query  # sqlglot is slow to import
 
         if isinstance(block := self.query(subject), Unusable):
             return block
         database: Database = subject.resource
         outline = sql_query.outline(block.code, database)
-        probes = map(sql_facts.is_stored_query, outline.compared)
-        result, *stored = await database.run([block.code, *probes], self.max_rows + 1)
+        probes = [*map(sql_facts.is_stored_query, outline.compared), *map(sql_facts.values_query, outline.subqueries)]
+        result, *probed = await database.run([block.code, *probes], self.max_rows + 1)
+        stored, values = probed[: len(outline.compared)], probed[len(outline.compared) :]
         fault = self._fault(result)
         if self.only_stored_values and not fault and (error := next((r.error for r in stored if r.error), None)):
             raise TrialFailed(f"the stored values could not be looked up: {error}")
+        several = [each for each, seen in zip(outline.subqueries, values, strict=True) if len(seen.rows) > 1]
         absent = [each for each, seen in zip(outline.compared, stored, strict=True) if not (seen.rows or seen.error)]
         unstored, samples = await sql_facts.look_up(database, outline, absent) if fault or absent else ([], [])
-        # A query that also asks for the stored spelling is only being careful.
-        asked = {(each.table, each.column, each.text) for each in outline.compared}
-        unstored = [each for each in unstored if (each.literal.table, each.literal.column, each.respelt) not in asked]
         misspelt = [each for each in unstored if each.respelt is not None]
         wrong = unstored if self.only_stored_values else misspelt
 
         rows = f"at least {self.min_rows:,} rows" if self.min_rows > 1 else "rows"
         demand = self.demand("a query that runs" + f" and returns {rows}" * bool(self.min_rows), "a query that fails")
-        if fault is None and not wrong:
-            return demand.met(counted(len(result.rows), "row"), subject.whole)
         evidence = subject.whole
-        if fault is None:
-            literal, evidence = wrong[0].literal, Evidence.span(subject.text, *_span(block, wrong[0]))
+        if fault is None and wrong:
+            literal = wrong[0].literal
+            evidence = Evidence.span(subject.text, *sql_fixes.span(block, literal.start, literal.end))
             demand = self.demand("a query that compares columns with values as they are stored")
             fault = f"{sql_facts.shown(literal.text)}, which is not in {literal.table}.{literal.column}"
-        facts = list(sql_facts.name_facts(database, outline)) if result.error else []
+        elif fault is None and several:
+            evidence = Evidence.span(subject.text, *sql_fixes.span(block, several[0].start, several[0].end))
+            demand, fault = self.demand("a subquery with one value after ="), "several values, which need IN"
+        elif fault is None and self.columns and result.rows and len(result.rows[0]) != self.columns:
+            demand = self.demand(f"a query that selects just {counted(self.columns, 'column')}")
+            fault, samples = counted(len(result.rows[0]), "column"), []
+        if fault is None:
+            return demand.met(counted(len(result.rows), "row"), subject.whole)
+
+        references = await sql_facts.references(database, outline) if result.error else []
+        facts = [each.fact for each in references]
+        facts += sql_facts.name_facts(database, outline) if result.error else []
         facts += [*(each.fact for each in unstored), *samples] if self.show_values else []
-        fix = _with_stored_values(block, misspelt) if misspelt else None
-        missed = demand.missed(fault, evidence, dict.fromkeys(facts), fix)
+        fix = sql_fixes.without_prose(subject.text) if result.error else None
+        missed = demand.missed(
+            fault, evidence, dict.fromkeys(facts), fix or sql_fixes.edited(block, misspelt, references, several)
+        )
         return Unusable.model_validate(missed.model_dump()) if result.is_limit else missed
 
 

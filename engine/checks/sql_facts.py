@@ -9,7 +9,7 @@ from rapidfuzz import fuzz, process
 
 from redraft.contracts.base import shorten
 from redraft.engine.checks.sql_database import Database, Table, sql_name, sql_value
-from redraft.engine.checks.sql_query import Compared, Outline, Unresolved
+from redraft.engine.checks.sql_query import Compared, Outline, Subquery, Unresolved
 
 _MOST_VALUES = 10_000
 _MOST_LOOKED_UP = 5
@@ -42,6 +42,25 @@ class Unstored:
         return fact
 
 
+@dataclass(frozen=True)
+class Reference:
+    """A column at hand that holds the values of a missing one, which is the key of another table."""
+
+    missing: Unresolved
+    holder: str
+    table: str
+    column: str
+
+    @property
+    def fact(self) -> str:
+        return f"The {self.missing.name} of a row of {self.table} is in its column {self.column}."
+
+    @property
+    def is_meant(self) -> bool:
+        """`state_name` can only be a state's. A plain `name` might be that of anything."""
+        return self.missing.name.lower().startswith(self.holder.lower().removesuffix("s"))
+
+
 def shown(value: object) -> str:
     return shorten(sql_value(value), 80)
 
@@ -58,6 +77,10 @@ def is_stored_query(literal: Compared) -> str:
     return (
         f"SELECT 1 FROM {sql_name(literal.table)} WHERE {sql_name(literal.column)} = {sql_value(literal.text)} LIMIT 1"
     )
+
+
+def values_query(subquery: Subquery) -> str:
+    return f"SELECT DISTINCT * FROM {subquery.text} LIMIT 2"
 
 
 def _matches(column: str, text: str) -> str:
@@ -113,7 +136,44 @@ async def look_up(database: Database, query: Outline, absent: Sequence[Compared]
         for table, sample in zip(tables, samples, strict=True)
         for row in results[sample].rows
     ]
-    return [_unstored(each, texts(values[each]), texts(holders[each])) for each in absent], rows
+    unstored = [_unstored(each, texts(values[each]), texts(holders[each])) for each in absent]
+    # A query that also asks for the stored spelling is only being careful.
+    asked = {(each.table, each.column, each.text) for each in query.compared}
+    return [each for each in unstored if (each.literal.table, each.literal.column, each.respelt) not in asked], rows
+
+
+def _refers_query(guess: Reference) -> str:
+    key, holder, column = sql_name(guess.missing.name), sql_name(guess.holder), sql_name(guess.column)
+    return (
+        f"SELECT count(DISTINCT {column}) > 1 AND count({column}) = count(k.{key}) "
+        f"AND (SELECT count(DISTINCT {key}) = count(*) FROM {holder}) "
+        f"FROM (SELECT {column} FROM {sql_name(guess.table)}) LEFT JOIN (SELECT {key} FROM {holder}) k "
+        f"ON {column} = k.{key}"
+    )
+
+
+async def references(database: Database, query: Outline) -> list[Reference]:
+    """For each missing column that just one column at hand refers to.
+
+    This is read from the rows, as many databases declare no keys. Only text counts: small numbers match by chance.
+    """
+    guesses = [
+        Reference(missing, holder.name, table.name, column)
+        for missing in query.unresolved[:_MOST_LOOKED_UP]
+        if not any(table.column(missing.name) for table in missing.looked_in)
+        for holder in _holders(database, missing.name)
+        if holder.column(missing.name) in holder.text_columns
+        for table in missing.looked_in
+        for column in table.text_columns
+    ]
+    queries = list(dict.fromkeys(map(_refers_query, guesses)))
+    if not 0 < len(queries) <= _MOST_COLUMNS:
+        return []
+    results = dict(zip(queries, await database.run(queries, 1), strict=True))
+    if any(result.error for result in results.values()):  # the one that was not looked at might be a second
+        return []
+    found = [guess for guess in guesses if results[_refers_query(guess)].rows[0][0]]
+    return [each for each in found if len({(o.table, o.column) for o in found if o.missing == each.missing}) == 1]
 
 
 def name_facts(database: Database, query: Outline) -> Iterator[str]:

@@ -1,18 +1,20 @@
-"""What a query names: its tables, the columns that they lack, and the text that it compares with columns."""
+"""What a query names: its tables, the columns that they lack, and what it compares with columns."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from redraft.engine.checks.sql_database import Database, Table
 
 _MOST_LITERALS = 50
+_MOST_SUBQUERIES = 10
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,20 @@ class Unresolved:
     name: str
     qualifier: str
     looked_in: list[Table]
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Subquery:
+    """One that follows `=` and does not say which of its rows it means."""
+
+    text: str
+    sign: int
+    """The place of the `=`."""
+    start: int
+    """With `end`, its place, brackets included."""
+    end: int
 
 
 @dataclass
@@ -41,6 +57,7 @@ class Outline:
     unknown_tables: list[str] = field(default_factory=list)
     unresolved: list[Unresolved] = field(default_factory=list)
     compared: list[Compared] = field(default_factory=list)
+    subqueries: list[Subquery] = field(default_factory=list)
 
 
 def outline(query: str, database: Database) -> Outline:
@@ -48,10 +65,28 @@ def outline(query: str, database: Database) -> Outline:
     logging.getLogger("sqlglot").setLevel(logging.ERROR)  # its warnings would print what the finding says
     found = Outline()
     with suppress(SqlglotError, RecursionError):
-        for scope in traverse_scope(sqlglot.parse_one(query, read=database.dialect)):
+        tree = sqlglot.parse_one(query, read=database.dialect)
+        for scope in traverse_scope(tree):
             _add(found, scope, database)
+        if not tree.find(exp.With):  # a subquery that is run alone would read a table in place of a WITH of its name
+            found.subqueries = list(_subqueries(query, database))[:_MOST_SUBQUERIES]
     found.compared = sorted(set(found.compared), key=lambda each: each.start)[:_MOST_LITERALS]
     return found
+
+
+def _subqueries(query: str, database: Database) -> Iterator[Subquery]:
+    """From tokens, since the tree keeps no place for a sign."""
+    tokens = sqlglot.tokenize(query, read=database.dialect)
+    kinds = [token.token_type for token in tokens]
+    depths = list(accumulate((kind == TokenType.L_PAREN) - (kind == TokenType.R_PAREN) for kind in kinds))
+    for at, sign in enumerate(tokens):
+        if kinds[at : at + 3] == [TokenType.EQ, TokenType.L_PAREN, TokenType.SELECT]:
+            last = depths.index(depths[at], at + 1)
+            own = {kinds[each] for each in range(at + 1, last) if depths[each] == depths[at + 1]}
+            start, end = tokens[at + 1].start, tokens[last].end + 1
+            is_operand = query[end:].lstrip().startswith(tuple("+-*/%|&<>"))
+            if not is_operand and not own & {TokenType.ORDER_BY, TokenType.LIMIT}:
+                yield Subquery(query[start:end], sign.start, start, end)
 
 
 def _sources(scope: Scope, database: Database) -> dict[str, Table | None]:
@@ -89,8 +124,9 @@ def _add(found: Outline, scope: Scope, database: Database) -> None:
             found.compared += _compared(column, holders[0], database)
         elif (holders or not nearest) and (column.table or column.name.lower() not in aliases):
             looked_in = holders or [table for table in next(filter(None, levels), []) if table]
-            if not _is_text(column, database):
-                found.unresolved.append(Unresolved(column.name, column.table, looked_in))
+            if not _is_text(column, database) and "start" in (place := column.this.meta):
+                at = place["start"], place["end"] + 1
+                found.unresolved.append(Unresolved(column.name, column.table, looked_in, *at))
 
 
 def _is_text(node: exp.Expr, database: Database) -> bool:

@@ -9,12 +9,19 @@ import duckdb
 import pytest
 
 from redraft.contracts.errors import BadInput, TrialFailed
-from redraft.engine.checks import sql_runner
+from redraft.engine.checks import sql_fixes, sql_runner
 from tests.checks import check, subject
 from tests.manual import ROOT
 
 SCRIPT = (ROOT / "examples/sql/nursery.sql").read_text() + (
     "INSERT INTO growers VALUES (5, 'O''Neill', 'Zürich'), (6, 'Twin', '1.5'), (7, 'TWIN', NULL);"
+)
+TOWNS = (
+    "CREATE TABLE towns (town_name TEXT, name TEXT, county TEXT);"
+    "INSERT INTO towns VALUES ('Ash', 'A', 'Kent'), ('Elm', 'E', 'Kent'), ('Oak', 'O', 'Avon');"
+    'CREATE TABLE shops (shop TEXT, "Lies in" TEXT, code TEXT, area TEXT);'
+    "INSERT INTO shops VALUES ('Ash', 'Ash', 'A', 'Kent'), ('Pots', 'Elm', 'E', 'Avon'), ('Seeds', NULL, 'E', 'Avon');"
+    "CREATE TABLE roads (origin TEXT, goal TEXT); INSERT INTO roads VALUES ('Ash', 'Elm'), ('Elm', 'Oak');"
 )
 
 
@@ -27,6 +34,7 @@ def folder(tmp_path_factory):
     with duckdb.connect(folder.parent / "shop.duckdb") as connection:
         connection.execute(SCRIPT)
     (folder / "script.sql").write_text(SCRIPT, encoding="utf-8-sig")
+    (folder / "towns.sql").write_text(TOWNS)
     return folder
 
 
@@ -78,12 +86,63 @@ def test_the_fix_changes_only_text_that_is_one_stored_value_written_otherwise(ob
     assert observe(seen.fix).passed
 
 
+@pytest.mark.parametrize("dialect", ["sqlite", "duckdb"])
+def test_the_fix_names_the_column_that_was_meant_and_asks_for_all_of_a_subquery(observe, dialect):
+    query = "SELECT s.{0} FROM shops s WHERE {0}{1}(SELECT town_name FROM towns WHERE county = 'Kent')"
+    seen = observe(query.format("town_name", "="), database="towns.sql", dialect=dialect)
+    assert seen.facts[0] == "The town_name of a row of shops is in its column Lies in."
+    assert seen.fix == query.format('"Lies in"', " IN ")
+    assert observe(seen.fix, database="towns.sql", dialect=dialect).passed
+
+
+@pytest.mark.parametrize(
+    ("query", "is_fact"),
+    [
+        ("SELECT name FROM shops", True),  # it might mean the shop's own name
+        ("SELECT town_name FROM roads", False),  # two columns hold towns
+        ("SELECT county FROM shops", False),  # it is no key
+    ],
+)
+def test_a_column_that_might_be_another_is_no_fix(observe, query, is_fact):
+    seen = observe(query, database="towns.sql")
+    assert (seen.fix, "is in its column" in seen.facts[0]) == (None, is_fact)
+
+
+@pytest.mark.parametrize(
+    ("reply", "fix"),
+    [
+        ("Use this:\n\nSELECT 1\nFROM plants;\nThis counts them.", "SELECT 1\nFROM plants;"),
+        ("SELECT 'a;\n\nb' -- it's; text\n\nThis is it.", "SELECT 'a;\n\nb' -- it's; text"),
+        ("Use this:\nSELECT 1 FROM plants\n\nWhere price > 5", None),
+        ("Use this:\nSELECT 1 FROM plants\n\nWHERE price > 5", None),
+        ("SELECT 1;\n\nAlternatively:\nSELECT 2", None),
+        ("SELECT 1; DROP TABLE plants", None),
+        ("CREATE VIEW v AS\nSELECT 1", None),
+        ("SELECT 1 FROM plants WHERE plant = 'open", None),
+        ("SELECT gone", None),
+    ],
+)
+def test_a_query_is_taken_out_of_prose_only_where_none_of_it_is_lost(reply, fix):
+    assert sql_fixes.without_prose(reply) == fix
+
+
+def test_prose_around_a_query_fails_and_is_fixed(observe):
+    seen = observe("Here it is:\nSELECT plant FROM plants")
+    assert (seen.passed, seen.fix) == (False, "SELECT plant FROM plants")
+
+
 @pytest.mark.parametrize(
     ("output", "keys", "fault"),
     [
         ("`SELECT 1 FROM growers WHERE town IN ('oakby', 'Oakby')`", {}, None),
         ("SELECT value FROM json_each('[1]')", {}, None),
         ("SELECT 1 FROM plants WHERE price > 99", {"min_rows": 0}, None),
+        ("SELECT plant, kind FROM plants", {"columns": 1}, "2 columns"),
+        ("SELECT plant, kind FROM plants", {"columns": 2}, None),
+        ("SELECT 1 FROM plants WHERE kind = (SELECT kind FROM plants)", {}, "several values"),
+        ("SELECT 1 FROM plants WHERE kind = (SELECT kind FROM plants WHERE kind = 'herb')", {}, None),
+        ("SELECT 1 FROM plants WHERE price = (SELECT price FROM plants ORDER BY price)", {}, None),
+        ("SELECT 1 FROM plants p WHERE kind = (SELECT kind FROM plants WHERE plant = p.plant)", {}, None),
         ("SELECT max(price) FROM plants WHERE price > 99", {}, "only NULL"),
         ("SELECT count(*) FROM plants WHERE kind = 'fern'", {"only_stored_values": True}, "'fern', which is not in"),
         ("```sql\nSELECT 1\n```\n```sql\nDROP TABLE plants\n```", {}, "2 blocks"),

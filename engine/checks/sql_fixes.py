@@ -1,0 +1,64 @@
+"""Changes to a query that need no model, since there is only one way to read what it meant."""
+
+import re
+from collections.abc import Iterable
+
+from sqlglot import Tokenizer
+
+from redraft.contracts.fences import Block
+from redraft.engine.checks.sql_database import sql_name, sql_value
+from redraft.engine.checks.sql_facts import Reference, Unstored
+from redraft.engine.checks.sql_query import Subquery
+
+_QUERY_AFTER_PROSE = re.compile(r"(?:\A|[:.?!][ \t]*\r?\n)\s*(?=(?:SELECT|WITH)\s)")
+# Text and comments are matched so that a semicolon or an empty line within them is passed over.
+_QUERY = re.compile(r"""(?:'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(?!\n\s*\n)[^;'"])*+;?""", re.DOTALL)
+_SENTENCE = re.compile(r"\s*([A-Z][a-z]+)[:,]?\s")
+_STATEMENT = re.compile(r"(?m)(?:^|;)\s*(?:SELECT|WITH|INSERT|UPDATE|DELETE|CREATE|DROP|ALTER)\s")
+_KEYWORDS = {phrase.partition(" ")[0] for phrase in Tokenizer.KEYWORDS}
+
+
+def _place(block: Block, offset: int) -> int:
+    """Of a character of the code, in the reply, whose lines may have a margin."""
+    start = block.start
+    for line, whole in zip(block.lines, Block(block.reply, block.start, block.end).lines, strict=True):
+        if offset < len(line):
+            return start + len(whole) - len(line) + offset
+        start, offset = start + len(whole), offset - len(line)
+    return block.end
+
+
+def span(block: Block, start: int, end: int) -> tuple[int, int]:
+    """In the reply, of a stretch of the code."""
+    return _place(block, start), _place(block, end - 1) + 1
+
+
+def _name(column: str) -> str:
+    return column if re.fullmatch(r"[a-z_][a-z\d_]*", column) and column.upper() not in _KEYWORDS else sql_name(column)
+
+
+def edited(
+    block: Block, misspelt: Iterable[Unstored], references: Iterable[Reference], several: Iterable[Subquery]
+) -> str | None:
+    """The reply with stored values, with the columns that were meant, and with IN before several values."""
+    edits = {(each.literal.start, each.literal.end, sql_value(each.respelt)) for each in misspelt}
+    edits |= {(each.missing.start, each.missing.end, _name(each.column)) for each in references if each.is_meant}
+    for each in several:
+        edits.add((each.sign, each.start, "IN " if block.code[each.sign - 1].isspace() else " IN "))
+    reply = block.reply
+    for first, after, text in sorted(edits, reverse=True):
+        start, end = span(block, first, after)
+        reply = reply[:start] + text + reply[end:]
+    return reply if edits else None
+
+
+def without_prose(reply: str) -> str | None:
+    """The one query of a reply that has sentences before or after it. None where they might be more SQL."""
+    if not (lead := _QUERY_AFTER_PROSE.search(reply)) or not (query := _QUERY.match(reply, lead.end())):
+        return None
+    before, after = reply[: query.start()], reply[query.end() :]
+    for prose in filter(str.strip, (before, after)):
+        sentence = _SENTENCE.match(prose)
+        if not sentence or _STATEMENT.search(prose) or (prose is after and sentence[1].upper() in _KEYWORDS):
+            return None
+    return query[0].strip() if before.strip() or after.strip() else None
