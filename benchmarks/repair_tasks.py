@@ -41,6 +41,10 @@ def split(rows: list[Row], group: Callable[[Row], Any], most_of_a_group: int) ->
     return {name: part[:MOST_REPORTED] for name, part in parts.items()}
 
 
+def without_then_with_findings(strong: Row) -> Row:
+    return {**AFRESH, **strong, "feedback": False, "then": AFRESH | strong}
+
+
 def tables_with_rows(database: Path) -> str:
     lines = []
     with closing(sqlite3.connect(database)) as connection:
@@ -63,10 +67,19 @@ def geoquery(data: Path, out: Path, part: str, strong: Row) -> tuple[list[Row], 
         f"You translate questions into SQLite. These are the tables, each with two of its many rows.\n\n"
         f"{tables_with_rows(database)}\n\n"
         "The tables cover every US state, and all text is stored in lower case. A river has one row for each state "
-        "that it flows through, which is in traverse. Reply with one query and nothing else. Select only the column "
-        "that is asked for, and join tables only where you must.\n\n"
+        "that it flows through, which is in traverse. The size of a state is its area, of a city its population, and "
+        "of a river its length. A major city has a population over 150000, and a major river a length over 750. Reply "
+        "with one query and nothing else. Select only the one column that is asked for, and use subqueries in place "
+        "of joins.\n\n"
         "Question: how large is lake superior\n"
-        "SELECT area FROM lake WHERE lake_name = 'superior';"
+        "SELECT area FROM lake WHERE lake_name = 'superior';\n"
+        "Question: what is the shortest river in ohio\n"
+        "SELECT river_name FROM river WHERE traverse = 'ohio' ORDER BY length LIMIT 1;\n"
+        "Question: how many lakes are in the states next to iowa\n"
+        "SELECT COUNT(*) FROM lake WHERE state_name IN (SELECT border FROM border_info WHERE state_name = 'iowa');\n"
+        "Question: what is the capital of the state with the most mountains\n"
+        "SELECT capital FROM state WHERE state_name = "
+        "(SELECT state_name FROM mountain GROUP BY state_name ORDER BY COUNT(*) DESC LIMIT 1);"
     )
     on = {"database": database.name}
     suite = {
@@ -74,9 +87,9 @@ def geoquery(data: Path, out: Path, part: str, strong: Row) -> tuple[list[Row], 
         "steps": [
             {"id": "query", "kind": "model", "model": "small", "system": system, "prompt": "{{ case.question }}"}
         ],
-        "checks": [{"id": "runs", "kind": "sql_runs", **on, "fix": True}],
+        "checks": [{"id": "runs", "kind": "sql_runs", **on, "columns": 1, "fix": True}],
         "holdout": {"checks": [{"id": "gold", "kind": "sql_rows", **on, "rows": "{{ case.rows }}", "distinct": True}]},
-        "routes": {"wrong_result": AFRESH | {"then": AFRESH | strong}},
+        "routes": {"wrong_result": without_then_with_findings(strong)},
     }
     # An explanation after the query would cost time, and be cut off.
     return cases, suite, {"max_tokens": 120, "params": {"stop": [";", "\n```\n"]}}
@@ -100,7 +113,7 @@ def mbpp(data: Path, _: Path, part: str, strong: Row) -> tuple[list[Row], Row, R
         "checks": [{"id": "test", **tests, "tests": "{{ case.test }}", "fix": True}],
         # A study scores on `holdout` alone, so the shown test is here as well.
         "holdout": {"checks": [{"id": "gold", **tests, "tests": ["{{ case.test }}", "{{ case.other_tests }}"]}]},
-        "routes": {"wrong_result": {**AFRESH, **strong, "feedback": False, "then": AFRESH | strong}},
+        "routes": {"wrong_result": without_then_with_findings(strong)},
     }
     return cases, suite, {"max_tokens": 256, "params": {"stop": ["\n```\n", "\nassert ", "\nprint("]}}
 
