@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rapidfuzz import fuzz, process
 
 from redraft.contracts.base import shorten
-from redraft.engine.checks.sql_database import Database, Table, sql_name, sql_value
+from redraft.engine.checks.sql_database import Database, Result, Table, sql_name, sql_value
 from redraft.engine.checks.sql_query import Compared, Outline, Subquery, Unresolved
 
 _MOST_VALUES = 10_000
@@ -118,6 +118,12 @@ def _holders(database: Database, column: str) -> list[Table]:
     return [table for table in database.tables.values() if table.column(column)]
 
 
+async def _results(database: Database, queries: Iterable[str], most_rows: int) -> dict[str, Result]:
+    """By query. A repeated one is run once."""
+    distinct = list(dict.fromkeys(queries))
+    return dict(zip(distinct, await database.run(distinct, most_rows), strict=True)) if distinct else {}
+
+
 async def look_up(database: Database, query: Outline, absent: Sequence[Compared]) -> tuple[list[Unstored], list[str]]:
     """What is stored in place of each absent text, and sample rows as facts. What takes too long is left out."""
     absent = absent[:_MOST_LOOKED_UP]
@@ -125,8 +131,7 @@ async def look_up(database: Database, query: Outline, absent: Sequence[Compared]
     values = {each: _values_query(each) for each in absent}
     holders = {each: _holders_query(database, each) for each in absent}
     samples = [f"SELECT {', '.join(map(sql_name, t.types))} FROM {sql_name(t.name)} LIMIT 1" for t in tables]
-    queries = list(dict.fromkeys([*samples, *values.values(), *holders.values()]))
-    results = dict(zip(queries, await database.run(queries, _MOST_VALUES) if queries else [], strict=True))
+    results = await _results(database, [*samples, *values.values(), *holders.values()], _MOST_VALUES)
 
     def texts(query: str) -> list[str]:
         return [row[0] for row in results[query].rows if isinstance(row[0], str)]
@@ -166,13 +171,13 @@ async def references(database: Database, query: Outline) -> list[Reference]:
         for table in missing.looked_in
         for column in table.text_columns
     ]
-    queries = list(dict.fromkeys(map(_refers_query, guesses)))
-    if not 0 < len(queries) <= _MOST_COLUMNS:
+    queries = [_refers_query(guess) for guess in guesses]
+    if len(set(queries)) > _MOST_COLUMNS:
         return []
-    results = dict(zip(queries, await database.run(queries, 1), strict=True))
+    results = await _results(database, queries, 1)
     if any(result.error for result in results.values()):  # the one that was not looked at might be a second
         return []
-    found = [guess for guess in guesses if results[_refers_query(guess)].rows[0][0]]
+    found = [guess for guess, asked in zip(guesses, queries, strict=True) if results[asked].rows[0][0]]
     return [each for each in found if len({(o.table, o.column) for o in found if o.missing == each.missing}) == 1]
 
 
