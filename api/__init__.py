@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from redraft.engine.once import once
     from redraft.engine.steps.python import StepContext
     from redraft.engine.usercode import ToolError
+    from redraft.experiments.explain.run import explain
+    from redraft.experiments.improve.run import improve
     from redraft.experiments.study.run import study
     from redraft.experiments.tune.run import tune
     from redraft.front import arun, arun_case, rank, repair, results, resume, run, run_case, run_matrix
@@ -48,8 +50,10 @@ __all__ = [
     "Watcher",
     "arun",
     "arun_case",
+    "explain",
     "feedback",
     "guard",
+    "improve",
     "load_suite",
     "loop_of",
     "meter",
@@ -76,6 +80,8 @@ _MODULES = {
     "live.loop": ("Loop",),
     "live.meter.client": ("meter",),
     "live.tenant_keys": ("tenant_key",),
+    "experiments.explain.run": ("explain",),
+    "experiments.improve.run": ("improve",),
     "experiments.study.run": ("study",),
     "readers.suite": ("load_suite",),
     "experiments.tune.run": ("tune",),
@@ -102,7 +108,7 @@ _MODULES = {
     "contracts.watcher": ("Watcher",),
 }
 # These run batches or read them, which the slim install cannot.
-_OF_THE_WHOLE = ("front", "experiments.study.run", "experiments.tune.run")
+_OF_THE_WHOLE = ("front", *(f"experiments.{kind}.run" for kind in ("explain", "improve", "study", "tune")))
 
 
 def __getattr__(name: str) -> Any:

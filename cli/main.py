@@ -23,7 +23,7 @@ _COMMANDS = {
     "Cases": ("cases", "worn"),
     "Read": ("list", "show", "report", "tenants", "export", "sql"),
     "Compare": ("compare", "drift"),
-    "Study": ("study", "tune"),
+    "Study": ("explain", "improve", "study", "tune"),
     "Judges": ("calibrate", "label", "stability", "probe"),
     "Schedule": ("serve", "deploy"),
     "Operate": ("spend", "status", "up", "down", "backup", "prune", "forget"),

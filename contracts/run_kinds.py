@@ -17,6 +17,8 @@ RunKind = Literal[
     "review",  # the edits and repairs that reviewers asked for
     "study",  # the first attempts of a study, or one of its arms
     "tune",  # the first attempts of a tuning, or one policy that it tries
+    "improve",  # one set of prompts that `improve` tries
+    "advice",  # a model's answers to the questions of `explain` or `improve`
     "blind_retry",  # an earlier run's failures, tried again without feedback
     "holdout",  # held-out scores for every round of a run
     "study_scores",  # held-out scores for a study
@@ -40,6 +42,7 @@ Trait = Literal[
     "measures_judge",  # Its trials are a judge's verdicts, so it has no pass rate, and the judge needs no certificate.
     "opens_reviews",  # A doubtful trial of it is put before a reviewer.
     "serves_requests",  # Its trials arrive from callers, for as long as a service is up.
+    "quotes_trials",  # Its cases quote other runs' trials, of any of the suite's tenants.
     "no_trials",  # It makes calls and grades nothing.
     "resumable",  # `redraft resume` can go on with it.
     "last",  # The name `last` can mean it.
@@ -55,6 +58,8 @@ TRAITS: dict[str, set[Trait]] = {
                                                                       "repairs_parent"},
     "study":        {"resumable", "last", "stored_outputs"},
     "tune":         {"resumable", "last", "stored_outputs"},
+    "improve":      {"resumable", "last"},
+    "advice":       {"resumable",         "quotes_trials"},
     "blind_retry":  {"resumable",         "stored_outputs"},
     "holdout":      {"resumable",         "scores_held_out"},
     "study_scores": {"resumable",         "scores_held_out"},

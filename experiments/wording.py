@@ -20,7 +20,7 @@ ARM_TABLE_NOTE = (
 
 def experiment_noun(kind: str) -> str:
     """The noun for one experiment of this kind. It is the kind's own name, unless that is a verb."""
-    return {"tune": "tuning"}.get(kind, kind)
+    return {"tune": "tuning", "improve": "improvement", "explain": "explanation"}.get(kind, kind)
 
 
 def more_budget(budget: Budget, stop_code: StopCode | None) -> str:

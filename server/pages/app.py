@@ -11,7 +11,18 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from redraft.contracts.errors import BadInput, RedraftError
-from redraft.server.pages import changes, judges, measures, reviews, runs, services, tenants, tunings
+from redraft.server.pages import (
+    changes,
+    explanations,
+    improvements,
+    judges,
+    measures,
+    reviews,
+    runs,
+    services,
+    tenants,
+    tunings,
+)
 from redraft.server.pages.memo import Memo
 from redraft.server.pages.rendering import compile_templates
 from redraft.server.pages.visit import NotFound, Site, Visit
@@ -55,7 +66,7 @@ def create_pages(writer: Writer, resumer: Resumer) -> FastAPI:
         response.headers.update(_HEADERS)
         return response
 
-    for module in (runs, services, reviews, changes, judges, measures, tenants, tunings):
+    for module in (runs, services, reviews, changes, judges, measures, tenants, tunings, explanations, improvements):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=str(files("redraft.server") / "static"), follow_symlink=True))
     return app

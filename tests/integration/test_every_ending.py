@@ -48,6 +48,7 @@ TESTED_ELSEWHERE = {
     "label": "test_labelling.py",
     "holdout": "test_held_out_reports.py",
     "blind_retry": "test_equal_spend.py",
+    "advice": "test_improve.py",
     "validate": "test_validate_call.py",
 }
 COLUMNS, *_LINES = map(str.split, TABLE.strip().splitlines())

@@ -1,0 +1,2 @@
+def improve() -> int:
+    raise NotImplementedError
