@@ -87,7 +87,7 @@ def write_suite(folder: Path, trajectories: Sequence[Row], url: str | None, mode
         "models": {"reader": reader | {"temperature": 0, "max_tokens": 220, "timeout": 1800}} if url else {},
         "steps": [{"id": "agent", "kind": "recorded", "field": "messages"}],
         "checks": [check | {"turns": "all", "soft": True} for check in CHECKS],
-        "holdout": {"checks": [{"id": "solved", "kind": "python", "function": "reward.py:solved"}]},
+        "holdout": {"checks": [{"id": "solved", "kind": "python", "function": "reward:solved"}]},
     }
     (folder / "suite.yaml").write_text(json.dumps(suite, indent=2))
     return folder / "suite.yaml"

@@ -25,6 +25,7 @@ from redraft.analysis.trials import stories_of
 from redraft.calibration.certification.stored_labels import stored_label
 from redraft.contracts.run_kinds import has_trait, kind_has
 from redraft.contracts.suite import Suite
+from redraft.experiments.explain.population import can_be_explained
 from redraft.experiments.tune.bound.report import stored_report
 from redraft.experiments.wording import experiment_noun
 from redraft.ledger.operations import StopRun
@@ -118,6 +119,7 @@ def run(visit: Visiting, name: str) -> Response:
         resumer=resumer,
         experiment=spec.group and experiment_noun(spec.group.kind),
         has_bound_report=spec.group and spec.group.kind == "tune" and stored_report(reader, spec.group.id),
+        can_be_explained=can_be_explained(run["kind"]),
         measures_a_judge=has_trait(run["kind"], "measures_judge"),
         is_calibrated=run["kind"] == "calibration" and has_report(reader, name),
         **ranking_figures(visit, run),

@@ -1,4 +1,4 @@
-// A run's list of trials follows the search box, and is kept as cases just as it stands.
+// A list of trials follows its search box, if it has one, and is kept as cases just as it stands.
 "use strict";
 
 const SEARCH_PAUSE_MS = 300;
@@ -22,7 +22,7 @@ async function download(form, filters) {
   const status = form.querySelector("[role=status]");
   const say = (text, isProblem) => Object.assign(status, { textContent: text, className: isProblem ? "problem" : "" });
   say("Loading…");
-  const address = `${new URL(form.action).pathname}?${queryOf(filters)}`;
+  const address = filters ? `${new URL(form.action).pathname}?${queryOf(filters)}` : form.action;
   const response = await fetch(address, { method: "POST", body: new URLSearchParams(new FormData(form)) }).catch(() => null);
   if (!response?.ok) {
     const page = new DOMParser().parseFromString((await response?.text()) ?? "", "text/html");
@@ -39,6 +39,6 @@ async function download(form, filters) {
 addEventListener("DOMContentLoaded", () => {
   const filters = document.querySelector("[data-filters]");
   const form = document.querySelector("[data-file]");
-  searchAsTyped(filters);
+  if (filters) searchAsTyped(filters);
   form.addEventListener("submit", (event) => (event.preventDefault(), download(form, filters)));
 });
