@@ -38,7 +38,7 @@ def _sections(explanation: Explanation) -> Iterator[Section]:
         yield Section("Where failures gather", ("field", "of failed trials", "of passed trials"), rows)
     if explanation.not_causes:
         rows = [(each.name, rate_cell(each.bad), rate_cell(each.good)) for each in explanation.not_causes]
-        note = "These fail about as often in good trials as in bad ones."
+        note = "These fail about as often in good trials as in bad ones, or more often."
         yield Section("Not causes", ("check", "fails in bad trials", "fails in good trials"), rows, [note])
     if explanation.proposals:
         yield Section("Proposed checks", (), (), [PROPOSALS_NOTE, LEGEND])

@@ -51,11 +51,11 @@ class FoundCause:
         return FoundCause(f"{self.name}, {words}", f"{self.public_name}, {public_words}", trials)
 
 
-def contrast_text(contrast: Contrast) -> str:
+def contrast_text(contrast: Contrast, among: str = "these") -> str:
     bad, good = contrast.bad, contrast.good
     return (
-        f"{contrast.name[0].upper()}{contrast.name[1:]} in {share_text(bad.value)} of these ({bad.k:,} of {bad.n:,}), "
-        f"and in {share_text(good.value)} of the trials that passed ({good.k:,} of {good.n:,})."
+        f"{contrast.name[0].upper()}{contrast.name[1:]} in {share_text(bad.value)} of {among} "
+        f"({bad.k:,} of {bad.n:,}), and in {share_text(good.value)} of good trials ({good.k:,} of {good.n:,})."
     )
 
 
@@ -146,46 +146,51 @@ class Grouping:
         return f"Fails {'held-out ' if lead.is_held_out else ''}`{check}`{step}"
 
     def _by_detail(
-        self, cause: FoundCause, whole: int, detail: Callable[[Finding], str | None], share: float
+        self, cause: FoundCause, whole: Sequence[GradedTrial], detail: Callable[[Finding], str | None], share: float
     ) -> Iterator[FoundCause]:
         """Parts with the same detail. One that all the check's failures have divides nothing."""
+        details = {trial: (lead := self.lead(trial)) and detail(lead.finding) for trial in whole}
         alike = defaultdict(list)
-        for trial in cause.trials:
-            if (lead := self.lead(trial)) and (words := detail(lead.finding)):
+        for trial in cause.trials if len(set(details.values())) > 1 else ():
+            if words := details[trial]:
                 alike[words].append(trial)
         for words, trials in sorted(alike.items(), key=lambda item: -len(item[1]))[:_MOST_PARTS]:
-            if share * whole <= len(trials) < whole and unit_count(trials) >= LEAST_UNITS:
-                is_public = words.startswith("at a call") and not any(d.is_held_out for d in trials[0].defects)
+            if len(trials) >= share * len(whole) and unit_count(trials) >= LEAST_UNITS:
+                is_public = words.startswith("at a call") and not any(each.is_held_out for each in trials[0].defects)
                 yield cause.part(words, words if is_public else "in one particular way", trials)
 
     def _by_sign(self, cause: FoundCause, whole: int, signs: Signs) -> Iterator[FoundCause]:
-        """Parts with a sign that is clearly rarer among the trials that passed, and that no earlier part has."""
-        passed = [trial for trial in self._passed if not trial.is_removed]
+        """Parts with a sign that is clearly rarer among good trials. What most good trials do is never a cause."""
+        pool = self._population.pool
+        good = [trial for trial in pool if (trial.state == "passed" or trial.is_right) and not trial.is_removed]
         for _ in range(_MOST_PARTS):
             stored = [trial for trial in cause.trials if not trial.is_removed]
-            found = excesses(tallies_of(stored, signs.__getitem__), tallies_of(passed, signs.__getitem__))
-            if not (sign := next((sign for sign in found if found[sign].bad.k >= _LEAST_PART * whole), None)):
+            found = excesses(tallies_of(stored, signs.__getitem__), tallies_of(good, signs.__getitem__))
+            usable = (
+                s for s, each in found.items() if each.bad.k >= _LEAST_PART * whole and 2 * each.good.k < len(good)
+            )
+            if not (sign := next(usable, None)):
                 return
-            contrast = Contrast(name=sign.text, bad=found[sign].bad, good=found[sign].good)
             trials = [trial for trial in stored if sign in signs[trial]]
             part = cause.part(f"where {sign.text}", f"where {sign.public_text}", trials)
-            part.evidence.append(contrast_text(contrast).replace(" of these ", " of the failures that were left "))
-            passed = [trial for trial in passed if sign not in signs[trial]]
+            contrast = Contrast(name=sign.text, bad=found[sign].bad, good=found[sign].good)
+            part.evidence.append(contrast_text(contrast, "such failures"))
+            good = [trial for trial in good if sign not in signs[trial]]
             yield part
 
     def _divided(self, cause: FoundCause) -> list[FoundCause]:
-        lead, whole = self.lead(cause.trials[0]), len(cause.trials)
+        lead, whole = self.lead(cause.trials[0]), cause.trials
         is_opaque = lead is None or lead.is_held_out
         parts = list(self._by_detail(cause, whole, _place, _LEAST_PART))
         for signs in self._behaviour if is_opaque else ():
-            parts += self._by_sign(cause, whole, signs)
+            parts += self._by_sign(cause, len(whole), signs)
         parts += self._by_detail(cause, whole, _wording, 0.15)
         parts += self._by_detail(cause, whole, _observed, 0.3)
-        parts += self._by_sign(cause, whole, self.fields) if is_opaque else ()
+        parts += self._by_sign(cause, len(whole), self.fields) if is_opaque else ()
         if parts:
             cause.name, cause.public_name = (f"{name}, in other ways" for name in (cause.name, cause.public_name))
         if is_opaque:
-            cause.evidence.append("No soft check or tool call is shown to set these apart from the trials that passed.")
+            cause.evidence.append("No soft check or tool call is shown to set these apart from good trials.")
         return [*parts, cause] if cause.trials else parts
 
     def causes(self) -> list[FoundCause]:

@@ -24,10 +24,11 @@ _AMONG = "run = $run AND seq IN (SELECT unnest($seqs::JSON::INTEGER[]))"
 _TRIALS = f"""
     SELECT seq, case_id, trial, fields, removed, unit, t.holdout, t.detail, accepted, at_once, error, decided, reason,
         kept, r.round, evaluation, action, good, coalesce(rated.note, reviewed.note) AS note,
-        if(contains(outputs::VARCHAR, '"calls":['), {{
-            names: outputs ->> '$.*.calls[*].name', failed: outputs ->> '$.*.calls[*].failed',
-            results: [text[:40] FOR text IN outputs ->> '$.*.calls[*].result']
-        }}, NULL) AS calls
+        if(contains(outputs::VARCHAR, '"calls":['), [
+            [json_extract_string(made, '$.name'), json_extract_string(made, '$.failed'),
+                json_extract_string(made, '$.result')[:40]]
+            FOR made IN json_extract(outputs, '$.*.calls[*]')
+        ], NULL) AS calls
     FROM ({begun(_AMONG)}) t JOIN (SELECT seq, reason FROM trials WHERE {_AMONG}) USING (seq)
     LEFT JOIN (SELECT seq AS of, round, evaluation, outputs FROM rounds WHERE {_AMONG}) r
         ON r.of = seq AND r.round = if($first, 1, kept)
@@ -100,10 +101,9 @@ class GradedTrial:
         return TrialRef(run=self.run, seq=self.seq, case=self.case.id, trial=self.trial, quote=quote)
 
 
-def _calls(row: Row | None) -> tuple[Call, ...] | None:
-    if row is None:
+def _calls(made: list[list[str]] | None) -> tuple[Call, ...] | None:
+    if made is None:
         return None
-    made = zip(row["names"], row["failed"], row["results"], strict=True)
     return tuple(Call(name, flag == "true" or is_error_result(text)) for name, flag, text in made if is_tool_name(name))
 
 
