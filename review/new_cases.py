@@ -108,7 +108,7 @@ def _keys(value: Any) -> Iterator[str]:
         yield from _keys(item)
 
 
-def _inputs(suite: Suite, fields: Fields) -> Fields:
+def inputs_of(suite: Suite, fields: Fields) -> Fields:
     """A case's fields without the recorded answer that was graded."""
     answer, messages = suite.steps[-1].recorded_field, embedded_json(fields.get("messages"))
     if not (answer and is_conversation(messages)):
@@ -136,7 +136,9 @@ def _failures(story: TrialStory) -> list[Fields]:
 
 
 def _as_case(suite: Suite, story: TrialStory, reference: str) -> Fields:
-    row = {"id": story.case} | {name: v for name, v in _inputs(suite, story.fields).items() if name not in _NOT_INPUTS}
+    row = {"id": story.case} | {
+        name: v for name, v in inputs_of(suite, story.fields).items() if name not in _NOT_INPUTS
+    }
     hidden = [name for name in suite.hidden if name in row]
     if (review := story.review) and (review.action, review.state) == ("edit", "accepted") and not review.unseen:
         row[reference], hidden = review.output, list(dict.fromkeys([*hidden, reference]))

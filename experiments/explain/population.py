@@ -24,6 +24,7 @@ from redraft.experiments.explain.report import Selection
 from redraft.experiments.explain.trials import GradedTrial, graded_trials
 from redraft.ledger.reader import Reader, Row
 from redraft.ledger.recall import find_run, stored_spec
+from redraft.review.new_cases import inputs_of
 
 Moment = str | float | datetime
 
@@ -146,7 +147,8 @@ class Population:
         """The fields of a trial's case that are neither held out nor a recorded output."""
         if trial.is_removed:
             return {}
-        return {name: value for name, value in trial.case.fields.items() if name not in self._not_inputs}
+        given = inputs_of(self.suite, trial.case.fields)
+        return {name: value for name, value in given.items() if name not in self._not_inputs}
 
     @cached_property
     def development(self) -> set[GradedTrial]:

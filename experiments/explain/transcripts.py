@@ -89,14 +89,17 @@ class Transcript:
     def of(cls, population: Population, trial: GradedTrial, outputs: Mapping[str, StepOutput]) -> "Transcript":
         inputs, has_chat = population.inputs(trial), any(output.chat for output in outputs.values())
         read = case_fields_in(population.suite.steps) & inputs.keys()
+        made = [line for step, output in outputs.items() for line in _output_lines(step, output)]
+        # A log's reader gives some of the messages as fields too.
+        said = {"", "[]", "null", *(line.text for line in made)} if has_chat else set()
         lines: list[Line] = []
         for name, value in inputs.items():
-            if (name in read or not read) and name != population.suite.cluster:
+            if (name in read or not read) and name != population.suite.cluster and one_line(value) not in said:
                 if not (chat := chat_in(value)):
                     lines.append(Line(f"Input {one_line(name)[:40]}", one_line(value)))
                 elif not has_chat:
                     lines += _chat_lines(chat)
-        lines += [line for step, output in outputs.items() for line in _output_lines(step, output)]
+        lines += made
         asked = next((place for place, line in enumerate(lines) if line.label == "User"), None)
         ends = (asked, len(lines) - 1)
         return cls([line._replace(weight=_CRUCIAL) if place in ends else line for place, line in enumerate(lines)])
