@@ -55,11 +55,11 @@ def explain(
     budget_tokens
         The same in tokens.
     transcript_size
-        How many characters of each trial the model is shown. By default 4,000, which fits a context of 2,000 tokens.
+        How many characters of each trial the model is shown. By default 3,000, which fits a context of 2,000 tokens.
     concurrency
         The most model calls in flight at one time. By default 16.
     resume
-        An explanation's id, in place of a run: have the model read what is left.
+        An explanation's id, or a run's for its latest explanation: have the model read what is left.
     """
     from redraft.experiments.explain import run as explaining
 

@@ -121,7 +121,7 @@ def candidates_in(outputs: Mapping[GradedTrial, StepOutput]) -> Stopped:
     return {candidate: trials for candidate, trials in found if len(trials) >= LEAST_UNITS}
 
 
-def _best(stopped: Stopped, wrong: set[GradedTrial], right: Sequence[GradedTrial]) -> Candidate | None:
+def _best(stopped: Stopped, wrong: set[GradedTrial], right: Sequence[GradedTrial], level: float) -> Candidate | None:
     good = set(right)
 
     def merit(candidate: Candidate) -> tuple[float, int, int, Candidate]:
@@ -132,7 +132,7 @@ def _best(stopped: Stopped, wrong: set[GradedTrial], right: Sequence[GradedTrial
     for gain, _, _, candidate in sorted(map(merit, stopped), reverse=True)[:_TRIED_IN_A_ROUND]:
         trials = stopped[candidate]
         is_a_pattern = gain > 0 and unit_count(trials & wrong) >= LEAST_UNITS
-        if is_a_pattern and excess_p(rate_among(list(wrong), trials), rate_among(right, trials)) < ALPHA:
+        if is_a_pattern and excess_p(rate_among(list(wrong), trials), rate_among(right, trials)) < level:
             return candidate
     return None
 
@@ -140,14 +140,14 @@ def _best(stopped: Stopped, wrong: set[GradedTrial], right: Sequence[GradedTrial
 def choose(stopped: Stopped, wrong: Sequence[GradedTrial], right: Sequence[GradedTrial]) -> list[Candidate]:
     """A few candidates, each the best on the wrong answers that the earlier ones let through.
 
-    Phrases are chosen apart from the rest. There are so many that some fit by chance, and would crowd the rest out.
+    Phrases are chosen apart from the rest, and by a stricter test, since there are so many that some fit by chance.
     """
     chosen = []
     for of_phrases, most in ((False, _MOST_CHOSEN - 1), (True, _MOST_CHOSEN // 2)):
         left = {each: trials for each, trials in stopped.items() if (each.kind in ("phrase", "lacks")) == of_phrases}
-        uncaught = set(wrong)
+        uncaught, level = set(wrong), ALPHA / max(1, len(left)) if of_phrases else ALPHA
         for _ in range(most):
-            if not (uncaught and (best := _best(left, uncaught, right))):
+            if not (uncaught and (best := _best(left, uncaught, right, level))):
                 break
             chosen.append(best)
             uncaught -= left[best]

@@ -17,7 +17,6 @@ from redraft.experiments.explain.readings import ReadingPlan, Readings
 from redraft.experiments.explain.report import Cause, Contrast, Example, Explanation, TrialGroup
 from redraft.experiments.explain.transcripts import clipped, one_line
 from redraft.experiments.explain.trials import GradedTrial, outputs_of, spread
-from redraft.experiments.wording import more_budget
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import find_run, stored_spec
 
@@ -54,7 +53,7 @@ class _Explaining:
         return words and shorten(one_line(words), _OUTPUT_SHOWN)
 
     def _examples(self, trials: Sequence[GradedTrial]) -> Iterator[Example]:
-        # Those that passed the loop come from development cases where they can, since showing a case wears it.
+        # Showing a held-out failure wears its case, so unseen cases are shown only if there are too few others.
         unseen = {t for t in trials if t.is_right is False and t not in self.population.development}
         stored = [trial for trial in trials if not trial.is_removed]
         chosen = spread((trial for trial in stored if trial not in unseen), _EXAMPLES)
@@ -122,17 +121,7 @@ class _Explaining:
                 f"The content of {counted(removed, 'trial')} is not stored. Their verdicts count, but no model can "
                 "read them, and their fields, wording and tool calls are unknown."
             )
-        if not self.readings:
-            return
-        yield from self.readings.warnings()
-        for run in self.readings.summaries:
-            if run.status == "running":
-                yield "The model is still being asked."
-            elif run.status != "finished":
-                yield (
-                    f"The model has not answered every question: {run.reason}. Go on with "
-                    f"`redraft explain --resume {self.readings.group}{more_budget(run.budget, run.stop_code)}`."
-                )
+        yield from self.readings.warnings() if self.readings else ()
 
 
 def explanation_from(population: Population, readings: Readings | None = None) -> Explanation:
@@ -156,7 +145,7 @@ def explanation_from(population: Population, readings: Readings | None = None) -
         not_causes=tuple(work.grouping.bystanders),
         fields=tuple(work.gathering(work.failed)[:_FIELDS_SHOWN]),
         proposals=tuple(proposals),
-        is_complete=all(run.status == "finished" for run in parts),
+        is_complete=not readings or readings.is_complete,
         warnings=tuple(filter(None, [*work.warnings(), None if proposals else proposing.why_none()])),
         **Totals.of(parts),
     )

@@ -29,7 +29,9 @@ from redraft.experiments.explain.signs import Signs, fault_signs, field_signs, t
 from redraft.experiments.explain.trials import Defect, GradedTrial, is_tool_name
 
 _MOST_PARTS = 4
-_LEAST_PART = 0.1
+_KINDS_OF_SIGN = 3
+_LEAST_PART, _LEAST_WITH_A_WORDING, _LEAST_WITH_AN_OBSERVATION = 0.1, 0.15, 0.3
+"""The least share of a check's failures that makes a part. The vaguer the likeness, the more it takes."""
 _NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)*")
 _INDEX = re.compile(r"\[[0-9]+]")
 _PEOPLE = {"reviewer": "Faulted by a reviewer", "user": "Given a thumbs-down"}
@@ -159,13 +161,13 @@ class Grouping:
                 is_public = words.startswith("at a call") and not any(each.is_held_out for each in trials[0].defects)
                 yield cause.part(words, words if is_public else "in one particular way", trials)
 
-    def _by_sign(self, cause: FoundCause, whole: int, signs: Signs) -> Iterator[FoundCause]:
+    def _by_sign(self, cause: FoundCause, whole: int, signs: Signs, families: int) -> Iterator[FoundCause]:
         """Parts with a sign that is clearly rarer among good trials. What most good trials do is never a cause."""
         pool = self._population.pool
         good = [trial for trial in pool if (trial.state == "passed" or trial.is_right) and not trial.is_removed]
         for _ in range(_MOST_PARTS):
             stored = [trial for trial in cause.trials if not trial.is_removed]
-            found = excesses(tallies_of(stored, signs.__getitem__), tallies_of(good, signs.__getitem__))
+            found = excesses(tallies_of(stored, signs.__getitem__), tallies_of(good, signs.__getitem__), families)
             usable = (
                 s for s, each in found.items() if each.bad.k >= _LEAST_PART * whole and 2 * each.good.k < len(good)
             )
@@ -178,15 +180,18 @@ class Grouping:
             good = [trial for trial in good if sign not in signs[trial]]
             yield part
 
-    def _divided(self, cause: FoundCause) -> list[FoundCause]:
-        lead, whole = self.lead(cause.trials[0]), cause.trials
-        is_opaque = lead is None or lead.is_held_out
+    def _is_opaque(self, trial: GradedTrial) -> bool:
+        """Whether only `holdout` or a person found the fault."""
+        return (lead := self.lead(trial)) is None or lead.is_held_out
+
+    def _divided(self, cause: FoundCause, families: int) -> list[FoundCause]:
+        whole, is_opaque = cause.trials, self._is_opaque(cause.trials[0])
         parts = list(self._by_detail(cause, whole, _place, _LEAST_PART))
         for signs in self._behaviour if is_opaque else ():
-            parts += self._by_sign(cause, len(whole), signs)
-        parts += self._by_detail(cause, whole, _wording, 0.15)
-        parts += self._by_detail(cause, whole, _observed, 0.3)
-        parts += self._by_sign(cause, len(whole), self.fields) if is_opaque else ()
+            parts += self._by_sign(cause, len(whole), signs, families)
+        parts += self._by_detail(cause, whole, _wording, _LEAST_WITH_A_WORDING)
+        parts += self._by_detail(cause, whole, _observed, _LEAST_WITH_AN_OBSERVATION)
+        parts += self._by_sign(cause, len(whole), self.fields, families) if is_opaque else ()
         if parts:
             cause.name, cause.public_name = (f"{name}, in other ways" for name in (cause.name, cause.public_name))
         if is_opaque:
@@ -197,7 +202,9 @@ class Grouping:
         titled = defaultdict(list)
         for trial in self._failed:
             titled[self.title(trial)].append(trial)
-        return [part for title, trials in titled.items() for part in self._divided(FoundCause(title, title, trials))]
+        families = _KINDS_OF_SIGN * sum(self._is_opaque(trials[0]) for trials in titled.values())
+        causes = (FoundCause(title, title, trials) for title, trials in titled.items())
+        return [part for cause in causes for part in self._divided(cause, families)]
 
     def described(self, trials: Sequence[GradedTrial]) -> Iterator[str]:
         """What the findings of these trials have in common."""

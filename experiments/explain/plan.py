@@ -16,7 +16,7 @@ from redraft.experiments.group import with_caps
 from redraft.planning.job import stored_suite
 from redraft.readers.suite import LoadedSuite, SuiteSource, load_suite
 
-TRANSCRIPT_SIZE = 4000
+TRANSCRIPT_SIZE = 3000
 LEAST_TRANSCRIPT_SIZE = 400
 _FEWEST_NOTES, _MOST_NOTES = 16, 60
 

@@ -27,7 +27,7 @@ from redraft.experiments.explain.trials import GradedTrial, outputs_of, spread
 
 Section = Literal["checks", "judges"]
 
-_MOST_LEARNT_FROM, _MOST_MEASURED = 400, 1500
+_MOST_LEARNT_FROM, _MOST_MEASURED = 400, 1000
 """How many wrong answers, and how many right ones, are read at most."""
 
 

@@ -34,12 +34,12 @@ class NamedCause(NamedTuple):
 
 
 def _results(trial: GradedTrial, held_out_fields: Collection[str] | None) -> Iterator[str]:
-    """What the evaluators found. With `held_out_fields` None, only what a repair prompt could be told."""
-    for finding, is_held_out in trial.defects[:_FINDINGS_SHOWN] if held_out_fields is not None else ():
+    """What the evaluators found. With `held_out_fields` None, it is only what a repair prompt could be told."""
+    # An oracle's finding has no `observed`, and that it failed is itself worked out from hidden fields.
+    told = [each for each in trial.defects if not (each.is_held_out or each.finding.withheld) and each.finding.observed]
+    for finding, is_held_out in (told if held_out_fields is None else trial.defects)[:_FINDINGS_SHOWN]:
         yield f"The {'held-out ' if is_held_out else ''}check {finding.check} failed: {finding_text(finding) or ''}"
     if held_out_fields is None:
-        told = [each for each, is_held_out in trial.defects if not (is_held_out or each.withheld) and each.observed]
-        yield from (f"The check {each.check} failed: {finding_text(each)}" for each in told[:_FINDINGS_SHOWN])
         return
     if trial.faulted_by:
         yield f"A {trial.faulted_by} faulted it: {one_line(trial.note or 'no reason was given')}"
@@ -48,10 +48,13 @@ def _results(trial: GradedTrial, held_out_fields: Collection[str] | None) -> Ite
 
 
 def trial_text(trial: GradedTrial, transcript: Transcript, size: int, held_out_fields: Collection[str] | None) -> str:
-    """A trial in about `size` characters. Its held-out results are in it only if `held_out_fields` is given."""
-    lines = list(_results(trial, held_out_fields))
-    results = "\n".join(clipped(line, max(60, size // 3 // len(lines))) for line in lines)[: size // 3]
-    shown = f"<transcript>\n{transcript.within(size - len(results))}\n</transcript>"
+    """A transcript of at most `size` characters, and up to a quarter as many of results.
+
+    Held-out results are among those only if `held_out_fields` is given.
+    """
+    lines, room = list(_results(trial, held_out_fields)), size // 4
+    results = "\n".join(clipped(line, max(60, room // len(lines) - 1)) for line in lines)[:room]
+    shown = f"<transcript>\n{transcript.within(size)}\n</transcript>"
     return f"{shown}\n<results>\n{results}\n</results>" if results else shown
 
 

@@ -15,6 +15,7 @@ from redraft.experiments.explain.questions import NamedCause, Reading, causes_in
 from redraft.experiments.explain.report import Selection
 from redraft.experiments.explain.transcripts import Transcript, one_line
 from redraft.experiments.explain.trials import GradedTrial, outputs_of
+from redraft.experiments.wording import more_budget
 from redraft.ledger.reader import Reader
 from redraft.ledger.recall import group_runs, named_runs, stored_spec
 
@@ -81,6 +82,13 @@ class Readings:
     @cached_property
     def summaries(self) -> list[RunSummary]:
         return summaries(self._reader, group_runs(self._reader, self.group))
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether a resume would ask nothing more. A process may have ended between two of the runs."""
+        is_between = CAUSES not in self._runs and any(map(str.strip, replies_of(self._reader, self.group).values()))
+        is_between |= bool(self.named) and FAILURES not in self._runs
+        return not is_between and all(run.status == "finished" for run in self.summaries)
 
     @property
     def models(self) -> dict[str, Any]:
@@ -149,6 +157,14 @@ class Readings:
         for problem, count in problems.items():
             if problem:
                 yield f"For {counted(count, 'failed trial')}, {problem}. Such a trial fits no cause."
+        if any(run.status == "running" for run in self.summaries):
+            yield "The model is still being asked."
+        elif not self.is_complete:
+            last = next((run for run in self.summaries[::-1] if run.status != "finished"), self.summaries[-1])
+            yield (
+                f"The model has not answered every question{f': {last.reason}' if last.reason else ''}. Go on with "
+                f"`redraft explain --resume {self.group}{more_budget(last.budget, last.stop_code)}`."
+            )
         if self.shortened:
             yield (
                 f"Of {counted(len(self.readings), 'transcript')} that the model read, {self.shortened:,} had to be "

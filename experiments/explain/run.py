@@ -34,6 +34,7 @@ from redraft.experiments.explain.readings import (
     RIGHT_ANSWERS,
     ReadingPlan,
     Readings,
+    explanations_of,
     replies_of,
 )
 from redraft.experiments.explain.report import Explanation
@@ -41,6 +42,7 @@ from redraft.experiments.explain.trials import GradedTrial
 from redraft.experiments.group import ExperimentCutShort, Group, resumed_group
 from redraft.flows.launch import run_job
 from redraft.ledger.client import HomeClient
+from redraft.ledger.recall import find_run
 from redraft.planning.job import Job, bound_for, new_run_id, stored_suite
 from redraft.readers.problems import checking_arguments
 from redraft.readers.suite import SuiteSource
@@ -117,7 +119,12 @@ def resume_explanation(
     watcher: Watcher | None = None,
     inline: bool = False,
 ) -> Explanation:
-    """Has the model read what is left. The budgets replace the caps, and include what has been spent."""
+    """Has the model read what is left of an explanation, or of a run's latest one.
+
+    The budgets replace the caps, and include what has been spent.
+    """
+    with HomeClient() as client:
+        name = next(iter(explanations_of(client, find_run(client, name))), name)
     with bound_for(None, inline), resumed_group(name, "explain", watcher, budget, budget_tokens) as group:
         return complete(group)
 

@@ -192,12 +192,8 @@ def test_a_pasted_proposal_stops_the_very_trials_that_were_counted(project, plan
     suite = YAML().load(project.folder / "suite.yaml")
     suite["checks"] = YAML().load(proposal["suite_text"])["checks"]
     YAML().dump(suite, project.folder / "suite.yaml")
-    stopped = {
-        row["case_id"]
-        for row in project.sql(
-            f"SELECT case_id FROM trials JOIN rounds USING (run, seq) WHERE run = '{project.run()['run']}' AND NOT valid"
-        )
-    }
+    query = f"SELECT case_id FROM trials JOIN rounds USING (run, seq) WHERE run = '{project.run()['run']}'"
+    stopped = {row["case_id"] for row in project.sql(f"{query} AND NOT valid")}
     assert (
         {trial["case"] for trial in proposal["caught_trials"]}
         < stopped

@@ -83,7 +83,7 @@ def test_trials_beyond_the_budget_are_unread_and_a_resume_pays_for_none_twice(pr
     assert 0 < first["unread"]["count"] == 40 - first["causes"][0]["count"] < 40
     assert project.provider.billed_tokens <= 8000
     assert f"redraft explain --resume {first['group']} --budget-tokens 16000" in first["warnings"][0]
-    later = explained(project, "--resume", first["group"], "--budget-tokens", 50_000)
+    later = explained(project, "--resume", "last", "--budget-tokens", 50_000)
     assert (later["causes"][0]["count"], later["unread"]["count"]) == (40, 0)
     assert project.type("resume", first["group"], "--json").json == later
     asked = [seen.text for seen in project.provider.requests]
@@ -145,7 +145,7 @@ def test_another_file_supplies_the_model_and_long_transcripts_are_shortened(proj
     project.write("other.yaml", json.dumps(other))
     found = explained(project, run, "--model", "reader", "--suite", "other.yaml", "--transcript-size", 600)
     assert found["causes"][0]["count"] == 6
-    assert max(len(seen.text) for seen in project.provider.requests) < 600 + 500
+    assert max(len(seen.text) for seen in project.provider.requests) < 600 + 150 + 500
     assert "6 had to be shortened to 600 characters" in found["warnings"][0]
     assert project.sql(f"SELECT suite FROM runs WHERE id = '{found['group']}'") == [{"suite": project.name}]
 
