@@ -41,9 +41,11 @@ def plan_shared(loaded: LoadedSuite, caps: Budget, options: Options, kind: str, 
 
 
 @contextmanager
-def new_group(first_attempts: Job, watcher: Watcher) -> Iterator[Group]:
+def new_group(
+    first_attempts: Job, watcher: Watcher, title: str = "First attempts, which the arms share"
+) -> Iterator[Group]:
     """Begins a group with the run of its first attempts."""
-    watcher.preparing("First attempts, which the arms share")
+    watcher.preparing(title)
     first = run_job(first_attempts, watcher).run
     with HomeClient() as client:
         yield Group(client, first, first_attempts.spec.budget, watcher)

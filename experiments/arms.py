@@ -76,6 +76,11 @@ def why_no_arms(suite: Suite, what: str) -> Iterator[Problem]:
     """The reasons why arms cannot be compared on this suite. `what` names the experiment in the messages."""
     if not suite.has_holdout:
         yield Problem(("holdout",), f"{what} scores answers on held-out checks alone, and this suite has none.")
+    yield from why_not_rerun(suite, what)
+
+
+def why_not_rerun(suite: Suite, what: str) -> Iterator[Problem]:
+    """The reasons why the pipeline cannot be run several times on one case."""
     for index, step in enumerate(suite.steps):
         if not step.can_run or step.has_effects:
             yield Problem(("steps", index), f"{what} runs the whole pipeline again, and '{step.id}' cannot run again.")

@@ -28,16 +28,16 @@ class Split(NamedTuple):
     """How many of the development cases would be unseen, had no model been shown them or their like."""
 
 
-def _likeness(case: Case, suite: Suite) -> str:
-    """A hash that copies of a case share: of its cluster, or else of the fields that the steps read."""
-    read = {name: case.fields.get(name) for name in sorted(case_fields_in(suite.steps) - {"id"})}
-    rest = {name: value for name, value in case.fields.items() if name != "id" and name not in suite.hidden}
-    return cluster_hash(case.fields, suite.cluster) or digest(read or rest or case.id)
+def likeness(case: Case, suite: Suite) -> str:
+    """A hash that alike cases share: of their cluster, or else of all that a step could read of them."""
+    visible = {name: value for name, value in case.fields.items() if name != "id" and name not in suite.hidden}
+    return cluster_hash(case.fields, suite.cluster) or digest(visible or case.id)
 
 
 def _marks(case: Case, suite: Suite) -> tuple[str, str]:
-    """Hashes by which a case is known again, though it has been given another id, or the suite reads other fields."""
-    return _likeness(case, suite), digest([case.id, case.fields])
+    """Hashes by which a case is known again, though it has been given another id or further fields."""
+    read = [case.fields.get(name) for name in sorted(case_fields_in(suite.steps))]
+    return likeness(case, suite), digest([case.id, read or case.fields])
 
 
 def split_cases(reader: Reader | None, suite: Suite, cases: Sequence[Case], share: float = UNSEEN_SHARE) -> Split:
@@ -46,7 +46,7 @@ def split_cases(reader: Reader | None, suite: Suite, cases: Sequence[Case], shar
     shown = {row["mark"] for row in reader.rows(query, {"suite": suite.name})} if reader else set()
     alike: defaultdict[str, list[Case]] = defaultdict(list)
     for case in cases:
-        alike[_likeness(case, suite)].append(case)
+        alike[likeness(case, suite)].append(case)
     set_aside, moved = 0, 0
     unseen: set[str] = set()
     for _, members in sorted(alike.items()):

@@ -114,7 +114,7 @@ class Group:
         self.watcher.preparing(title)
         return self._require_finished(run_job(job, self.watcher))
 
-    def run_once(self, name: str, title: str, plan: Callable[[Budget], Job]) -> str:
+    def run_once(self, name: str, title: str, plan: Callable[[Budget], Job], kind: RunKind | None = None) -> str:
         """The finished run of this name. It is planned and begun only if the group does not have it yet.
 
         A run that lacks first attempts which a resume has since made is replaced. The new one reuses its replies.
@@ -124,7 +124,7 @@ class Group:
             if not (self.resuming and self.client.rows(_LATER_FIRST_ATTEMPTS, {"first": self.id, "run": run})):
                 return run
         job = plan(self.budget)
-        return self.begin(name, title, job, continues_first=job.seeds is not None)
+        return self.begin(name, title, job, kind, continues_first=job.seeds is not None)
 
     def _require_finished(self, ended: RunSummary) -> str:
         # Errors count as failures in the report, so they hold nothing up. Trials that never ran would.

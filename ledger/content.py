@@ -94,6 +94,8 @@ _QUOTES = {
     "alert": {"message"},
     "gates": {"message"},
     "comparisons": {"case", "name"},
+    "choice": {"new", "refusal"},
+    "improvement": {"new", "refusal"},
 }
 _GROUP = "group "
 

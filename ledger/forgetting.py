@@ -42,6 +42,8 @@ _OF_TENANT = f"""
                 cases.id, fields ->> 'id', regexp_replace(cases.id, '(@[0-9]{{6}}-[0-9a-f]+)?#[0-9]+$', '')
             ]) AS source FROM cases JOIN runs ON runs.id = run WHERE NOT {kind_has("opens_reviews")}
         ) copy SEMI JOIN own ON (own.suite, own.case_id) = (copy.suite, source)
+        UNION SELECT run, cases.id FROM cases JOIN runs ON runs.id = run
+        WHERE {kind_has("quotes_trials")} AND suite IN (SELECT suite FROM own)
         UNION SELECT run, id FROM cases
         WHERE if(contains(fields::VARCHAR, '"{SOURCE_TRIAL}"'), fields ->> '{SOURCE_TRIAL}', NULL)
             IN (SELECT run || '/' || seq FROM own)

@@ -99,7 +99,7 @@ def remove_runs(database: Database, runs: list[str]) -> None:
     database.execute(
         "DELETE FROM documents "
         "WHERE kind IN ('labels', 'calibration_report', 'batch', 'picture_use', 'gates', 'gate_settings', "
-        "'comparisons') "
+        "'comparisons', 'choice', 'improvement') "
         "AND key IN (SELECT unnest($runs::VARCHAR[]))",
         {"runs": runs},
     )

@@ -66,14 +66,18 @@ def _own_sources(folder: Path, module: str) -> list[Path]:
     return next(filter(None, (_with_imports(_source(root, module), root) for root in _roots(folder.resolve()))), [])
 
 
-def code_hash(folder: Path, file: str) -> str:
+def python_sources(folder: Path, file: str) -> list[Path]:
+    """A Python file that a suite names, and those of the user's own that it imports."""
     folder = folder.resolve()
     path = folder / Path(file).expanduser()  # which need not spell a module's name, as ../common.py does not
     if path.is_file():
         path = Path(os.path.normpath(path))  # a script also imports from its own folder
-        sources = dict.fromkeys(each for root in (folder, path.parent) for each in _with_imports(path, root))
-        return digest(list(map(content_hash, sources)))
-    return digest(list(map(content_hash, _own_sources(folder, file.removesuffix(".py").replace("/", ".")))))
+        return list(dict.fromkeys(each for root in (folder, path.parent) for each in _with_imports(path, root)))
+    return _own_sources(folder, file.removesuffix(".py").replace("/", "."))
+
+
+def code_hash(folder: Path, file: str) -> str:
+    return digest(list(map(content_hash, python_sources(folder, file))))
 
 
 def _forget_outdated(roots: list[Path]) -> None:

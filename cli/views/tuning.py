@@ -4,9 +4,9 @@ from redraft.cli.terminal import plain, say
 from redraft.cli.views.sections import Section, print_sections
 from redraft.cli.views.study import print_results
 from redraft.contracts.base import counted
+from redraft.experiments.suite_edits import yaml_entry
 from redraft.experiments.tune.bound.report import DEVELOPMENT_NOTE, TEST_NOTE, BoundTuning
 from redraft.experiments.tune.report import Tuning
-from redraft.experiments.tune.suite_edits import yaml_entry
 from redraft.experiments.wording import cost_text, spent_text
 
 _ARMS = {

@@ -16,6 +16,7 @@ from redraft.experiments.arm_results import TrialKey
 from redraft.experiments.arm_runs import new_group, plan_shared
 from redraft.experiments.arms import arm_job, fixers, unsampled, without_feedback
 from redraft.experiments.group import ExperimentCutShort, Group, resumed_group, with_caps
+from redraft.experiments.suite_edits import edit_suite, require_unchanged
 from redraft.experiments.tune.bound.plan import CONFIDENCE, has_max_error, plan_bound
 from redraft.experiments.tune.bound.report import BoundTuning
 from redraft.experiments.tune.bound.run import complete_bound
@@ -23,12 +24,11 @@ from redraft.experiments.tune.plan import TunePlan, plan_tuning, with_examples
 from redraft.experiments.tune.report import Edit, TunedArm, Tuning
 from redraft.experiments.tune.search import PolicyResults, PolicyRunner, Search
 from redraft.experiments.tune.stages import CONFIRM, TRY, cost_unit, searching_group, tuned_suite
-from redraft.experiments.tune.suite_edits import edit_suite
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import group_runs, stored_cases, stored_spec
 from redraft.planning.job import bound_for, stored_suite
 from redraft.planning.options import Options
-from redraft.readers.suite import SuiteSource, load_suite, read_suite
+from redraft.readers.suite import SuiteSource, load_suite
 
 
 def tune(
@@ -94,10 +94,7 @@ def write_tuning(tuning: Tuning | BoundTuning) -> Path:
         raise BadInput("This suite has no file to write to.")
     path, edits = Path(tuning.suite_file), [(edit.path, edit.value) for edit in tuning.recommended]
     with HomeClient() as client:
-        tuned = stored_suite(stored_spec(client, tuning.tuning)).suite
-    parts = {"models", "steps", "checks", "judges", "routes", "stop"}
-    if read_suite(path).suite.model_dump(include=parts) != tuned.model_dump(include=parts):
-        raise BadInput(f"{path} has changed since it was tuned, so it is left as it is. Make the change by hand.")
+        require_unchanged(path, stored_suite(stored_spec(client, tuning.tuning)).suite)
     if edits:
         edit_suite(path, edits)
     return path

@@ -12,8 +12,8 @@ from redraft.analysis.alerts import APPRAISED, appraise
 from redraft.analysis.blind_sample import blind_sample
 from redraft.analysis.summary import summary
 from redraft.contracts.suite import Suite
+from redraft.experiments.suite_edits import edit_suite
 from redraft.experiments.tune.bound.policies import suite_under, threshold_policies, voting_policies
-from redraft.experiments.tune.suite_edits import edit_suite
 from redraft.ledger.alert_polls import AlertPoll
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import KeepDocument

@@ -6,9 +6,9 @@ from redraft.cli.views.tuning import print_tuning
 from redraft.contracts.candidate import Case
 from redraft.contracts.errors import BadInput
 from redraft.contracts.routes import Route
+from redraft.experiments.suite_edits import edit_suite
 from redraft.experiments.tune.plan import confirming_cases, route_of
 from redraft.experiments.tune.run import resume_tuning, write_tuning
-from redraft.experiments.tune.suite_edits import edit_suite
 from tests.integration.test_study import SIGNER
 
 GOLD = {"checks": [{"id": "gold", "kind": "contains", "value": "right"}]}
@@ -81,7 +81,7 @@ def test_it_finds_the_fix_and_the_ladder_confirms_them_elsewhere_and_writes_when
     assert path.read_text().startswith("# Ours.\n")
     assert project.run()["pass_rate"]["k"] == 40
     again = project.type("tune", "--resume", tuning["tuning"], "--write")
-    assert (again.status, "has changed since it was tuned" in again.err) == (2, True)
+    assert (again.status, "has changed since it was tested" in again.err) == (2, True)
 
 
 def test_examples_are_confirmed_with_first_attempts_of_their_own(project, provider):

@@ -16,10 +16,10 @@ from redraft.contracts.routes import Route
 from redraft.contracts.suite import Suite
 from redraft.contracts.votes import DISAGREEMENT
 from redraft.contracts.voting import Voting
+from redraft.experiments.suite_edits import edited
 from redraft.experiments.tune.bound.report import Policy
 from redraft.experiments.tune.plan import route_of
 from redraft.experiments.tune.report import Edit
-from redraft.experiments.tune.suite_edits import edited
 from redraft.readers.prices import price_of
 
 AS_IT_IS = Policy(name="the suite as it is")

@@ -14,7 +14,9 @@ from ruamel.yaml.scalarstring import LiteralScalarString
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from redraft.contracts.errors import BadInput, KeyPath
+from redraft.contracts.suite import Suite
 from redraft.readers.files import read_text
+from redraft.readers.suite import read_suite
 from redraft.readers.yaml_tree import parse_yaml
 
 
@@ -77,7 +79,19 @@ def edit_suite(path: Path, edits: Sequence[tuple[KeyPath, Any]]) -> None:
         raise BadInput(
             f"{path} cannot be edited without changing more, so it is left as it is. Make the change by hand."
         )
+    replace_file(path, written)
+
+
+def require_unchanged(path: Path, tested: Suite) -> None:
+    """Raises BadInput unless the suite's file still has the pipeline and the checks that were tested."""
+    parts = {"models", "steps", "checks", "judges", "routes", "stop"}
+    if read_suite(path).suite.model_dump(include=parts) != tested.model_dump(include=parts):
+        raise BadInput(f"{path} has changed since it was tested, so it is left as it is. Make the change by hand.")
+
+
+def replace_file(path: Path, text: str) -> None:
+    """Replaces a file's text all at once, and keeps its line ends and its permissions."""
     draft = path.with_name(f".{path.name}.new")
-    draft.write_text(written, encoding="utf-8")
+    draft.write_text(text, encoding="utf-8", newline="\r\n" if b"\r\n" in path.read_bytes() else "\n")
     draft.chmod(path.stat().st_mode)
     draft.replace(path)

@@ -1,0 +1,91 @@
+"""A stand-in for a project's folder, in which some prompt files have other texts. The user's files are never touched.
+
+The folders on the way to those files are real, and so is the Python in them, since code finds a file from its own
+place. All else is a link to the original.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from redraft.contracts.errors import BadInput
+from redraft.ledger.home import Settings
+from redraft.readers.code import python_sources
+from redraft.readers.suite import LoadedSuite
+
+_watched: dict[str, bool] = {}
+"""While a copy is in use: by the path of each original prompt file, whether it has been opened."""
+
+
+@cache
+def _watch_opens() -> None:
+    def heard(event: str, arguments: tuple[Any, ...]) -> None:
+        is_by_name = _watched and event == "open" and isinstance(arguments[0], str | os.PathLike)
+        if is_by_name and (path := os.path.realpath(arguments[0])) in _watched:
+            _watched[path] = True
+
+    sys.addaudithook(heard)  # Python cannot remove a hook, so it is added once
+
+
+def _fill(root: Path, real: set[Path], texts: Mapping[Path, str]) -> None:
+    folders = sorted({parent for path in real for parent in path.parents})
+    for folder in folders:
+        (copy := root / folder.relative_to(folder.anchor)).mkdir(mode=0o700)
+        for entry in folder.iterdir() if os.access(folder, os.R_OK) else ():
+            if entry in texts:
+                (copy / entry.name).write_text(texts[entry], encoding="utf-8")
+            elif entry in real and entry.is_file():
+                shutil.copy(entry, copy)
+            elif entry not in folders and entry.name != "__pycache__" and entry != root:
+                (copy / entry.name).symlink_to(entry)
+
+
+@contextmanager
+def _keeping_the_home() -> Iterator[None]:
+    """The home is found from the current folder, which is about to change."""
+    was = os.environ.get("REDRAFT_HOME")
+    os.environ["REDRAFT_HOME"] = str(Settings.load().home.absolute())
+    try:
+        yield
+    finally:
+        os.environ.pop("REDRAFT_HOME") if was is None else os.environ.update(REDRAFT_HOME=was)
+
+
+@contextmanager
+def with_files(loaded: LoadedSuite, texts: Mapping[Path, str], name: str) -> Iterator[LoadedSuite]:
+    """The suite in a copy of its folder with these texts, which is the current folder's stand-in until the block ends.
+
+    The copy's place follows from `name`, so that a resumed run finds it where it was.
+    """
+    if not texts:
+        yield loaded
+        return
+    root, folder, here = Path(tempfile.gettempdir()).resolve() / f"redraft-{name}", loaded.folder.resolve(), Path.cwd()
+    files = [file for _, file in loaded.suite.files() if file.endswith(".py")]
+    code = {path.resolve() for file in files for path in python_sources(folder, file)}
+    code_folders = {str(parent) for path in code for parent in path.parents}
+    shutil.rmtree(root, ignore_errors=True)  # a kill leaves it behind
+    paths = sys.path.copy()
+    try:
+        _fill(root, {*texts, *code, folder / "any", here / "any"}, texts)
+        _watch_opens()
+        _watched.update(dict.fromkeys(map(str, texts), False))
+        sys.path[:] = [f"{root}{each}" if each in code_folders else each for each in paths]
+        with _keeping_the_home(), chdir(root / here.relative_to(here.anchor)):
+            yield replace(loaded, folder=root / folder.relative_to(folder.anchor))
+        if opened := [path for path, was_opened in _watched.items() if was_opened]:
+            raise BadInput(
+                f"The suite's code opens {opened[0]} by a fixed path, so another text cannot be tried in its place. "
+                "Open it relative to the code's own file or to the current folder, or pass it in `arguments`."
+            )
+    finally:
+        _watched.clear()
+        sys.path[:] = paths
+        shutil.rmtree(root, ignore_errors=True)
