@@ -37,8 +37,10 @@ def runs_in_groups(reader: Reader, ids: Sequence[str]) -> dict[str, list[str]]:
 
 def combined(runs: Sequence[RunSummary]) -> RunSummary:
     """The first run's summary with the status, trials and spend of them all. For the rates, use `rate_range`."""
+    # What a search left unfinished is not needed once the experiment has gone on to confirm its choice.
+    needed = runs if runs[-1].has_lowered_cap else [run for run in runs if not run.has_lowered_cap]
     totals = {
-        "status": min((run.status for run in runs), key=_STATUSES.index),
+        "status": min((run.status for run in needed), key=_STATUSES.index),
         "trials": sum(run.trials for run in runs),
         "outcomes": {outcome: sum(run.outcomes[outcome] for run in runs) for outcome in runs[0].outcomes},
         "spend": Spend.total([run.spend for run in runs]),

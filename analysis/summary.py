@@ -82,6 +82,8 @@ class RunSummary(Contract):
     """For a run in a group, the group's id, which is that of its first run."""
     group_kind: str | None = None
     """The kind of experiment that its group is."""
+    has_lowered_cap: bool = Field(default=False, exclude=True)
+    """Whether it is a part of an experiment's search, which had only a share of the budget."""
     kind: str
     parent: str | None
     status: RunStatus
@@ -286,6 +288,7 @@ def _summary(
         variant=spec.variant and spec.variant.values,
         group=spec.group and spec.group.id,
         group_kind=spec.group and spec.group.kind,
+        has_lowered_cap=bool(spec.group and spec.group.has_lowered_cap),
         git=spec.git,
         changed_steps=spec.changed_steps,
     )

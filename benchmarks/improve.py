@@ -31,8 +31,8 @@ from redraft.planning.options import plan
 
 Row = dict[str, Any]
 SEED = 1
-CASES, PILOT_CASES, UNSEEN_SHARE = 300, 48, 0.68
-GENERATIONS, EXAMPLES, BUDGET_TOKENS = 6, 6, 1_200_000
+CASES, PILOT_CASES, UNSEEN_SHARE = 280, 48, 0.725
+GENERATIONS, EXAMPLES, BUDGET_TOKENS = 5, 6, 1_000_000
 
 
 def banking77(data: Path, _: Path) -> tuple[list[Row], Row, Row]:

@@ -119,6 +119,8 @@ def _unknown_names(suite: Suite) -> Iterator[Problem]:
             yield from _unknown(("steps", index, *key.split(".")), model, "model", suite.models)
         for needed in step.needs:
             yield from _unknown(("steps", index, "needs"), needed, "step", steps)
+    if suite.on_regression:
+        yield from _unknown(("on_regression", "model"), suite.on_regression.model, "model", suite.models)
     for failure in suite.routes:
         for depth, rung in enumerate(suite.ladders[failure].rungs):
             path: KeyPath = ("routes", failure, *["then"] * depth, "model")

@@ -16,7 +16,7 @@ MOST_VARIANTS = 64
 # The variants take the same cases under one budget, and are set up and scheduled together.
 _SHARED = (
     *("name", "cases", "hidden", "cluster", "tenant", "case_checks"),
-    *("budget", "lifespan", "schedule", "alerts", "matrix", "rank_by"),
+    *("budget", "lifespan", "schedule", "alerts", "on_regression", "matrix", "rank_by"),
 )
 
 
@@ -76,6 +76,8 @@ def with_first_values(data: Mapping[str, Any]) -> dict[str, Any]:
 def matrix_problems(suite: Suite) -> Iterator[Problem]:
     if (size := math.prod(map(len, suite.matrix.values()))) > MOST_VARIANTS:
         yield Problem(("matrix",), f"it has {size:,} combinations, and {MOST_VARIANTS} is the limit.")
+    if suite.matrix and suite.on_regression and suite.on_regression.model:
+        yield Problem(("on_regression", "model"), "a matrix has several sets of prompts, and `improve` takes one.")
     for path in suite.matrix:
         if (top := path.partition(".")[0]) in _SHARED:
             yield Problem(("matrix", path), f"all variants share `{top}`, so it cannot vary.")

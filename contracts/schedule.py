@@ -2,13 +2,14 @@
 
 import re
 from datetime import datetime, timedelta
+from operator import not_
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from redraft.contracts.base import Contract
+from redraft.contracts.base import Contract, listed
 from redraft.contracts.errors import suggest
 from redraft.contracts.models import VariableName
 
@@ -95,6 +96,29 @@ class Alert(Contract):
     kind: AlertKind
     message: str
     details: dict[str, Any]
+    lines: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """Further lines for people, which follow the message."""
+
+
+class OnRegression(Contract):
+    """What a scheduled run goes on to when it has regressed. With no `model`, the causes are found at no cost."""
+
+    model: str | None = None
+    """The model that names the causes and rewrites the prompts. Nothing is applied without a person."""
+    budget: PositiveFloat | None = None
+    """USD for all that follows one regression. The caps for a day and a month count it too."""
+    budget_tokens: PositiveInt | None = None
+    prompts: Annotated[tuple[str, ...], BeforeValidator(listed, json_schema_input_type=list[str] | str)] = ()
+    """The prompts to rewrite, such as `steps.reply.system`. Left out: all."""
+    generations: PositiveInt = 8
+
+    @model_validator(mode="after")
+    def _has_a_budget_for_its_model(self) -> Self:
+        if self.model and self.budget is self.budget_tokens is None:
+            raise ValueError("with a `model`, it needs a `budget` or `budget_tokens` of its own")
+        if not self.model and (keys := self.model_fields_set - {"model"}):
+            raise ValueError(f"`{min(keys)}` has no effect without a `model`")
+        return self
 
 
 class Alerts(Contract):

@@ -26,7 +26,7 @@ from redraft.contracts.judges import AnyJudge, Judge
 from redraft.contracts.models import AnyModel, Model
 from redraft.contracts.money import Budget
 from redraft.contracts.routes import Ladder, Route, ladders
-from redraft.contracts.schedule import Alerts, Schedule
+from redraft.contracts.schedule import Alerts, OnRegression, Schedule
 from redraft.contracts.sources import CasesSource
 from redraft.contracts.standing import Certify
 from redraft.contracts.steps import AnyStep, Step
@@ -100,6 +100,7 @@ class Suite(Contract):
     """Set-up and tear-down for a run: a context manager, a function that yields once, or a FastAPI application."""
     schedule: Schedule | None = None
     alerts: Alerts | None = None
+    on_regression: OnRegression | None = None
 
     @field_validator("judges")
     @classmethod

@@ -58,7 +58,7 @@ class AlertSender:
 
     def send(self, alerts: Sequence[Alert], settings: Alerts | None) -> None:
         for alert in alerts:
-            self.warn(f"{alert.kind}: {alert.message}")
+            self.warn("\n".join([f"{alert.kind}: {alert.message}", *alert.lines]))
         self.post(alerts, settings)
         if alerts:
             self._emit(alerts)

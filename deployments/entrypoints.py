@@ -19,6 +19,7 @@ from redraft.analysis.wording import headline
 from redraft.calibration.samples.sample import Part
 from redraft.contracts.base import counted, shorten
 from redraft.contracts.errors import BadInput, RedraftError
+from redraft.contracts.schedule import Alert
 from redraft.contracts.secrets import Redactor
 from redraft.contracts.suite import Suite
 from redraft.contracts.watcher import Watcher
@@ -64,9 +65,12 @@ def _alert_sender(client: HomeClient, suite: str, run: str | None) -> AlertSende
     return AlertSender(client, suite, run, _JournalWatcher(suite).warning)
 
 
+def _redactor(suite: Suite | None) -> Redactor:
+    return Redactor([os.environ.get(variable, "").strip() for _, variable in suite.key_variables()] if suite else [])
+
+
 def _refusal(client: HomeClient, file: str, suite: Suite | None, error: Exception, alert: bool) -> State[None]:
-    keys = [os.environ.get(variable, "").strip() for _, variable in suite.key_variables()] if suite else []
-    message = shorten(Redactor(keys)(str(error)), 2000)
+    message = shorten(_redactor(suite)(str(error)), 2000)
     if alert:
         about, settings = (suite.name, suite.alerts) if suite else (file, None)
         if not suite and (origin := Origin.of_this_run()) and origin.file == Path(file):
@@ -129,9 +133,22 @@ def _begin(client: HomeClient, loaded: LoadedSuite, options: Options) -> list[Ru
     return [run_job(jobs[0], _JournalWatcher(name))]
 
 
+def _looked_into(client: HomeClient, loaded: LoadedSuite, run: str, alert: Alert) -> Alert:
+    """A regression's alert with what follows it, where the suite asks for that. Any other alert is left as it is."""
+    if alert.kind != "regression" or not (settings := loaded.suite.on_regression):
+        return alert
+    from redraft.deployments.regressions import Inquiry  # few ticks need it, and it is slow to import
+
+    watcher, baseline = _JournalWatcher(loaded.suite.name), alert.details["previous_run"]
+    # This may take hours, so it can be stopped. The alert is then sent with what there is.
+    with handling_signals([signal.SIGTERM], signal.default_int_handler):
+        return Inquiry(client, loaded, settings, watcher, _redactor(loaded.suite), run, baseline).added_to(alert)
+
+
 def _appraised(client: HomeClient, loaded: LoadedSuite, ended: RunSummary) -> State[None]:
     appraisal, body = appraise(client, ended), json.dumps({"run": ended.run})
-    _alert_sender(client, ended.suite, ended.run).send(appraisal.alerts, loaded.suite.alerts)
+    alerts = [_looked_into(client, loaded, ended.run, alert) for alert in appraisal.alerts]
+    _alert_sender(client, ended.suite, ended.run).send(alerts, loaded.suite.alerts)
     client.perform(KeepDocument(id=f"{APPRAISED} {ended.run}", kind=APPRAISED, key=ended.suite, body=body))
     return _ending(ended, appraisal)
 

@@ -148,7 +148,8 @@ def body_for(url: httpx.URL, lines: Sequence[str], link: str | None, data: Mappi
 def post_alerts(variable: str, about: Mapping[str, str | None], alerts: Sequence[Alert]) -> None:
     """Posts alerts to the address in an environment variable. `about` has their `suite`, `run` and `url`."""
     url, title = address_in(variable), f"Redraft: {about['suite']}" + (f", run {about['run']}" if about["run"] else "")
-    lines = [" ".join(line.split()) for line in (title, *(f"{each.kind}: {each.message}" for each in alerts))]
+    said = [line for each in alerts for line in (f"{each.kind}: {each.message}", *each.lines)]
+    lines = [" ".join(line.split()) for line in (title, *said)]
     data = {**about, "alerts": [each.model_dump(mode="json") for each in alerts]}
     post_json(url, body_for(url, lines, about["url"], data))
 

@@ -1,0 +1,148 @@
+"""What follows a regression where the suite has `on_regression`: its causes, and a proposal that nobody has applied."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from prefect import State, flow
+from prefect.states import Completed, Failed
+
+from redraft.contracts.errors import RedraftError
+from redraft.contracts.schedule import Alert, OnRegression
+from redraft.contracts.secrets import Redactor
+from redraft.contracts.stops import ASKED_FOR
+from redraft.experiments.group import ExperimentCutShort
+from redraft.contracts.watcher import Watcher
+from redraft.experiments.explain.report import Explanation
+from redraft.experiments.explain.run import explain
+from redraft.experiments.improve.report import Improvement, Regression
+from redraft.experiments.improve.run import improve
+from redraft.ledger.client import HomeClient
+from redraft.ledger.recall import stored_cases, stored_spec
+from redraft.planning.options import ReadCases
+from redraft.readers.suite import LoadedSuite
+
+Report = TypeVar("Report", Explanation, Improvement)
+
+_EXPLAINING_SHARE = 0.2
+_DIFF_LINES = 40
+# An explanation that did not finish has no report, and has been paid for all the same.
+_SPENT_ON_EXPLAINING = """
+    SELECT coalesce(sum(nanousd), 0) / 1e9 AS usd, coalesce(sum(tokens), 0)::BIGINT AS tokens FROM charges
+    WHERE run IN (
+        SELECT later.id FROM runs own JOIN runs later USING (suite)
+        WHERE own.id = $run AND later.created_at > own.created_at AND (later.spec ->> '$.group.kind') = 'explain'
+    )
+"""
+
+
+@dataclass
+class Inquiry:
+    """Looks into one regression. No failure of its own keeps the alert from being sent."""
+
+    client: HomeClient
+    loaded: LoadedSuite
+    settings: OnRegression
+    watcher: Watcher
+    redact: Redactor
+    run: str
+    baseline: str
+
+    def __post_init__(self) -> None:
+        self._notes: list[str] = []
+        self._is_interrupted = False
+
+    def _in_a_subflow(self, name: str, work: Callable[[], Report], said: Callable[[Report], str]) -> Report | None:
+        made: list[Report] = []
+
+        @flow(name=f"redraft {name}", retries=0, persist_result=False)
+        def subflow(run: str) -> State[None]:
+            try:
+                made.append(work())
+            except (RedraftError, KeyboardInterrupt) as error:
+                self._is_interrupted = isinstance(error, KeyboardInterrupt) or _was_stopped(error)
+                self._notes.append(f"`{name}` did not finish: {self.redact(str(error)) or 'it was interrupted.'}")
+                return Failed(name="Incomplete", message=self._notes[-1])
+            return Completed(message=said(made[0]))
+
+        if (state := subflow(self.run, return_state=True)).name in ("Failed", "Crashed"):
+            self._notes.append(f"`{name}` broke: {self.redact(state.message or '')}")
+        return made[0] if made else None
+
+    def _explain(self, model: str | None) -> Explanation | None:
+        usd, tokens = self.settings.budget, self.settings.budget_tokens
+
+        def work() -> Explanation:
+            return explain(
+                self.run,
+                baseline=self.baseline,
+                model=model,
+                budget=usd * _EXPLAINING_SHARE if model and usd else None,
+                budget_tokens=int(tokens * _EXPLAINING_SHARE) if model and tokens else None,
+                watcher=self.watcher,
+            )
+
+        return self._in_a_subflow("explain", work, lambda found: " ".join(found.lines()))
+
+    def _improve(self, model: str, explanation: str) -> Improvement | None:
+        spec, settings = stored_spec(self.client, self.run), self.settings
+        (spent,) = self.client.rows(_SPENT_ON_EXPLAINING, {"run": self.run})
+        # The suite's own cap on a run is for the run that regressed, and not for this.
+        caps = {
+            "run": settings.budget and settings.budget - spent["usd"],
+            "run_tokens": settings.budget_tokens and settings.budget_tokens - spent["tokens"],
+        }
+        suite = self.loaded.suite.changed(budget=self.loaded.suite.budget.model_copy(update=caps))
+
+        def work() -> Improvement:
+            return improve(
+                replace(self.loaded, suite=suite, given_cases=spec.given_cases),
+                model=model,
+                prompts=settings.prompts,
+                generations=settings.generations,
+                cases=ReadCases(list(stored_cases(self.client, self.run))),
+                concurrency=spec.options.concurrency,
+                regression=Regression(run=self.run, baseline=self.baseline, explanation=explanation),
+                watcher=self.watcher,
+            )
+
+        return self._in_a_subflow("improve", work, lambda found: " ".join(found.verdict()))
+
+    def added_to(self, alert: Alert) -> Alert:
+        """The regression's alert, with the causes, the proposal and its proof, and the address of their one page."""
+        model, lines, details = self.settings.model, list[str](), dict[str, Any]()
+        explanation = self._explain(model)
+        if model and not (explanation or self._is_interrupted):
+            explanation = self._explain(None)
+        explained = explanation.id if explanation else self.run
+        page = f"/explanations/{explained}?baseline={self.baseline}"
+        if explanation:
+            lines += explanation.lines()
+            details["causes"] = [each.model_dump(include={"name", "count", "change"}) for each in explanation.causes]
+        if model and not self._is_interrupted and (found := self._improve(model, explained)):
+            page = f"/improvements/{found.improvement}"
+            lines += [*found.verdict(), *_proposal_lines(found)]
+            details["improvement"] = _proof(found)
+        report = self.client.page_url(page, with_key=False)
+        lines += [*self._notes, f"The report: {report}"]
+        return alert.model_copy(update={"lines": tuple(lines), "details": alert.details | details | {"report": report}})
+
+
+def _was_stopped(error: BaseException) -> bool:
+    return isinstance(error, ExperimentCutShort) and error.summary.stop_code in ASKED_FOR
+
+
+def _proposal_lines(found: Improvement) -> list[str]:
+    if found.conclusion != "better":
+        return []
+    diff = found.diff()
+    cut = ["The report has the rest of the diff."] if len(diff) > _DIFF_LINES else []
+    apply = f"Nothing has been changed. To apply it: redraft improve --resume {found.improvement} --write"
+    return [*diff[:_DIFF_LINES], *cut, apply]
+
+
+def _proof(found: Improvement) -> dict[str, Any]:
+    """An improvement for a webhook. Its diff is there only if it is proposed."""
+    tested = found.confirmation and found.confirmation.model_dump(mode="json", exclude={"mended", "broken"})
+    diff = "\n".join(found.diff()) if found.conclusion == "better" else None
+    return {"id": found.improvement, "conclusion": found.conclusion, "diff": diff, "confirmation": tested}
