@@ -1,13 +1,11 @@
 """Turns what sets wrong answers apart into suite text, and measures it on cases that played no part in it."""
 
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, cast
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
 
 from redraft.analysis.differences import ALPHA, holm
 from redraft.contracts.candidate import StepOutput
@@ -24,6 +22,7 @@ from redraft.experiments.explain.population import Population
 from redraft.experiments.explain.readings import Readings
 from redraft.experiments.explain.report import Proposal
 from redraft.experiments.explain.trials import GradedTrial, outputs_of, spread
+from redraft.experiments.suite_edits import yaml_entry
 
 Section = Literal["checks", "judges"]
 
@@ -32,11 +31,8 @@ _MOST_LEARNT_FROM, _MOST_MEASURED = 400, 1000
 
 
 def _yaml(section: Section, entry: Mapping[str, Any]) -> str:
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 10_000
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump({section: [dict(entry)]}, text)
-    return text.getvalue()
+    """A section with one entry, which is on one line so that it can also be added to a list."""
+    return f"{section}:\n  - {yaml_entry(section, dict(entry)).removeprefix(f'{section}: ')}\n"
 
 
 def _as_checked(output: StepOutput) -> StepOutput:
@@ -155,6 +151,8 @@ class Proposing:
         shared = set.intersection(*(set(population.inputs(trial)) for trial in judged)) if judged else set()
         fields = (shared & case_fields_in(self._suite.steps)) or (set() if self._turns else shared)
         sees = [f"case.{name}" for name in sorted(fields) if name.isidentifier()]
+        # A judge is shown tool calls only as part of a conversation.
+        turns = {"turns": "all"} if any(trial.calls for trial in judged) else self._turns
         models = {**self._data.get("models", {}), **readings.models}
         for place, cause in enumerate(readings.named):
             if not any(read[trial].cause == place for trial in learnt):
@@ -164,7 +162,7 @@ class Proposing:
             entry: dict[str, Any] = {
                 "id": self._free_id(f"no_{slug}"),
                 "model": model,
-                **self._turns,
+                **turns,
                 **({"sees": sees} if sees else {}),
             }
             entry["criteria"] = [criterion]

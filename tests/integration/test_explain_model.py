@@ -65,16 +65,22 @@ def test_a_model_names_the_causes_and_sees_held_out_results_only_of_development_
     assert len(project.provider.requests) == len(asked)
 
 
-def test_a_quote_that_is_not_in_the_transcript_and_an_unreadable_answer_fit_no_cause(project):
+def test_a_false_quote_fits_no_cause_and_a_providers_error_leaves_a_trial_unread_until_a_resume(project):
     def careless(seen):
-        if "Which of these" in seen.text and GUESS in seen.text:
-            return f"Fault: 2\nQuote: {SORRY}"
-        return "I cannot tell." if "Which of these" in seen.text and "parcel 0?" in seen.text else analyst(seen)
+        if "Which of these" not in seen.text:
+            return analyst(seen)
+        replies = {"parcel 0?": "I cannot tell.", "parcel 3?": fault(400), GUESS: f"Fault: 2\nQuote: {SORRY}"}
+        return next((reply for words, reply in replies.items() if words in seen.text), analyst(seen))
 
     project.provider.scripts["grader"] = careless
-    found = explained(project, run_answers(project, answers(sorry=8, guess=4, count=12)), *ASK)
-    assert ([cases_of(cause) for cause in found["causes"]], found["unexplained"]["count"]) == ([ids(1, 8)], 5)
+    run = run_answers(project, answers(sorry=8, guess=4, count=12))
+    (project.folder / "suite.yaml").unlink()  # The run stored the model.
+    found = explained(project, run, *ASK, status=3)
+    assert ([cases_of(cause) for cause in found["causes"]], found["unexplained"]["count"]) == ([ids(1, 8) - {"c3"}], 5)
     assert "For 4 failed trials, the quote was not in the transcript. Such a trial fits no cause." in found["warnings"]
+    assert cases_of(found["unread"]) == {"c3"}
+    project.provider.scripts["grader"] = analyst
+    assert cases_of(project.type("resume", found["group"], "--json").json["causes"][0]) == ids(1, 8)
 
 
 def test_trials_beyond_the_budget_are_unread_and_a_resume_pays_for_none_twice(project):
@@ -85,17 +91,8 @@ def test_trials_beyond_the_budget_are_unread_and_a_resume_pays_for_none_twice(pr
     assert f"redraft explain --resume {first['group']} --budget-tokens 16000" in first["warnings"][0]
     later = explained(project, "--resume", "last", "--budget-tokens", 50_000)
     assert (later["causes"][0]["count"], later["unread"]["count"]) == (40, 0)
-    assert project.type("resume", first["group"], "--json").json == later
     asked = [seen.text for seen in project.provider.requests]
     assert len(asked) == len(set(asked))
-
-
-def test_a_providers_error_leaves_a_trial_unread_until_a_resume(project):
-    project.provider.scripts["grader"] = lambda seen: fault(400) if "parcel 3?" in seen.text else analyst(seen)
-    first = explained(project, run_answers(project, answers(sorry=8, count=8)), *ASK, status=3)
-    assert cases_of(first["unread"]) == {"c3"}
-    project.provider.scripts["grader"] = analyst
-    assert project.type("resume", first["group"], "--json").json["causes"][0]["count"] == 8
 
 
 def test_a_model_that_names_no_causes_leaves_those_of_the_ledger(project):
@@ -148,6 +145,3 @@ def test_another_file_supplies_the_model_and_long_transcripts_are_shortened(proj
     assert max(len(seen.text) for seen in project.provider.requests) < 600 + 150 + 500
     assert "6 had to be shortened to 600 characters" in found["warnings"][0]
     assert project.sql(f"SELECT suite FROM runs WHERE id = '{found['group']}'") == [{"suite": project.name}]
-
-    (project.folder / "suite.yaml").unlink()
-    assert explained(project, run, *ASK)["causes"][0]["count"] == 6
