@@ -82,7 +82,7 @@ class World:
         grouping = Grouping(population)
         failed, passed = ([trial for trial in after if trial.state == state] for state in ("failed", "passed"))
         fields = excesses(*(tallies_of(side, grouping.fields.__getitem__) for side in (failed, passed)))
-        causes = grouping.causes()
+        causes = grouping.causes
         changes = rises(population, [set(cause.trials) for cause in causes], set())
         return Named(
             bool(fields),

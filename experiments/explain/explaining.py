@@ -84,7 +84,7 @@ class _Explaining:
         return [Contrast(name=sign.text, bad=each.bad, good=each.good) for sign, each in found.items()]
 
     def causes(self, unread: set[GradedTrial]) -> list[Cause]:
-        found = self.readings.causes() if self.readings and self.model else self.grouping.causes()
+        found = self.readings.causes() if self.readings and self.model else self.grouping.causes
         members = [set(cause.trials) for cause in found]
         changes: Sequence[Mapping[str, Any]] = [{}] * len(found)
         if self.population.compared_with and self.population.after:
@@ -142,7 +142,7 @@ def explanation_from(population: Population, readings: Readings | None = None) -
         unexplained=work.group("Fits no cause", fitting_none),
         unread=work.group("Not read by the model", [trial for trial in work.failed if trial in unread], False),
         errors=tuple(work.errors()),
-        not_causes=tuple(work.grouping.bystanders),
+        not_causes=tuple(work.grouping.not_causes()),
         fields=tuple(work.gathering(work.failed)[:_FIELDS_SHOWN]),
         proposals=tuple(proposals),
         is_complete=not readings or readings.is_complete,

@@ -25,7 +25,7 @@ from redraft.experiments.explain.contrasts import (
 )
 from redraft.experiments.explain.population import Population
 from redraft.experiments.explain.report import Contrast
-from redraft.experiments.explain.signs import Signs, fault_signs, field_signs, tool_signs
+from redraft.experiments.explain.signs import Sign, Signs, fault_signs, field_signs, tool_signs
 from redraft.experiments.explain.trials import Defect, GradedTrial, is_tool_name
 
 _MOST_PARTS = 4
@@ -45,6 +45,7 @@ class FoundCause:
     public_name: str
     trials: list[GradedTrial]
     evidence: list[str] = field(default_factory=list)
+    sign: Sign | None = None
 
     def part(self, words: str, public_words: str, trials: list[GradedTrial]) -> "FoundCause":
         """Moves some of its trials to a narrower cause."""
@@ -105,7 +106,7 @@ class Grouping:
         return fault_signs(self._population.pool), tool_signs(self._population.pool)
 
     @cached_property
-    def bystanders(self) -> list[Contrast]:
+    def _bystanders(self) -> list[Contrast]:
         """The checks that fail about as often in good trials as in bad ones.
 
         A hard check fails only trials that failed, so for it good and bad are what `holdout` or a person said.
@@ -123,7 +124,7 @@ class Grouping:
 
     @cached_property
     def _bystander_names(self) -> set[str]:
-        return {each.name for each in self.bystanders}
+        return {each.name for each in self._bystanders}
 
     def lead(self, trial: GradedTrial) -> Defect | None:
         """The finding that best stands for a trial's failure."""
@@ -176,7 +177,11 @@ class Grouping:
             trials = [trial for trial in stored if sign in signs[trial]]
             part = cause.part(f"where {sign.text}", f"where {sign.public_text}", trials)
             contrast = Contrast(name=sign.text, bad=found[sign].bad, good=found[sign].good)
+            part.sign = sign
             part.evidence.append(contrast_text(contrast, "such failures"))
+            if sign.kind == "error":
+                firsts = [next(call.tool for call in trial.calls or () if call.went_wrong) for trial in trials]
+                part.evidence.append(f"It was the first call to go wrong in {firsts.count(sign.subject):,} of those.")
             good = [trial for trial in good if sign not in signs[trial]]
             yield part
 
@@ -198,6 +203,7 @@ class Grouping:
             cause.evidence.append("No soft check or tool call is shown to set these apart from good trials.")
         return [*parts, cause] if cause.trials else parts
 
+    @cached_property
     def causes(self) -> list[FoundCause]:
         titled = defaultdict(list)
         for trial in self._failed:
@@ -205,6 +211,11 @@ class Grouping:
         families = _KINDS_OF_SIGN * sum(self._is_opaque(trials[0]) for trials in titled.values())
         causes = (FoundCause(title, title, trials) for title, trials in titled.items())
         return [part for cause in causes for part in self._divided(cause, families)]
+
+    def not_causes(self) -> list[Contrast]:
+        """The bystanders, except a soft check that stands out among the failures of one held-out check."""
+        signs = {cause.sign for cause in self.causes}
+        return [each for each in self._bystanders if Sign("soft", each.name) not in signs]
 
     def described(self, trials: Sequence[GradedTrial]) -> Iterator[str]:
         """What the findings of these trials have in common."""

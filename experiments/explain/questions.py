@@ -68,11 +68,12 @@ def note_question(trial: str) -> str:
 
 def causes_question(notes: Sequence[str]) -> str:
     listed = "\n".join(f"- {shorten(one_line(note), NOTE_LENGTH)}" for note in notes)
+    most = min(MOST_CAUSES, max(2, len(notes) // 2))  # A small model fills every place that it is offered.
     return (
         f"Each note below says what an AI system did wrong in one task. {_DATA}\n\n<notes>\n{listed}\n</notes>\n\n"
-        f"Sort the notes into at most {MOST_CAUSES} distinct kinds of mistake, the commonest first. Use general words, "
+        f"Sort the notes into at most {most} distinct kinds of mistake, the commonest first. Use general words, "
         "without names, ids or numbers from the tasks. Write only one line for each kind, in this form:\n"
-        "1. A name of two to five words: one short sentence on how to recognise it"
+        "1. A name of two to five words: how to recognise it, in at most 12 words"
     )
 
 

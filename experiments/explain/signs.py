@@ -14,7 +14,7 @@ Signs = Mapping[GradedTrial, Sequence["Sign"]]
 
 _WORDS = {
     "soft": "the soft check `{}` failed",
-    "error": "the first tool call to go wrong was to `{}`",
+    "error": "a call to `{}` went wrong",
     "called": "`{}` was called",
     "not_called": "`{}` was never called",
 }
@@ -42,11 +42,14 @@ class Sign(NamedTuple):
 
 
 def fault_signs(trials: Sequence[GradedTrial]) -> Signs:
-    """Each trial's failed soft checks, and its first tool call that went wrong."""
+    """Each trial's failed soft checks, and the tools whose calls went wrong.
+
+    Not only the first such call counts, since a harmless error often comes before the one that matters.
+    """
 
     def of(trial: GradedTrial) -> list[Sign]:
-        wrong = [Sign("error", call.tool) for call in trial.calls or () if call.went_wrong]
-        return [*(Sign("soft", check) for check in trial.soft_failures), *wrong[:1]]
+        wrong = dict.fromkeys(Sign("error", call.tool) for call in trial.calls or () if call.went_wrong)
+        return [*(Sign("soft", check) for check in trial.soft_failures), *wrong]
 
     return {trial: of(trial) for trial in trials}
 

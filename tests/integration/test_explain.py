@@ -54,12 +54,13 @@ def test_an_agents_failures_divide_by_its_calls_and_a_check_that_fails_everywher
     causes = {cause["name"]: cases_of(cause) for cause in found["causes"]}
     stopped = {} if soft else {"Right answers that `polite` stopped": ids(42, 100, 3)}
     assert causes == {
-        "Fails held-out `solved`, where the first tool call to go wrong was to `rebook`": ids(20),
+        "Fails held-out `solved`, where a call to `rebook` went wrong": ids(20),
         "Fails held-out `solved`, where `transfer` was called": ids(20, 34),
         "Fails held-out `solved`, in other ways": ids(34, 40),
         **stopped,
     }
     assert [(each["name"], each["bad"]["k"], each["good"]["k"]) for each in found["not_causes"]] == [("polite", 14, 20)]
+    assert "It was the first call to go wrong in 20 of those." in found["causes"][0]["evidence"]
     assert found["fields"] == []
 
 
