@@ -83,7 +83,7 @@ class World:
         failed, passed = ([trial for trial in after if trial.state == state] for state in ("failed", "passed"))
         fields = excesses(*(tallies_of(side, grouping.fields.__getitem__) for side in (failed, passed)))
         causes = grouping.causes
-        changes = rises(population, [set(cause.trials) for cause in causes], set())
+        changes = rises(population, [(set(cause.trials), cause.unknown) for cause in causes])
         return Named(
             bool(fields),
             any(", where " in cause.name for cause in causes),

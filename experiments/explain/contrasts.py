@@ -88,28 +88,28 @@ def _by_case(trials: Sequence[GradedTrial]) -> dict[str, list[GradedTrial]]:
     return cases
 
 
-def rises(population: Population, causes: Sequence[set[GradedTrial]], unknown: set[GradedTrial]) -> list[Rise]:
+def rises(population: Population, causes: Sequence[tuple[set[GradedTrial], set[GradedTrial]]]) -> list[Rise]:
     """Tests each cause for a rise, case by case where the two sides have the same cases.
 
-    An earlier failure whose cause is `unknown` counts towards every cause, so that it can never make one seem to rise.
+    A cause is given as its trials, and the failures that may or may not be its own, since they could not be read. Those
+    count towards it before and not after, so that they can never make it seem to rise.
     """
     old, new = _by_case(population.before), _by_case(population.after)
     shared = [] if population.is_live else [case for case in new if case in old]
     is_paired = len(shared) >= _LEAST_SHARED_CASES * len(new)
 
-    def p_value(members: set[GradedTrial]) -> float:
-        at_most = members | unknown
+    def p_value(at_most: set[GradedTrial], at_least: set[GradedTrial]) -> float:
         if not is_paired:
-            return fisher_p(rate_among(population.before, at_most), rate_among(population.after, members), "greater")
+            return fisher_p(rate_among(population.before, at_most), rate_among(population.after, at_least), "greater")
         difference = paired_difference(
             [fmean(trial in at_most for trial in old[case]) for case in shared],
-            [fmean(trial in members for trial in new[case]) for case in shared],
+            [fmean(trial in at_least for trial in new[case]) for case in shared],
             [new[case][0].unit for case in shared],
         )
         return difference.p_value / 2 if difference.value > 0 else 1
 
-    found = []
-    for members, adjusted in zip(causes, holm([p_value(members) for members in causes]), strict=True):
+    found, p_values = [], holm([p_value(members | unknown, members - unknown) for members, unknown in causes])
+    for (members, unknown), adjusted in zip(causes, p_values, strict=True):
         before, after = rate_among(population.before, members), rate_among(population.after, members)
         is_new = not before.k and unknown.isdisjoint(population.before)
         change: Change = "no_rise_shown" if adjusted >= ALPHA else "new" if is_new else "grown"

@@ -83,12 +83,13 @@ class _Explaining:
         found = excesses(among, self._fields_in_passed.copy(), families)
         return [Contrast(name=sign.text, bad=each.bad, good=each.good) for sign, each in found.items()]
 
-    def causes(self, unread: set[GradedTrial]) -> list[Cause]:
+    def causes(self) -> list[Cause]:
         found = self.readings.causes() if self.readings and self.model else self.grouping.causes
         members = [set(cause.trials) for cause in found]
         changes: Sequence[Mapping[str, Any]] = [{}] * len(found)
         if self.population.compared_with and self.population.after:
-            changes = [rise._asdict() for rise in rises(self.population, members, unread if self.model else set())]
+            tested = rises(self.population, [(set(cause.trials), cause.unknown) for cause in found])
+            changes = [rise._asdict() for rise in tested]
         causes = [
             self._cause(cause, trials, len(found)).model_copy(update=change)
             for cause, within, change in zip(found, members, changes, strict=True)
@@ -126,7 +127,7 @@ class _Explaining:
 
 def explanation_from(population: Population, readings: Readings | None = None) -> Explanation:
     work, proposing = _Explaining(population, readings), Proposing(population)
-    unread = {trial for trial in population.pool if readings and trial.state == "failed" and trial not in work.read}
+    unread = readings.unread if readings else set()
     proposals, parts = proposing.proposals(readings), readings.summaries if readings else []
     fitting_none = [trial for trial in work.failed if trial in work.read and work.read[trial].cause is None]
     return Explanation(
@@ -138,7 +139,7 @@ def explanation_from(population: Population, readings: Readings | None = None) -
         trials=len(work.decided),
         failed=len(work.failed),
         compared_with=population.compared_with,
-        causes=tuple(work.causes(unread)),
+        causes=tuple(work.causes()),
         unexplained=work.group("Fits no cause", fitting_none),
         unread=work.group("Not read by the model", [trial for trial in work.failed if trial in unread], False),
         errors=tuple(work.errors()),

@@ -46,6 +46,8 @@ class FoundCause:
     trials: list[GradedTrial]
     evidence: list[str] = field(default_factory=list)
     sign: Sign | None = None
+    unknown: set[GradedTrial] = field(default_factory=set)
+    """The failed trials that may or may not have this cause, since what would tell could not be read."""
 
     def part(self, words: str, public_words: str, trials: list[GradedTrial]) -> "FoundCause":
         """Moves some of its trials to a narrower cause."""
@@ -198,6 +200,8 @@ class Grouping:
         parts += self._by_detail(cause, whole, _observed, _LEAST_WITH_AN_OBSERVATION)
         parts += self._by_sign(cause, len(whole), self.fields, families) if is_opaque else ()
         if parts:
+            for each in (*parts, cause):
+                each.unknown = {trial for trial in whole if trial.is_removed}
             cause.name, cause.public_name = (f"{name}, in other ways" for name in (cause.name, cause.public_name))
         if is_opaque:
             cause.evidence.append("No soft check or tool call is shown to set these apart from good trials.")

@@ -216,7 +216,7 @@ def load_population(reader: Reader, selection: Selection) -> Population:
         half = len(after) // 2
         before, after, compared_with = after[:half], after[half:], "the earlier half of these requests"
     if compared_with and not (before := _decided(before)):
-        warnings.append(f"No stored trial of {compared_with} has a result, so no cause was tested for a rise.")
+        warnings.append(f"No cause was tested for a rise: there is no stored result of {compared_with}.")
     specs = {name: stored_spec(reader, name) for name in {run, *(trial.run for trial in (*trials, *before))}}
     if len({each.contract_version for each in specs.values()}) > 1:
         warnings.append("The checks or judges differ between these runs, which may itself make a cause rise.")

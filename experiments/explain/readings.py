@@ -138,12 +138,18 @@ class Readings:
 
         return re.sub(r"…(\W*…)+", "…", _WORD.sub(masked, name))
 
+    @cached_property
+    def unread(self) -> set[GradedTrial]:
+        return {trial for trial in self.population.pool if trial.state == "failed" and trial not in self.readings}
+
     def causes(self) -> list[FoundCause]:
         """The named causes in their order, each with the failed trials that were assigned to it."""
         causes = [
             FoundCause(name, self._public(name), [], [f"In the model's words: {description}."] if description else [])
             for name, description in self.named
         ]
+        for cause in causes:
+            cause.unknown = self.unread
         for trial, reading in self.readings.items():
             if reading.cause is not None and trial.state == "failed":
                 causes[reading.cause].trials.append(trial)

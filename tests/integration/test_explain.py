@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 import redraft
 from tests.explained import answers, cases_of, conversation, explained, ids, run_answers
-from tests.project import POLITE, RECORDED, SIGNED, graded, judge
+from tests.project import POLITE, RECORDED, SIGNED, graded, judge, wait_until
 from tests.stand_in import fault, verdict_on, verdicts
 
 SOLVED = {"hidden": ["solved"], "holdout": {"checks": [{"id": "solved", "kind": "python", "function": "ok:ok"}]}}
@@ -144,6 +144,16 @@ def test_a_cause_is_new_or_grown_only_beyond_chance(project):
         "Fails `alpha`: 9 trials (new, from 0% to 15% of trials).",
     ]
     assert found.page == f"/explanations/{after}?baseline={before}"
+
+
+def test_a_baseline_without_its_content_makes_no_cause_seem_new(project):
+    given = ["billing"] * 12 + ["shipping"] * 12
+    cases = [{"id": f"c{n}", "answer": answer, "gold": "refund"} for n, answer in enumerate(given)]
+    keys = {"checks": [], "holdout": {"checks": [{"id": "intent", "kind": "equals", "value": "{{ case.gold }}"}]}}
+    before = run_answers(project, cases, store="none", **keys)
+    wait_until(lambda: not project.sql(f"FROM trials WHERE run = '{before}' AND removed IS NULL"))
+    found = redraft.explain(run_answers(project, cases, **keys), baseline=before)
+    assert [(cause.count, cause.change) for cause in found.causes] == [(12, "no_rise_shown")] * 2
 
 
 def test_a_stretch_of_live_traffic_is_compared_with_the_requests_before_it(project, guard):
