@@ -112,7 +112,7 @@ class Readings:
         replies = {key: reply for run in runs for key, reply in replies_of(self._reader, run).items()}
         found = {}
         for trial, transcript in transcripts_of(self.population, (t for t in self.population.pool if t.key in replies)):
-            found[trial] = reading_in(replies[trial.key], len(self.named), transcript)
+            found[trial] = reading_in(replies[trial.key], self.named, transcript)
             self.shortened += len(transcript.whole) > self.plan.transcript_size
         return found
 

@@ -18,6 +18,7 @@ _SHORTEST_LINE = 90
 _SHORTEST_QUOTE = 8
 _BACKGROUND, _ORDINARY, _CRUCIAL = 0.4, 1.0, 2.0
 _GAP = re.compile(r"\[?(?:…|\.{3})\]?")
+_FIRST_WORD, _LAST_WORD = re.compile(r"\A\S{0,15} "), re.compile(r" \S{0,15}\Z")
 _LABEL = re.compile(r"^(user|assistant|system|call|result|error|input \S+|output \S+): ")
 
 
@@ -38,8 +39,9 @@ def clipped(text: str, limit: int) -> str:
     """The start and the end of a text, since an answer often comes last."""
     if len(text) <= limit:
         return text
-    tail = limit // 3
-    return f"{text[: max(0, limit - tail - 1)]}…{text[len(text) - tail :]}"
+    head, tail = text[: max(0, limit - limit // 3 - 3)], text[len(text) - limit // 3 :]
+    # A model that is shown half a word completes it, and then quotes what was never said.
+    return f"{_LAST_WORD.sub('', head)} … {_FIRST_WORD.sub('', tail)}"
 
 
 def _folded(text: str) -> str:

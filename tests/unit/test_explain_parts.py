@@ -34,12 +34,15 @@ def test_a_planted_failure_is_found_in_its_field_and_has_risen():
         ("Fault: 1\nQuote: refund({order: 7}) … Can I've a", None),
         ("Fault: 1\nQuote: refund({order: 8})", None),
         ("Fault: 1", None),
+        ("1. Gives up too soon: it does.\nQuote: a refund?", 1),
+        ("1. Something else\nQuote: a refund?", None),
+        ("1. Fault: None of these\n2. Quote: a refund?", None),
         ("Fault: 3\nQuote: Can I've a refund", None),
         ("Fault: 0\nQuote: Can I've a refund", None),
     ],
 )
 def test_an_assignment_needs_a_listed_cause_and_a_real_quote(answer, cause):
-    assert reading_in(answer, 2, SHORT).cause == cause
+    assert reading_in(answer, causes_in("1. Gives up\n2. Gives up too soon"), SHORT).cause == cause
 
 
 def test_causes_are_read_from_the_lists_that_models_write():
