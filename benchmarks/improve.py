@@ -140,13 +140,14 @@ def main() -> None:
     parser.add_argument("--url", required=True)
     parser.add_argument("--rewriter", required=True)
     parser.add_argument("--arms", nargs="+", default=["findings", "no_findings", "examples"])
+    parser.add_argument("--concurrency", type=int, default=4)
     parser.add_argument("--pilot", action="store_true", help="use a few other cases than those that are reported")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     suite = write_suite(given)
     with chdir(given.out), TerminalWatcher(briefly=True) as watcher:
         # The writer does not sample, so the arms share its replies to the first prompt.
-        options = {"concurrency": 4, "cache": True, "inline": True, "watcher": watcher}
+        options = {"concurrency": given.concurrency, "cache": True, "inline": True, "watcher": watcher}
         for arm in given.arms:
             found = with_examples(suite, options) if arm == "examples" else rewritten(arm == "findings", options)
             Path(f"{arm}.json").write_text(json.dumps(found, indent=2))

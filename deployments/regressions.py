@@ -11,10 +11,10 @@ from redraft.contracts.errors import RedraftError
 from redraft.contracts.schedule import Alert, OnRegression
 from redraft.contracts.secrets import Redactor
 from redraft.contracts.stops import ASKED_FOR
-from redraft.experiments.group import ExperimentCutShort
 from redraft.contracts.watcher import Watcher
 from redraft.experiments.explain.report import Explanation
 from redraft.experiments.explain.run import explain
+from redraft.experiments.group import ExperimentCutShort
 from redraft.experiments.improve.report import Improvement, Regression
 from redraft.experiments.improve.run import improve
 from redraft.ledger.client import HomeClient
@@ -60,7 +60,7 @@ class Inquiry:
             try:
                 made.append(work())
             except (RedraftError, KeyboardInterrupt) as error:
-                self._is_interrupted = isinstance(error, KeyboardInterrupt) or _was_stopped(error)
+                self._is_interrupted |= isinstance(error, KeyboardInterrupt) or _was_stopped(error)
                 self._notes.append(f"`{name}` did not finish: {self.redact(str(error)) or 'it was interrupted.'}")
                 return Failed(name="Incomplete", message=self._notes[-1])
             return Completed(message=said(made[0]))
@@ -77,6 +77,7 @@ class Inquiry:
                 self.run,
                 baseline=self.baseline,
                 model=model,
+                suite=self.loaded if model else None,
                 budget=usd * _EXPLAINING_SHARE if model and usd else None,
                 budget_tokens=int(tokens * _EXPLAINING_SHARE) if model and tokens else None,
                 watcher=self.watcher,
@@ -84,7 +85,7 @@ class Inquiry:
 
         return self._in_a_subflow("explain", work, lambda found: " ".join(found.lines()))
 
-    def _improve(self, model: str, explanation: str) -> Improvement | None:
+    def _improve(self, model: str, explanation: str | None) -> Improvement | None:
         spec, settings = stored_spec(self.client, self.run), self.settings
         (spent,) = self.client.rows(_SPENT_ON_EXPLAINING, {"run": self.run})
         # The suite's own cap on a run is for the run that regressed, and not for this.
@@ -112,14 +113,16 @@ class Inquiry:
         """The regression's alert, with the causes, the proposal and its proof, and the address of their one page."""
         model, lines, details = self.settings.model, list[str](), dict[str, Any]()
         explanation = self._explain(model)
-        if model and not (explanation or self._is_interrupted):
+        if model and not (explanation and explanation.is_complete and explanation.causes):
+            self._notes.append("The model did not find the causes, so they come from the ledger alone.")
             explanation = self._explain(None)
-        explained = explanation.id if explanation else self.run
-        page = f"/explanations/{explained}?baseline={self.baseline}"
+        page = explanation.page if explanation else f"/runs/{self.run}"
         if explanation:
             lines += explanation.lines()
-            details["causes"] = [each.model_dump(include={"name", "count", "change"}) for each in explanation.causes]
-        if model and not self._is_interrupted and (found := self._improve(model, explained)):
+            details["causes"] = [
+                {"name": each.public_name, "count": each.count, "change": each.change} for each in explanation.causes
+            ]
+        if model and not self._is_interrupted and (found := self._improve(model, explanation and explanation.group)):
             page = f"/improvements/{found.improvement}"
             lines += [*found.verdict(), *_proposal_lines(found)]
             details["improvement"] = _proof(found)

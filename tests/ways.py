@@ -243,6 +243,30 @@ class Tune(Study):
         return {name: self.typed.json["arms"][name]["accepted"] for name in ("no_repair", "current")}
 
 
+class Improve(Study):
+    """The rewriting model proposes a text that changes no answer, so the first run decides."""
+
+    kinds = frozenset({"improve", "advice"})
+    command, flags, copies = "improve", ("--model", "grader", "--generations", 1), 4
+
+    def answer_with(self, script):
+        rewritten = Say("```\nPlease answer: {{ case.question }}\n```", usage=USAGE)
+        self.provider.scripts = {"writer": script, "grader": lambda _: rewritten}
+
+    def expected_outcomes(self):
+        return Plain.expected_outcomes(self)
+
+    def expected_accepted(self):
+        return "no_gain_shown"
+
+    def accepted(self):
+        return self.typed.json["conclusion"]
+
+    def stop_codes(self):
+        """A resume leaves the runs of a search as they are, once that has ended."""
+        return {run["stop_code"] for run in self.runs()[:1]} - {None}
+
+
 class Recheck(Plain):
     """`redraft run --from`, with a judge that the earlier run did not have."""
 

@@ -22,6 +22,11 @@ def _arm(run: str, results: Sequence[Result], is_priced: bool) -> Arm:
     )
 
 
+def independent_failures(suite: Suite, results: Sequence[Result]) -> int:
+    """How many cases have a wrong first attempt, where alike ones count as one."""
+    return len({likeness(each.case, suite) for each in results if not each.right_at_once})
+
+
 def confirmation(
     suite: Suite, runs: tuple[str, str], before: Sequence[Result], new: Mapping[str, Result], is_priced: bool
 ) -> Confirmation:
@@ -34,7 +39,6 @@ def confirmation(
     moves = {old.case.id: now.right_at_once - old.right_at_once for old, now in zip(before, after, strict=True)}
     return Confirmation(
         cases=len(before),
-        units=len(set(units)),
         before=_arm(runs[0], before, is_priced),
         after=_arm(runs[1], after, is_priced),
         gain=paired_difference([r.right_at_once for r in before], [r.right_at_once for r in after], units),

@@ -102,8 +102,6 @@ class Arm(Contract):
 class Confirmation(Contract):
     cases: int
     """The cases that both sets of prompts are compared on."""
-    units: int
-    """How many of them are independent. Copies of a case count as one, and so does a cluster."""
     before: Arm
     after: Arm
     gain: Difference
@@ -116,6 +114,10 @@ class Confirmation(Contract):
     @property
     def is_worse_in_the_end(self) -> bool:
         return self.final_gain.significant and self.final_gain.value < 0
+
+    @property
+    def is_better(self) -> bool:
+        return self.gain.significant and self.gain.value > 0 and not self.is_worse_in_the_end
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """The columns' names, and a row for each set of prompts."""
@@ -144,8 +146,8 @@ class Regression(Contract):
 
     run: str
     baseline: str
-    explanation: str
-    """The id of the page that explains it."""
+    explanation: str | None
+    """The group of runs in which a model named its causes. Without one, they come from the ledger."""
 
 
 class Improvement(Totals, Stored):
@@ -160,7 +162,7 @@ class Improvement(Totals, Stored):
     """The best texts that the search found. They are proven only where the conclusion is `better`."""
     unseen_cases: int
     unseen_failures: int
-    """The unseen cases whose first attempt is wrong with the prompts as they are."""
+    """The unseen cases whose first attempt is wrong with the prompts as they are. Copies or a cluster count as one."""
     confirmation: Confirmation | None
     """It is None where there was nothing to confirm, or too few cases to do so."""
     errors: int
@@ -171,11 +173,9 @@ class Improvement(Totals, Stored):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def conclusion(self) -> Conclusion:
-        if self.unseen_failures < FEWEST_MOVES or (self.confirmation and self.confirmation.units < FEWEST_MOVES):
+        if self.unseen_failures < FEWEST_MOVES:
             return "too_few_cases"
-        tested = self.confirmation
-        is_better = tested and tested.gain.significant and tested.gain.value > 0 and not tested.is_worse_in_the_end
-        return "better" if is_better else "no_gain_shown"
+        return "better" if self.confirmation and self.confirmation.is_better else "no_gain_shown"
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -198,9 +198,9 @@ class Improvement(Totals, Stored):
         tested = self.confirmation
         if self.conclusion == "too_few_cases":
             yield (
-                f"The cases are too few to tell. The prompts fail {self.unseen_failures:,} of "
-                f"{counted(self.unseen_cases, 'unseen case')}, and a gain cannot be told from chance unless it mends "
-                f"{FEWEST_MOVES} that are not alike."
+                f"The cases are too few to tell. Among {counted(self.unseen_cases, 'unseen case')}, the prompts have "
+                f"{counted(self.unseen_failures, 'independent failure')}, and a gain cannot be told from chance unless "
+                f"it mends {FEWEST_MOVES}."
             )
         elif not tested:
             yield "No gain was shown. No rewrite did better than the suite's own prompts on the development cases."

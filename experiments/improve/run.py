@@ -13,7 +13,7 @@ from redraft.experiments.arm_comparison import Totals
 from redraft.experiments.arm_runs import finish_first_attempts, new_group, plan_shared
 from redraft.experiments.development import UNSEEN_SHARE
 from redraft.experiments.group import ExperimentCutShort, Group, resumed_group, with_caps
-from redraft.experiments.improve.confirmation import confirmation
+from redraft.experiments.improve.confirmation import confirmation, independent_failures
 from redraft.experiments.improve.plan import ImprovePlan, Settings, plan_improvement
 from redraft.experiments.improve.report import Choice, Improvement, Regression
 from redraft.experiments.improve.results import Result, results_of
@@ -115,7 +115,7 @@ def _search(
     )
     grading = replace(loaded, suite=loaded.suite.changed(mode="grade"))
     search = Search(PromptRunner(searching, grading, plan.prompts), plan, development)
-    if sum(not each.right_at_once for each in unseen) < FEWEST_MOVES:
+    if independent_failures(loaded.suite, unseen) < FEWEST_MOVES:
         return search.choice()  # no gain could be shown, so nothing is spent on looking for one
     try:
         choice = search.run()
@@ -184,7 +184,7 @@ def complete(group: Group) -> Improvement:
         model=plan.model,
         development_cases=plan.development,
         unseen_cases=len(unseen),
-        unseen_failures=sum(not each.right_at_once for each in unseen),
+        unseen_failures=independent_failures(loaded.suite, unseen),
         confirmation=confirmation(loaded.suite, (group.id, run), unseen, after, is_priced) if run else None,
         errors=len(errors),
         regression=plan.regression,

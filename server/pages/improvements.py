@@ -4,10 +4,20 @@ from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from redraft.experiments import wording
-from redraft.experiments.improve.report import SEARCH_NOTE, Improvement
-from redraft.server.pages.visit import Visiting
+from redraft.experiments.explain.explaining import explanation_of
+from redraft.experiments.explain.report import Explanation
+from redraft.experiments.improve.report import SEARCH_NOTE, Improvement, Regression
+from redraft.server.pages.visit import Visit, Visiting
 
 router = APIRouter()
+
+
+def _causes(visit: Visit, regression: Regression | None) -> Explanation | None:
+    if not regression or len(runs := visit.runs("id IN ($a, $b)", a=regression.run, b=regression.baseline)) < 2:
+        return None  # they may have been pruned since
+    name, baseline = (regression.explanation, None) if regression.explanation else (regression.run, regression.baseline)
+    version, size = (visit.version(*runs), visit.amendments), sum(run["trials"] for run in runs)
+    return visit.recall(("causes", name, baseline), version, size, lambda: explanation_of(visit.reader, name, baseline))
 
 
 @router.get("/improvements/{name}")
@@ -20,4 +30,5 @@ def improvement(visit: Visiting, name: str) -> Response:
         "SELECT run, case_id, seq FROM trials WHERE list_contains($runs::VARCHAR[], run)", {"runs": runs}
     )
     seqs = {(row["run"], row["case_id"]): row["seq"] for row in trials}
-    return visit.page("improvement.html", first=first, found=found, seqs=seqs, wording=wording, note=SEARCH_NOTE)
+    shown = {"found": found, "seqs": seqs, "explanation": _causes(visit, found.regression)}
+    return visit.page("improvement.html", first=first, wording=wording, note=SEARCH_NOTE, **shown)

@@ -28,6 +28,7 @@ Pool     works     works       works   works  works     unpriced      works     
 Live     no_gates  no_callers  works   works  works     unpriced      works     works     works    works   works
 Study    no_gates  works       works   works  works     unpriced      works     measures  ignores  works   measures
 Tune     no_gates  works       works   works  works     unpriced      works     measures  ignores  works   measures
+Improve  no_gates  works       works   works  works     unpriced      works     measures  ignores  works   measures
 Recheck  works     works       works   works  works     unpriced      works     works     ignores  works   works
 Repair   works     works       works   works  works     unpriced      works     works     ignores  works   works
 Review   works     works       works   works  works     unpriced      works     follows   ignores  works   follows
@@ -48,7 +49,6 @@ TESTED_ELSEWHERE = {
     "label": "test_labelling.py",
     "holdout": "test_held_out_reports.py",
     "blind_retry": "test_equal_spend.py",
-    "advice": "test_improve.py",
     "validate": "test_validate_call.py",
 }
 COLUMNS, *_LINES = map(str.split, TABLE.strip().splitlines())
