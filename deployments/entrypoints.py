@@ -28,6 +28,7 @@ from redraft.deployments.follow_ups import follow_up, is_follow_up, waiting_run
 from redraft.deployments.journal import note
 from redraft.deployments.origin import Origin
 from redraft.deployments.overlap import SuiteBusy, only_run, require_idle, require_unserved
+from redraft.deployments.regressions import Inquiry
 from redraft.experiments.matrix.plan import plan_matrix
 from redraft.experiments.matrix.run import run_variants
 from redraft.flows.launch import run_job
@@ -137,8 +138,6 @@ def _looked_into(client: HomeClient, loaded: LoadedSuite, run: str, alert: Alert
     """A regression's alert with what follows it, where the suite asks for that. Any other alert is left as it is."""
     if alert.kind != "regression" or not (settings := loaded.suite.on_regression):
         return alert
-    from redraft.deployments.regressions import Inquiry  # few ticks need it, and it is slow to import
-
     watcher, baseline = _JournalWatcher(loaded.suite.name), alert.details["previous_run"]
     # This may take hours, so it can be stopped. The alert is then sent with what there is.
     with handling_signals([signal.SIGTERM], signal.default_int_handler):

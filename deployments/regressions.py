@@ -15,11 +15,12 @@ from redraft.contracts.watcher import Watcher
 from redraft.experiments.explain.report import Explanation
 from redraft.experiments.explain.run import explain
 from redraft.experiments.group import ExperimentCutShort
+from redraft.experiments.improve.plan import improvable_prompts
 from redraft.experiments.improve.report import Improvement, Regression
 from redraft.experiments.improve.run import improve
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import stored_cases, stored_spec
-from redraft.planning.options import ReadCases
+from redraft.planning.options import ReadCases, plan
 from redraft.readers.suite import LoadedSuite
 
 Report = TypeVar("Report", Explanation, Improvement)
@@ -34,6 +35,21 @@ _SPENT_ON_EXPLAINING = """
         WHERE own.id = $run AND later.created_at > own.created_at AND (later.spec ->> '$.group.kind') = 'explain'
     )
 """
+
+
+def _under_its_budget(loaded: LoadedSuite, settings: OnRegression, usd: float = 0, tokens: int = 0) -> LoadedSuite:
+    """The suite with what is left of this budget in place of its caps on a run, which are for the tick's own run."""
+    caps = {
+        "run": settings.budget and max(0, settings.budget - usd),
+        "run_tokens": settings.budget_tokens and max(0, settings.budget_tokens - tokens),
+    }
+    return replace(loaded, suite=loaded.suite.changed(budget=loaded.suite.budget.model_copy(update=caps)))
+
+
+def require_improvable(loaded: LoadedSuite) -> None:
+    """Raises BadInput now for what would otherwise fail only on the night of a regression."""
+    if (settings := loaded.suite.on_regression) and settings.model:
+        improvable_prompts(plan(_under_its_budget(loaded, settings)), settings.model, settings.prompts)
 
 
 @dataclass
@@ -77,7 +93,7 @@ class Inquiry:
                 self.run,
                 baseline=self.baseline,
                 model=model,
-                suite=self.loaded if model else None,
+                suite=_under_its_budget(self.loaded, self.settings) if model else None,
                 budget=usd * _EXPLAINING_SHARE if model and usd else None,
                 budget_tokens=int(tokens * _EXPLAINING_SHARE) if model and tokens else None,
                 watcher=self.watcher,
@@ -88,16 +104,11 @@ class Inquiry:
     def _improve(self, model: str, explanation: str | None) -> Improvement | None:
         spec, settings = stored_spec(self.client, self.run), self.settings
         (spent,) = self.client.rows(_SPENT_ON_EXPLAINING, {"run": self.run})
-        # The suite's own cap on a run is for the run that regressed, and not for this.
-        caps = {
-            "run": settings.budget and settings.budget - spent["usd"],
-            "run_tokens": settings.budget_tokens and settings.budget_tokens - spent["tokens"],
-        }
-        suite = self.loaded.suite.changed(budget=self.loaded.suite.budget.model_copy(update=caps))
+        loaded = _under_its_budget(self.loaded, settings, **spent)
 
         def work() -> Improvement:
             return improve(
-                replace(self.loaded, suite=suite, given_cases=spec.given_cases),
+                replace(loaded, given_cases=spec.given_cases),
                 model=model,
                 prompts=settings.prompts,
                 generations=settings.generations,

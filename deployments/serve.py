@@ -13,6 +13,7 @@ from redraft.contracts.errors import Problem, RedraftError
 from redraft.contracts.secrets import public_url
 from redraft.deployments.journal import note
 from redraft.deployments.overlap import only_server
+from redraft.deployments.regressions import require_improvable
 from redraft.deployments.suites import read_suites
 from redraft.flows.prefect_server import import_flows, uses_embedded
 from redraft.gateway.webhook import webhook_problems
@@ -59,7 +60,8 @@ def _check(loaded: LoadedSuite) -> None:
     # Which cases are new is for each tick to ask, and asking would start the home.
     unseen = getattr(suite.cases, "unseen", False)
     with redirect_stdout(sys.stderr):
-        plan(with_seen_cases(loaded) if unseen else loaded)
+        plan(whole := with_seen_cases(loaded) if unseen else loaded)
+        require_improvable(whole)
 
 
 class _Service:

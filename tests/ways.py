@@ -135,6 +135,9 @@ class Plain:
     def spent_usd(self):
         return self.rows("SELECT coalesce(sum(nanousd), 0) / 1e9 AS usd FROM charges JOIN own ON id = run")[0]["usd"]
 
+    def requests_of_trials(self):
+        return list(self.provider.requests)
+
     def copies_of(self, case):
         return {case + "+" * n for n in range(self.copies)}
 
@@ -252,6 +255,10 @@ class Improve(Study):
     def answer_with(self, script):
         rewritten = Say("```\nPlease answer: {{ case.question }}\n```", usage=USAGE)
         self.provider.scripts = {"writer": script, "grader": lambda _: rewritten}
+
+    def requests_of_trials(self):
+        """The rewriting model is meant to see the held-out results of development cases."""
+        return self.provider.asked("writer")
 
     def expected_outcomes(self):
         return Plain.expected_outcomes(self)

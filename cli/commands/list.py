@@ -13,7 +13,7 @@ _LATEST = 50
 def list_(
     *, limit: int = _LATEST, all_: Annotated[bool, Parameter(name="--all")] = False, as_json: AsJson = False
 ) -> None:
-    """List the latest runs, newest first. A matrix, a study or a tuning takes one row.
+    """List the latest runs, newest first. An experiment, such as a matrix or a study, takes one row.
 
     Parameters
     ----------

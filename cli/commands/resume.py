@@ -21,7 +21,7 @@ def resume(
     """Continue a run from where it stopped, and try its errors again. No stored reply is paid for twice.
 
     The run keeps the gates that it began with. A gate's flag here replaces that gate.
-    For a run of a matrix, a study or a tuning, it resumes the whole group.
+    For a run of an experiment, such as a matrix or a study, it resumes the whole group.
 
     Parameters
     ----------

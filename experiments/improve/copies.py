@@ -15,10 +15,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from redraft.contracts.errors import BadInput
+from redraft.contracts.errors import RedraftError
 from redraft.ledger.home import Settings
 from redraft.readers.code import python_sources
 from redraft.readers.suite import LoadedSuite
+
+
+class OpensTheOriginal(RedraftError):
+    """The user's code read a prompt's own file, and not the text that was to be tried."""
+
 
 _watched: dict[str, bool] = {}
 """While a copy is in use: by the path of each original prompt file, whether it has been opened."""
@@ -43,7 +48,7 @@ def _fill(root: Path, real: set[Path], texts: Mapping[Path, str]) -> None:
                 (copy / entry.name).write_text(texts[entry], encoding="utf-8")
             elif entry in real and entry.is_file():
                 shutil.copy(entry, copy)
-            elif entry not in folders and entry.name != "__pycache__" and entry != root:
+            elif entry not in folders and entry.name not in ("__pycache__", ".git") and entry != root:
                 (copy / entry.name).symlink_to(entry)
 
 
@@ -81,7 +86,7 @@ def with_files(loaded: LoadedSuite, texts: Mapping[Path, str], name: str) -> Ite
         with _keeping_the_home(), chdir(root / here.relative_to(here.anchor)):
             yield replace(loaded, folder=root / folder.relative_to(folder.anchor))
         if opened := [path for path, was_opened in _watched.items() if was_opened]:
-            raise BadInput(
+            raise OpensTheOriginal(
                 f"The suite's code opens {opened[0]} by a fixed path, so another text cannot be tried in its place. "
                 "Open it relative to the code's own file or to the current folder, or pass it in `arguments`."
             )

@@ -1,6 +1,7 @@
 """What `improve` may rewrite in a suite, on which cases, and all that can be checked before it spends."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -12,6 +13,7 @@ from redraft.experiments.arm_results import ArmsPlan
 from redraft.experiments.arms import why_not_rerun
 from redraft.experiments.asking import asking_job
 from redraft.experiments.development import split_cases
+from redraft.experiments.improve.copies import OpensTheOriginal, with_files
 from redraft.experiments.improve.prompts import prompts_of
 from redraft.experiments.improve.report import Prompt, Regression
 from redraft.ledger.client import HomeClient
@@ -56,6 +58,22 @@ def _sample(cases: Sequence[Case], most: int) -> list[Case]:
     return [cases[place * len(cases) // most] for place in range(most)] if len(cases) > most else list(cases)
 
 
+def improvable_prompts(job: Job, model: str, names: Iterable[str] | None) -> list[Prompt]:
+    """The prompts that `model` would rewrite in the job's suite. Raises BadInput if it could not."""
+    loaded, options = job.loaded, job.spec.options
+    asking_job(loaded, model, {"any": "?"}, options, job.suite.budget)  # it refuses a missing key or price
+    prompts = prompts_of(loaded, names)
+    loaded.refuse(_why_no_improving(job.suite, model, prompts))
+    try:
+        # Code that reads its prompt as it is imported can be found out before anything is spent.
+        with with_files(loaded, {Path(each.file): each.old for each in prompts if each.file}, new_run_id()) as copy:
+            if copy is not loaded:
+                prepare(copy, job.cases[:1], options)
+    except OpensTheOriginal as error:
+        raise BadInput(str(error)) from None
+    return prompts
+
+
 def plan_improvement(shared: Job, settings: Settings, names: Iterable[str] | None, confirm: float) -> Job:
     """The job that runs the prompts as they are on every case, and stores the plan for the rest. Raises BadInput."""
     loaded, suite, options = shared.loaded, shared.suite, shared.spec.options
@@ -63,9 +81,7 @@ def plan_improvement(shared: Job, settings: Settings, names: Iterable[str] | Non
         raise BadInput("confirm: give a share between 0 and 1, such as 0.5.")
     if options.trials != 1:
         raise BadInput("trials: `improve` takes one trial of each case.")
-    asking_job(loaded, settings.model, {"any": "?"}, options, suite.budget)  # it refuses a missing key or price
-    prompts = prompts_of(loaded, names)
-    loaded.refuse(_why_no_improving(suite, settings.model, prompts))
+    prompts = improvable_prompts(shared, settings.model, names)
     with HomeClient() as client:
         split = split_cases(client if client.exists else None, suite, shared.cases, confirm)
     development, unseen = _sample(split.development, MOST_DEVELOPMENT_CASES), _sample(split.unseen, MOST_UNSEEN_CASES)

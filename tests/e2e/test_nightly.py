@@ -64,3 +64,18 @@ def test_without_a_model_the_causes_cost_nothing(provider, regress):
 def test_the_alert_is_sent_though_the_model_breaks(regress):
     _, body, details = regress(lambda _: fault(401), on_regression={"model": "coach", "budget": 0.5})
     assert "`improve` did not finish" in body["text"] and details["causes"][0]["count"] == 36
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"model": "coach"}, "needs a `budget`"),
+        ({"model": "coch", "budget": 1}, "Did you mean 'coach'"),
+        ({"budget": 1}, "no effect without a `model`"),
+        ({"model": "coach", "budget": 1, "prompts": "steps.reply.system"}, "no prompt 'steps.reply.system'"),
+    ],
+)
+def test_serve_refuses_what_would_fail_only_after_a_regression(project, settings, said):
+    write_suite(project, schedule={"interval": "1d"}, on_regression=settings)
+    typed = project.type("serve", "suite.yaml")
+    assert (typed.status, said in " ".join(typed.err.split())) == (2, True), typed.err

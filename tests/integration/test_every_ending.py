@@ -175,7 +175,7 @@ class Row:
             way = self.fresh(has_earlier=True)
             assert not way.start()
             assert {(run["kind"], run["status"]) for run in way.runs()} == {(kind, "finished") for kind in way.kinds}
-            way.requests, self._finished = list(way.provider.requests), way
+            way.requests, self._finished = way.requests_of_trials(), way
         return self._finished
 
 

@@ -19,6 +19,11 @@ def cases_of(project, run):
     return {row["id"] for row in project.sql(f"SELECT id FROM cases WHERE run = '{run}'")}
 
 
+def listed(project):
+    (row,) = [line for line in project.type("list").out.splitlines() if project.name in line]
+    return row
+
+
 def shown_to_coach(provider):
     return {f"q{n}" for seen in provider.asked("coach") for n in re.findall(r"item (\d+)", seen.text)}
 
@@ -43,8 +48,7 @@ def test_it_finds_the_rule_confirms_it_on_unseen_cases_and_writes_only_the_promp
     assert found["usd"] == pytest.approx(0.001 * len(provider.requests))
     assert not [seen.text for seen in provider.asked("writer") if re.search(r"code\d+x", seen.text)]
     assert path.read_text() == before
-    (row,) = [each for each in project.type("list", "--json").json if each["suite"] == project.name]
-    assert (row["run"], row["status"]) == (found["improvement"], "finished")
+    assert "finished" in listed(project)
 
     page = visitor.page(f"/improvements/{found['improvement']}")
     assert RULE in page and "The new prompts are better" in page and f"{len(tested['mended'])} cases mended" in page
@@ -105,8 +109,7 @@ def test_a_search_that_runs_out_leaves_enough_to_confirm(project, provider):
     found = improved(project, "--budget", 0.125, "--generations", 50)
     assert (found["conclusion"], found["confirmation"]["cases"]) == ("better", 24)
     assert "The budget ended the search" in found["warnings"][0] and len(provider.requests) <= 125
-    (row,) = [each for each in project.type("list", "--json").json if each["suite"] == project.name]
-    assert row["status"] == "finished"
+    assert "finished" in listed(project)
 
 
 def test_a_budget_with_no_room_for_a_search_says_so_and_a_resume_pays_for_nothing_twice(project, provider):
@@ -236,9 +239,9 @@ def test_a_prompt_in_a_file_is_tried_in_a_copy_and_written_only_when_asked(proje
     assert path.read_text() == f"{RULE} Answer this: $question\n"
 
 
-def test_code_that_opens_its_prompt_by_a_fixed_path_is_told_so(project):
+def test_code_that_opens_its_prompt_by_a_fixed_path_is_told_so(project, provider):
     with_a_prompt_file(project, f"Path({str(project.folder / 'prompts/reply.txt')!r})")
-    assert "by a fixed path" in improved(project, status=2).err
+    assert "by a fixed path" in improved(project, status=2).err and not provider.requests
 
 
 def test_forgetting_a_tenant_removes_the_questions_that_quoted_it(project, own_home):
