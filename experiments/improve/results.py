@@ -1,5 +1,6 @@
 """How one set of prompts did on each case, as read from a run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from redraft.analysis.shared_sql import DECIDED
@@ -29,6 +30,14 @@ class Result:
     findings: tuple[Finding, ...]
 
 
+def _for_the_rewriter(findings: Iterable[Finding], suite: Suite) -> tuple[Finding, ...]:
+    """The findings, hard ones first. A reference that is kept from repairs by default may teach a rule all the same."""
+    secret = {check.id for _, check in suite.placed_checks() if "reveal" in check.model_fields_set and not check.reveal}
+    known = {check.id for _, check in suite.placed_checks()} - secret
+    shown = (each.model_copy(update={"withheld": False}) if each.check in known else each for each in findings)
+    return tuple(sorted((each for each in shown if not each.advisory), key=lambda each: each.soft))
+
+
 def results_of(reader: Reader, run: str, suite: Suite) -> dict[str, Result]:
     """The results of a run that has one trial of each case, by the case's id."""
     require_content(reader, run, of_all=True)
@@ -54,6 +63,6 @@ def results_of(reader: Reader, run: str, suite: Suite) -> dict[str, Result]:
             repairs=max(0, len(attempts) - 1),
             cost=Amount.total(costs[case.id, 1].values()),
             output=outputs[-1].text if outputs else "",
-            findings=tuple(sorted((each for each in findings if not each.advisory), key=lambda each: each.soft)),
+            findings=_for_the_rewriter(findings, suite),
         )
     return results

@@ -62,7 +62,7 @@ def question(
     aim = "Work out what those failures have in common, and write" if failures else "Write"
     parts.append(
         f"{aim} a better prompt, with general rules that also help on cases that you have not seen.\n"
-        "- Keep all that the prompt needs, such as its lists and formats.\n"
+        "- Keep all that the prompt needs, such as its lists and what it says about the form of the reply.\n"
         "- Keep every variable in braces exactly as it is written, and add none.\n"
         "- Do not quote any case, or any case's answer.\n"
         f"- Use at most {room:,} characters."

@@ -191,7 +191,7 @@ def test_the_commands_run_as_they_are_written(project, provider, beside, monkeyp
         PAGES, key=lambda page: page.name in ("calibration.md", "experiments.md")
     )  # they change what `last` is
     for words in (words for page in in_order for words in commands(page)):
-        if words[0] not in ("demo", "proxy", "serve", "deploy", "down", "tune") and not re.search(
+        if words[0] not in ("demo", "proxy", "serve", "deploy", "down", "tune", "improve") and not re.search(
             r"--pool| out\b(?!/\w+\.)", " ".join(words)
         ):
             typed = project.type(*(placeholders.get(word, word).removeprefix("/backups/") for word in words))

@@ -189,6 +189,13 @@ def test_a_rewriting_model_that_breaks_is_no_verdict_on_the_prompts(project, pro
     assert found["conclusion"] == "better" and "cut off" in found["generations"][0]["refusal"]
 
 
+@pytest.mark.parametrize(("keys", "is_told"), [({}, True), ({"reveal": False}, False)])
+def test_the_model_is_told_a_cases_label_unless_the_check_forbids_it(project, provider, keys, is_told):
+    write_suite(project, rows=24, coach=PROMPT, holdout={"checks": [GOLD | {"kind": "label"} | keys]})
+    improved(project, "--generations", 1)
+    assert bool(re.search(r"Failed gold.*code\d+x", provider.asked("coach")[0].text)) == is_told
+
+
 def test_without_findings_the_model_sees_no_case(project, provider):
     write_suite(project)
     assert improved(project, "--no-findings", "--generations", 1)["conclusion"] == "better"
