@@ -135,6 +135,9 @@ class Plain:
     def spent_usd(self):
         return self.rows("SELECT coalesce(sum(nanousd), 0) / 1e9 AS usd FROM charges JOIN own ON id = run")[0]["usd"]
 
+    def requests_of_trials(self):
+        return list(self.provider.requests)
+
     def copies_of(self, case):
         return {case + "+" * n for n in range(self.copies)}
 
@@ -241,6 +244,34 @@ class Tune(Study):
 
     def accepted(self):
         return {name: self.typed.json["arms"][name]["accepted"] for name in ("no_repair", "current")}
+
+
+class Improve(Study):
+    """The rewriting model proposes a text that changes no answer, so the first run decides."""
+
+    kinds = frozenset({"improve", "advice"})
+    command, flags, copies = "improve", ("--model", "grader", "--generations", 1), 4
+
+    def answer_with(self, script):
+        rewritten = Say("```\nPlease answer: {{ case.question }}\n```", usage=USAGE)
+        self.provider.scripts = {"writer": script, "grader": lambda _: rewritten}
+
+    def requests_of_trials(self):
+        """The rewriting model is meant to see the held-out results of development cases."""
+        return self.provider.asked("writer")
+
+    def expected_outcomes(self):
+        return Plain.expected_outcomes(self)
+
+    def expected_accepted(self):
+        return "no_gain_shown"
+
+    def accepted(self):
+        return self.typed.json["conclusion"]
+
+    def stop_codes(self):
+        """A resume leaves the runs of a search as they are, once that has ended."""
+        return {run["stop_code"] for run in self.runs()[:1]} - {None}
 
 
 class Recheck(Plain):
