@@ -104,6 +104,11 @@ def _regression(comparison: Comparison) -> Alert:
     )
 
 
+def _first_pass_regression(comparison: Comparison) -> Alert:
+    details = {"previous_run": comparison.before.run, "stage": "first-pass"}
+    return Alert(kind="regression", message=verdict_text(comparison, "first-pass"), details=details)
+
+
 def _drifted(found: Drift) -> Alert:
     shares = [
         (each.failure, each.baseline.value or 0, each.latest.value or 0) for each in found.failures if each.flagged
@@ -164,8 +169,11 @@ def _newly_contradicted(reader: Reader, run: RunSummary) -> Iterator[Alert]:
         yield from standing.alerts()
 
 
-def appraise(reader: Reader, run: RunSummary) -> Appraisal:
-    """Compares a suite's newest run, which has ended, with the earlier ones, and lists the alerts to send."""
+def appraise(reader: Reader, run: RunSummary, at_first_pass: bool = False) -> Appraisal:
+    """Compares a suite's newest run, which has ended, with the earlier ones, and lists the alerts to send.
+
+    With `at_first_pass`, a loss that repairs made up for is a regression too.
+    """
     comparison = drifting = None
     alerted = _alerted_runs(reader, run.suite)
     if previous := _previous_run(reader, run, alerted):
@@ -175,6 +183,8 @@ def appraise(reader: Reader, run: RunSummary) -> Appraisal:
     alerts = []
     if comparison and comparison.verdict == "regression":
         alerts.append(_regression(comparison))
+    elif comparison and comparison.has_hidden_loss and at_first_pass:
+        alerts.append(_first_pass_regression(comparison))
     if drifting and drifting.drifted:
         alerts.append(_drifted(drifting))
     alerts += _newly_contradicted(reader, run)

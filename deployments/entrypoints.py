@@ -29,6 +29,7 @@ from redraft.deployments.journal import note
 from redraft.deployments.origin import Origin
 from redraft.deployments.overlap import SuiteBusy, only_run, require_idle, require_unserved
 from redraft.deployments.regressions import Inquiry
+from redraft.experiments.improve.report import Regression
 from redraft.experiments.matrix.plan import plan_matrix
 from redraft.experiments.matrix.run import run_variants
 from redraft.flows.launch import run_job
@@ -138,14 +139,16 @@ def _looked_into(client: HomeClient, loaded: LoadedSuite, run: str, alert: Alert
     """A regression's alert with what follows it, where the suite asks for that. Any other alert is left as it is."""
     if alert.kind != "regression" or not (settings := loaded.suite.on_regression):
         return alert
-    watcher, baseline = _JournalWatcher(loaded.suite.name), alert.details["previous_run"]
+    regression = Regression(run=run, baseline=alert.details["previous_run"], stage=alert.details.get("stage", "final"))
+    inquiry = Inquiry(client, loaded, settings, _JournalWatcher(loaded.suite.name), _redactor(loaded.suite), regression)
     # This may take hours, so it can be stopped. The alert is then sent with what there is.
     with handling_signals([signal.SIGTERM], signal.default_int_handler):
-        return Inquiry(client, loaded, settings, watcher, _redactor(loaded.suite), run, baseline).added_to(alert)
+        return inquiry.added_to(alert)
 
 
 def _appraised(client: HomeClient, loaded: LoadedSuite, ended: RunSummary) -> State[None]:
-    appraisal, body = appraise(client, ended), json.dumps({"run": ended.run})
+    appraisal = appraise(client, ended, at_first_pass=loaded.suite.on_regression is not None)
+    body = json.dumps({"run": ended.run})
     alerts = [_looked_into(client, loaded, ended.run, alert) for alert in appraisal.alerts]
     _alert_sender(client, ended.suite, ended.run).send(alerts, loaded.suite.alerts)
     client.perform(KeepDocument(id=f"{APPRAISED} {ended.run}", kind=APPRAISED, key=ended.suite, body=body))

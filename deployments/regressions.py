@@ -61,8 +61,7 @@ class Inquiry:
     settings: OnRegression
     watcher: Watcher
     redact: Redactor
-    run: str
-    baseline: str
+    regression: Regression
 
     def __post_init__(self) -> None:
         self._notes: list[str] = []
@@ -81,7 +80,7 @@ class Inquiry:
                 return Failed(name="Incomplete", message=self._notes[-1])
             return Completed(message=said(made[0]))
 
-        if (state := subflow(self.run, return_state=True)).name in ("Failed", "Crashed"):
+        if (state := subflow(self.regression.run, return_state=True)).name in ("Failed", "Crashed"):
             self._notes.append(f"`{name}` broke: {self.redact(state.message or '')}")
         return made[0] if made else None
 
@@ -90,8 +89,9 @@ class Inquiry:
 
         def work() -> Explanation:
             return explain(
-                self.run,
-                baseline=self.baseline,
+                self.regression.run,
+                baseline=self.regression.baseline,
+                stage=self.regression.stage,
                 model=model,
                 suite=_under_its_budget(self.loaded, self.settings) if model else None,
                 budget=usd * _EXPLAINING_SHARE if model and usd else None,
@@ -102,8 +102,8 @@ class Inquiry:
         return self._in_a_subflow("explain", work, lambda found: " ".join(found.lines()))
 
     def _improve(self, model: str, explanation: str | None) -> Improvement | None:
-        spec, settings = stored_spec(self.client, self.run), self.settings
-        (spent,) = self.client.rows(_SPENT_ON_EXPLAINING, {"run": self.run})
+        spec, settings = stored_spec(self.client, self.regression.run), self.settings
+        (spent,) = self.client.rows(_SPENT_ON_EXPLAINING, {"run": self.regression.run})
         loaded = _under_its_budget(self.loaded, settings, **spent)
 
         def work() -> Improvement:
@@ -112,9 +112,9 @@ class Inquiry:
                 model=model,
                 prompts=settings.prompts,
                 generations=settings.generations,
-                cases=ReadCases(list(stored_cases(self.client, self.run))),
+                cases=ReadCases(list(stored_cases(self.client, self.regression.run))),
                 concurrency=spec.options.concurrency,
-                regression=Regression(run=self.run, baseline=self.baseline, explanation=explanation),
+                regression=self.regression.model_copy(update={"explanation": explanation}),
                 watcher=self.watcher,
             )
 
@@ -124,16 +124,20 @@ class Inquiry:
         """The regression's alert, with the causes, the proposal and its proof, and the address of their one page."""
         model, lines, details = self.settings.model, list[str](), dict[str, Any]()
         explanation = self._explain(model)
-        if model and not (explanation and explanation.is_complete and explanation.causes):
+        if model and not (explanation and explanation.is_complete and explanation.model and explanation.causes):
             self._notes.append("The model did not find the causes, so they come from the ledger alone.")
             explanation = self._explain(None)
-        page = explanation.page if explanation else f"/runs/{self.run}"
+        page = explanation.page if explanation else f"/runs/{self.regression.run}"
         if explanation:
             lines += explanation.lines()
             details["causes"] = [
                 {"name": each.public_name, "count": each.count, "change": each.change} for each in explanation.causes
             ]
-        if model and not self._is_interrupted and (found := self._improve(model, explanation and explanation.group)):
+        if (
+            model
+            and not self._is_interrupted
+            and (found := self._improve(model, explanation.group if explanation else None))
+        ):
             page = f"/improvements/{found.improvement}"
             lines += [*found.verdict(), *_proposal_lines(found)]
             details["improvement"] = _proof(found)

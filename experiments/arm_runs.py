@@ -11,7 +11,7 @@ from redraft.contracts.watcher import Watcher
 from redraft.experiments.arm_results import held_out_scores
 from redraft.experiments.arms import scoring_job
 from redraft.experiments.group import ExperimentCutShort, Group
-from redraft.experiments.wording import experiment_noun
+from redraft.experiments.wording import an_experiment
 from redraft.flows.launch import run_job
 from redraft.ledger.client import HomeClient
 from redraft.planning.job import Job
@@ -31,10 +31,10 @@ def plan_shared(loaded: LoadedSuite, caps: Budget, options: Options, kind: str, 
     }
     for name, (is_given, why) in unusable.items():
         if is_given:
-            raise BadInput(f"{name}: a {experiment_noun(kind)} {why}.")
+            raise BadInput(f"{name}: {an_experiment(kind)} {why}.")
     if loaded.suite.matrix:
         watcher.warning(
-            f"A {experiment_noun(kind)} does not run the variants of the suite's `matrix`. For "
+            f"{an_experiment(kind).capitalize()} does not run the variants of the suite's `matrix`. For "
             f"{', '.join(loaded.suite.matrix)}, it takes the value outside the matrix, or else the matrix's first."
         )
     return plan(replace(loaded, suite=loaded.suite.changed(budget=caps)), **options)
@@ -54,7 +54,7 @@ def new_group(
 def finish_first_attempts(group: Group) -> None:
     """Raises ExperimentCutShort unless every first attempt has ended, and at least one gave an output."""
     if not group.waits:
-        raise BadInput(f"wait: a {experiment_noun(group.first_member.kind)} {_ALWAYS_WAITS}.")
+        raise BadInput(f"wait: {an_experiment(group.first_member.kind)} {_ALWAYS_WAITS}.")
     group.finish(group.id)
     if not group.client.rows("SELECT 1 FROM rounds WHERE run = $run LIMIT 1", {"run": group.id}):
         message = f"No first attempt gave an output. See why with: redraft show {group.id}"

@@ -20,7 +20,7 @@ from redraft.contracts.money import Budget
 from redraft.contracts.records import Membership, RunSpec
 from redraft.contracts.run_kinds import RunKind
 from redraft.contracts.watcher import Watcher
-from redraft.experiments.wording import experiment_noun, more_budget
+from redraft.experiments.wording import an_experiment, experiment_noun, more_budget
 from redraft.flows.launch import execute, run_job
 from redraft.ledger.client import HomeClient
 from redraft.ledger.reader import GROUP
@@ -160,7 +160,7 @@ def resumed_group(
         run = find_run(client, name)
         member = stored_spec(client, run).group
         if not member or member.kind != kind:
-            raise BadInput(f"Run {run} is not part of a {experiment_noun(kind)}.")
+            raise BadInput(f"Run {run} is not part of {an_experiment(kind)}.")
         if running := [each.run for each in summaries(client, group_runs(client, run)) if each.status == "running"]:
             raise BadInput(f"Run {running[0]} of this {experiment_noun(kind)} is still running.")
         caps = with_caps(_latest_budget(client, member.id), run=budget, run_tokens=budget_tokens)

@@ -23,6 +23,12 @@ def experiment_noun(kind: str) -> str:
     return {"tune": "tuning", "improve": "improvement", "explain": "explanation"}.get(kind, kind)
 
 
+def an_experiment(kind: str) -> str:
+    """The noun for one experiment of this kind, with its article."""
+    noun = experiment_noun(kind)
+    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+
+
 def more_budget(budget: Budget, stop_code: StopCode | None) -> str:
     """The flags that double an experiment's caps, if those stopped it. A resume without them would stop again."""
     if stop_code not in NEEDS_MORE_BUDGET:

@@ -35,9 +35,9 @@ def fenced(text):
     return Say(f"Here it is.\n```text\n{text}\n```\nGood luck.", usage=USAGE)
 
 
-def write_suite(project, rows=48, prompt=PROMPT, coach=BETTER, **keys):
+def write_suite(project, rows=48, prompt=PROMPT, coach=BETTER, writes=writer, **keys):
     provider = project.provider
-    provider.scripts |= {"writer": writer, "coach": coach if callable(coach) else lambda _: fenced(coach)}
+    provider.scripts |= {"writer": writes, "coach": coach if callable(coach) else lambda _: fenced(coach)}
     models = {name: provider.model(name, price=PRICE) for name in ("writer", "coach")}
     step = {"id": "reply", "kind": "model", "model": "writer", "prompt": prompt}
     usual = {"models": models, "steps": [step], "hidden": ["gold"], "holdout": {"checks": [GOLD]}}

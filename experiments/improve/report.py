@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import computed_field
 
 from redraft.analysis.differences import FEWEST_MOVES, Difference
+from redraft.analysis.rates import Stage
 from redraft.analysis.wording import points_text
 from redraft.contracts.base import Contract, counted, digest
 from redraft.experiments.arm_comparison import Totals
@@ -146,7 +147,8 @@ class Regression(Contract):
 
     run: str
     baseline: str
-    explanation: str | None
+    stage: Stage
+    explanation: str | None = None
     """The group of runs in which a model named its causes. Without one, they come from the ledger."""
 
 

@@ -15,9 +15,14 @@ router = APIRouter()
 def _causes(visit: Visit, regression: Regression | None) -> Explanation | None:
     if not regression or len(runs := visit.runs("id IN ($a, $b)", a=regression.run, b=regression.baseline)) < 2:
         return None  # they may have been pruned since
-    name, baseline = (regression.explanation, None) if regression.explanation else (regression.run, regression.baseline)
-    version, size = (visit.version(*runs), visit.amendments), sum(run["trials"] for run in runs)
-    return visit.recall(("causes", name, baseline), version, size, lambda: explanation_of(visit.reader, name, baseline))
+
+    def compute() -> Explanation:
+        if regression.explanation:
+            return explanation_of(visit.reader, regression.explanation)
+        return explanation_of(visit.reader, regression.run, regression.baseline, stage=regression.stage)
+
+    version = visit.version(*runs), visit.amendments
+    return visit.recall(("causes", regression), version, sum(run["trials"] for run in runs), compute)
 
 
 @router.get("/improvements/{name}")

@@ -27,7 +27,7 @@ from redraft.contracts.run_kinds import has_trait, kind_has
 from redraft.contracts.suite import Suite
 from redraft.experiments.explain.population import can_be_explained
 from redraft.experiments.tune.bound.report import stored_report
-from redraft.experiments.wording import experiment_noun
+from redraft.experiments.wording import an_experiment
 from redraft.ledger.operations import StopRun
 from redraft.ledger.pictures import stored_picture
 from redraft.ledger.reader import GROUP
@@ -117,7 +117,7 @@ def run(visit: Visiting, name: str) -> Response:
         gives_up=leases.grace(name) is not None,
         seconds=seconds_at_work(reader, name),
         resumer=resumer,
-        experiment=spec.group and experiment_noun(spec.group.kind),
+        experiment=spec.group and an_experiment(spec.group.kind),
         has_bound_report=spec.group and spec.group.kind == "tune" and stored_report(reader, spec.group.id),
         can_be_explained=can_be_explained(run["kind"]),
         measures_a_judge=has_trait(run["kind"], "measures_judge"),

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.e2e.test_schedules import ALERTS, hook  # noqa: F401
-from tests.improving import BETTER, PROMPT, RULE, fenced, write_suite
+from tests.improving import BETTER, PROMPT, RULE, fenced, gold, number, write_suite
 from tests.stand_in import fault
 
 
@@ -55,10 +55,15 @@ def test_a_planted_regression_is_explained_and_mended_and_nothing_is_applied(pro
     assert RULE in (project.folder / "suite.yaml").read_text()
 
 
-def test_without_a_model_the_causes_cost_nothing(provider, regress):
-    _, _, details = regress(coach, on_regression={})
-    assert (details["causes"][0]["count"], "improvement" in details, len(provider.requests)) == (36, False, 97)
-    assert "/explanations/" in details["report"]
+def test_a_loss_that_repairs_hide_is_explained_without_a_model(provider, regress):
+    def mended_by_a_repair(seen):
+        return gold(number(seen)) if RULE in seen.text or seen.is_repair else "Some."
+
+    checks = [{"id": "full", "kind": "regex", "pattern": r"code\d+x"}]
+    _, body, details = regress(coach, writes=mended_by_a_repair, checks=checks, on_regression={})
+    assert details["causes"] == [{"name": "Fails `full`", "count": 48, "change": "new"}]
+    assert "at first pass" in body["text"] and "stage=first-pass" in details["report"]
+    assert "improvement" not in details and not provider.asked("coach")
 
 
 def test_the_alert_is_sent_though_the_model_breaks(regress):
