@@ -72,8 +72,8 @@ def _graded_against(suite: Suite) -> set[str]:
     return {step.id for step in suite.steps if named & {step.id, *suite.graph.downstream(step.id)} - {suite.graph.last}}
 
 
-def prompts_of(loaded: LoadedSuite, wanted: Iterable[str] | None) -> list[Prompt]:
-    """The prompts with the `wanted` names, or else all that look like prompts. Raises BadInput if there are none."""
+def _rewritable(loaded: LoadedSuite) -> list[tuple[Prompt, bool]]:
+    """Every text that may be rewritten, with whether it is taken for a prompt without being named."""
     suite, fixed = loaded.suite, _graded_against(loaded.suite)
     found: dict[str | KeyPath, tuple[Prompt, bool]] = {}
     for index, step in enumerate(suite.steps):
@@ -83,18 +83,29 @@ def prompts_of(loaded: LoadedSuite, wanted: Iterable[str] | None) -> list[Prompt
         for prompt, is_likely in (*_in_step(step, f"steps.{step.id}", ("steps", index)), *in_files):
             is_only_file = bool(prompt.file) and len(in_files) == 1
             found.setdefault(prompt.file or prompt.path, (prompt, is_likely or is_only_file))
-    by_name = {prompt.name: prompt for prompt, _ in found.values()}
+    return list(found.values())
+
+
+def all_texts(loaded: LoadedSuite) -> Texts:
+    """The texts of all that look like prompts. A rewrite must fit with the others, so its model is shown them."""
+    return {prompt.name: prompt.old for prompt, is_likely in _rewritable(loaded) if is_likely}
+
+
+def prompts_of(loaded: LoadedSuite, wanted: Iterable[str] | None) -> list[Prompt]:
+    """The prompts with the `wanted` names, or else all that look like prompts. Raises BadInput if there are none."""
+    found = _rewritable(loaded)
+    by_name = {prompt.name: prompt for prompt, _ in found}
     names = [wanted] if isinstance(wanted, str) else list(wanted or ())
     for name in names:
         if name not in by_name:
             raise BadInput(f"prompts: the suite has no prompt '{name}' that may be rewritten. {suggest(name, by_name)}")
-    chosen = [by_name[name] for name in dict.fromkeys(names)] or [each for each, likely in found.values() if likely]
+    chosen = [by_name[name] for name in dict.fromkeys(names)] or [each for each, likely in found if likely]
     if not chosen:
         others = f" Name one of these with --prompts: {', '.join(by_name)}." if by_name else ""
         where = "a step's `system` or `prompt`, a Python step's `arguments`, or a text file in a step's `files`"
         message = f"no prompt was found to rewrite. One can be {where}, unless a check takes its reference from it."
         loaded.refuse([Problem(("steps",), message + others)])
-    loaded.refuse(_without_effect(suite, chosen))
+    loaded.refuse(_without_effect(loaded.suite, chosen))
     return chosen
 
 

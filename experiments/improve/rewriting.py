@@ -68,7 +68,7 @@ def question(
         f"- Use at most {room:,} characters."
         + (f"\nYour last text was refused, since it {refusal}." if refusal else "")
     )
-    return "\n\n".join([*parts, "Reply with the whole new prompt in one code fence."])
+    return "\n\n".join([*parts, "Reply with the whole new prompt in one code fence, and nothing else."])
 
 
 def new_text(answer: str, old: str) -> str | None:

@@ -20,7 +20,7 @@ from redraft.experiments.development import showing
 from redraft.experiments.group import ExperimentCutShort
 from redraft.experiments.improve.limits import Limits
 from redraft.experiments.improve.plan import ImprovePlan
-from redraft.experiments.improve.prompts import Texts
+from redraft.experiments.improve.prompts import Texts, all_texts
 from redraft.experiments.improve.report import Choice, Generation, Rewrite
 from redraft.experiments.improve.results import Result, results_of
 from redraft.experiments.improve.rewriting import new_text, question
@@ -121,9 +121,8 @@ class Search(GEPAAdapter[str, Result, None]):
         prompt = next(each for each in self._plan.prompts if each.name == name)
         number = len(self._tried) + 1
         last = next((each.refusal for each, _ in reversed(self._tried) if each.prompt == name), None)
-        run, answer = self._ask(
-            number, question(prompt, texts, failures, self._is_shown, self._limits.room(texts, prompt), last)
-        )
+        shown, room = {**all_texts(self._runner.loaded), **texts}, self._limits.room(texts, prompt)
+        run, answer = self._ask(number, question(prompt, shown, failures, self._is_shown, room, last))
         new = answer and new_text(answer, prompt.old)
         refusal: str | None
         if new is None:

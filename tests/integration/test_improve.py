@@ -196,10 +196,12 @@ def test_the_model_is_told_a_cases_label_unless_the_check_forbids_it(project, pr
     assert bool(re.search(r"Failed gold.*code\d+x", provider.asked("coach")[0].text)) == is_told
 
 
-def test_without_findings_the_model_sees_no_case(project, provider):
-    write_suite(project)
-    assert improved(project, "--no-findings", "--generations", 1)["conclusion"] == "better"
-    assert not shown_to_coach(provider) and "Failed" not in provider.asked("coach")[0].text
+def test_without_findings_the_model_sees_all_the_prompts_and_no_case(project, provider):
+    write_suite(project, steps=[STEP | {"system": "You know the codes."}])
+    found = improved(project, "--no-findings", "--generations", 1, "--prompts", "steps.reply.prompt")
+    (asked,) = (seen.text for seen in provider.asked("coach"))
+    assert (found["conclusion"], "> You know the codes." in asked) == ("better", True)
+    assert not shown_to_coach(provider) and "Failed" not in asked
 
 
 def test_a_python_steps_argument_is_rewritten_from_python(project, provider):
