@@ -129,12 +129,14 @@ def _unanswered(reader: Reader, run: str) -> dict[TrialKey, Trajectory]:
 def held_out_scores(reader: Reader, first: str) -> dict[str, bool]:
     """Whether each candidate is right, by `case:hash`. The first run's own verdicts are not paid for again."""
     rows = reader.rows(
-        "SELECT if(run = $first, case_id || ':' || (holdout ->> 'candidate'), case_id) AS name, outcome "
+        "SELECT if(run = $first, case_id || ':' || (holdout ->> 'candidate'), case_id) AS name, outcome, "
+        "json_array_length(holdout, '$.verdicts') > 0 AS is_checked "
         f"FROM trials JOIN runs ON runs.id = trials.run WHERE (run = $first AND {SATISFIED_THE_LOOP}) "
         "OR (parent = $first AND kind = 'study_scores' AND outcome NOT NULL) ORDER BY runs.created_at, seq",
         {"first": first},
     )
-    return {row["name"]: row["outcome"] == "accepted" for row in rows}
+    # A candidate whose held-out checks were all skipped has not been shown to be right.
+    return {row["name"]: row["outcome"] == "accepted" and bool(row["is_checked"]) for row in rows}
 
 
 class CurvePoint(Contract):

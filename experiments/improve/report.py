@@ -168,7 +168,7 @@ class Improvement(Totals, Stored):
     confirmation: Confirmation | None
     """It is None where there was nothing to confirm, or too few cases to do so."""
     errors: int
-    """The unseen cases that had an error with either set of prompts."""
+    """The cases that had an error, and that a resume would bring into the result."""
     regression: Regression | None
     warnings: tuple[str, ...]
 
@@ -204,6 +204,9 @@ class Improvement(Totals, Stored):
                 f"{counted(self.unseen_failures, 'independent failure')}, and a gain cannot be told from chance unless "
                 f"it mends {FEWEST_MOVES}."
             )
+        elif all(each.refusal for each in self.generations):
+            why = "every rewrite was refused" if self.generations else "there was no search"
+            yield f"No gain was shown, since {why}. No other prompt was tried."
         elif not tested:
             yield "No gain was shown. No rewrite did better than the suite's own prompts on the development cases."
         else:

@@ -7,12 +7,12 @@ from typing import Unpack
 from redraft.analysis.differences import FEWEST_MOVES
 from redraft.analysis.summary import summaries, summary
 from redraft.contracts.base import counted
-from redraft.contracts.money import NANO, Amount, Budget
 from redraft.contracts.watcher import Watcher
 from redraft.experiments.arm_comparison import Totals
 from redraft.experiments.arm_runs import finish_first_attempts, new_group, plan_shared
 from redraft.experiments.development import UNSEEN_SHARE
 from redraft.experiments.group import ExperimentCutShort, Group, resumed_group, with_caps
+from redraft.experiments.improve.budget import search_budget
 from redraft.experiments.improve.confirmation import confirmation, independent_failures
 from redraft.experiments.improve.plan import ImprovePlan, Settings, plan_improvement
 from redraft.experiments.improve.report import Choice, Improvement, Regression
@@ -27,14 +27,6 @@ from redraft.readers.problems import checking_arguments
 from redraft.readers.suite import LoadedSuite, SuiteSource, load_suite
 
 GENERATIONS, MAX_GROWTH = 8, 1000
-_MARGIN = 1.25
-_CHARACTERS_OF_A_TOKEN = 3
-_JUDGING_AND_HOLDS = """
-    SELECT [max(held_nanousd), max(held_tokens)] AS hold, [
-        total / count(DISTINCT seq) FILTER (role = 'holdout')
-        FOR total IN [sum(nanousd) FILTER (role = 'holdout'), sum(tokens) FILTER (role = 'holdout')]
-    ] AS judging FROM charges WHERE run = $run
-"""
 _EARLIER_TESTS = """
     SELECT count(DISTINCT other.id) AS n FROM runs mine JOIN runs other USING (suite) JOIN cases ON run = other.id
     WHERE mine.id = $first AND other.created_at < mine.created_at AND other.kind = 'improve'
@@ -88,35 +80,19 @@ def resume_improvement(
         return complete(group)
 
 
-def _kept_for_confirming(group: Group, plan: ImprovePlan, unseen: Sequence[Result]) -> Amount:
-    """What the new prompts may cost on the unseen cases: what the old ones did, with room to grow and a margin."""
-    (calls,) = group.client.rows(_JUDGING_AND_HOLDS, {"run": group.id})
-    judging, hold = (Amount(*(int(part or 0) for part in calls[name])) for name in ("judging", "hold"))
-    tokens = sum(1 + each.repairs for each in unseen) * plan.max_growth / _CHARACTERS_OF_A_TOKEN
-    usd_of_a_million = max((price.input for price in group.spec.prices.values() if price), default=0)
-    growth = Amount(int(tokens * usd_of_a_million * NANO / 1e6), int(tokens))
-    expected = Amount.total(each.cost for each in unseen).plus(judging, len(unseen))
-    return Amount.total([Amount().plus(expected, _MARGIN), growth, hold])
-
-
-def _search_budget(group: Group, kept: Amount) -> Budget:
-    usd, tokens = (
-        None if cap is None else max(0, cap - part) for cap, part in zip(group.budget.caps()["run"], kept, strict=True)
-    )
-    return group.budget.model_copy(update={"run": None if usd is None else usd / NANO, "run_tokens": tokens})
-
-
 def _search(
     group: Group, loaded: LoadedSuite, plan: ImprovePlan, development: Sequence[Result], unseen: Sequence[Result]
 ) -> Choice:
     """Searches with what the budget has beyond the part that is kept for confirming, and stores the choice."""
-    searching = replace(
-        group, budget=_search_budget(group, _kept_for_confirming(group, plan, unseen)), has_lowered_cap=True
-    )
+    searching = replace(group, budget=search_budget(group, plan, unseen), has_lowered_cap=True)
     grading = replace(loaded, suite=loaded.suite.changed(mode="grade"))
     search = Search(PromptRunner(searching, grading, plan.prompts), plan, development)
     if independent_failures(loaded.suite, unseen) < FEWEST_MOVES:
         return search.choice()  # no gain could be shown, so nothing is spent on looking for one
+    if all(each.right_at_once for each in development):
+        return search.choice(
+            ["The prompts fail no development case that has a result, so there was nothing to learn from."]
+        )
     try:
         choice = search.run()
     except ExperimentCutShort as cut:
@@ -166,7 +142,9 @@ def complete(group: Group) -> Improvement:
         after = results_of(client, run, loaded.suite)
     parts = summaries(client, group_runs(client, group.id))
     is_priced = not any(part.spend.unpriced_calls for part in parts if part.run in (group.id, run))
-    errors = {each.case.id for each in (*results[plan.development :], *after.values()) if not each.is_decided}
+    # Errors in development cases stop mattering once a search has been made without them.
+    needed = results[plan.development :] if choice.generations else results
+    errors = {each.case.id for each in (*needed, *after.values()) if not each.is_decided}
     notes = [
         *choice.notes,
         *_warnings(group, plan, loaded, list(after.values()), run),
@@ -174,7 +152,7 @@ def complete(group: Group) -> Improvement:
     ]
     if errors:
         notes.append(
-            f"{counted(len(errors), 'unseen case')} had an error. With the old prompts that leaves a case out, and "
+            f"{counted(len(errors), 'case')} had an error. With the old prompts that leaves a case out, and "
             f"with the new it counts as wrong. To try them again: redraft improve --resume {group.id}"
         )
     report = Improvement(

@@ -164,14 +164,15 @@ class Search(GEPAAdapter[str, Result, None]):
         """Searches until the generations or the search's share of the budget are used up."""
         notes = []
         try:
-            if self._learning:
-                self._optimize()
+            self._optimize()
         except ExperimentCutShort as cut:
-            if cut.summary.stop_code not in AT_A_CAP:
-                raise
-            if not any(self._right(texts) is not None for _, texts in self._tried) and len(self._tried) < 2:
+            # The last text may be half tried, and a search that has judged no other has found out nothing.
+            has_judged = len(self._tried) > 1 or any(self._right(texts) is not None for _, texts in self._tried)
+            if not (cut.summary.stop_code in AT_A_CAP and has_judged):
                 raise
             notes.append(f"The budget ended the search after {counted(len(self._tried), 'generation')}.")
+        if errors := sum(not each.is_decided for known in self._results.values() for each in known.values()):
+            notes.append(f"{counted(errors, 'trial')} of the search had an error, which counted against its text.")
         return self.choice(notes)
 
     def choice(self, notes: Sequence[str] = ()) -> Choice:

@@ -181,6 +181,12 @@ def test_errors_with_the_old_prompt_make_no_gain_and_a_resume_tries_them_again(p
     assert (again["errors"], again["confirmation"]["cases"], again["generations"]) == (0, 24, found["generations"])
 
 
+def test_a_search_that_tried_nothing_says_so(project):
+    write_suite(project, coach="Answer {{ case.gold }}")
+    typed = project.type("improve", "suite.yaml", "--model", "coach", "--budget", 1, "--generations", 2, "--write")
+    assert "every rewrite was refused" in typed.out and "it adds {{case.gold}}" in " ".join(typed.out.split())
+
+
 def test_a_rewriting_model_that_breaks_is_no_verdict_on_the_prompts(project, provider):
     write_suite(project, coach=in_turn(fault(400, "too long"), Say("```\nAnswer", finish="length"), fenced(BETTER)))
     typed = improved(project, "--generations", 2, status=3)

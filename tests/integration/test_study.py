@@ -188,3 +188,10 @@ def test_a_shared_draw_counts_against_the_cap_of_the_arm_that_takes_it(project, 
     flags = ("--cap-tokens", cap, "--arms", "blind_retry", "blind_retry_fixes", "--json")
     _, blind, with_fixes = project.type("study", "suite.yaml", *flags).json["arms"]
     assert (len(provider.requests), with_fixes["tokens"]) == (2, blind["tokens"])
+
+
+@pytest.mark.usefixtures("inline")
+def test_an_answer_whose_held_out_checks_were_all_skipped_is_not_right(project, provider):
+    scripted(project, provider, holdout={"checks": [GOLD["checks"][0] | {"when": "'stubborn' not in case.question"}]})
+    arms = project.type("study", "suite.yaml", "--arms", "targeted", "--cap-tokens", 5000, "--json").json["arms"]
+    assert [arm["accepted"] for arm in arms] == [5, 6]
