@@ -10,6 +10,7 @@ from redraft.contracts.templates import as_text
 from redraft.experiments.improve.prompts import Texts
 from redraft.experiments.improve.report import Prompt
 from redraft.experiments.improve.results import Result
+from redraft.experiments.improve.tags import as_written
 
 _MOST_FAILURES, _MOST_FINDINGS = 6, 3
 _FIELD_CHARACTERS, _OUTPUT_CHARACTERS, _FINDING_CHARACTERS, _CONTEXT_CHARACTERS = 500, 600, 300, 3000
@@ -18,7 +19,7 @@ _FENCE_LINE = re.compile(r"^\s*(?:```|~~~)", re.MULTILINE)
 
 def _fenced(text: str) -> str:
     mark = "`" * max(3, 1 + max(map(len, re.findall(r"`+", text)), default=0))
-    return f"{mark}\n{text.strip()}\n{mark}"
+    return f"{mark}text\n{text.strip()}\n{mark}"
 
 
 def _finding_text(finding: Finding) -> str:
@@ -55,20 +56,24 @@ def question(
         for name, text in texts.items()
         if name != prompt.name
     ]
-    parts.append(f"This is the prompt to improve, {prompt.name}:\n{_fenced(texts[prompt.name])}")
     if failures:
-        parts.append("With it, the application failed on these cases.")
+        parts.append("The application failed on these cases.")
         parts += ["\n".join(_failure_lines(each, is_shown)) for each in failures[:_MOST_FAILURES]]
-    aim = "Work out what those failures have in common, and write" if failures else "Write"
-    parts.append(
-        f"{aim} a better prompt, with general rules that also help on cases that you have not seen.\n"
-        "- Keep all that the prompt needs, such as its lists and what it says about the form of the reply.\n"
-        "- Keep every variable in braces exactly as it is written, and add none.\n"
-        "- Do not quote any case, or any case's answer.\n"
-        f"- Use at most {room:,} characters."
-        + (f"\nYour last text was refused, since it {refusal}." if refusal else "")
-    )
-    return "\n\n".join([*parts, "Reply with the whole new prompt in one code fence, and nothing else."])
+    parts.append(f"This is the prompt to improve, {prompt.name}:\n{_fenced(texts[prompt.name])}")
+    variables = dict.fromkeys(as_written(prompt.old, prompt.for_code))
+    rules = [
+        f"Add general rules that would {'have avoided those failures' if failures else 'make the answers better'}.",
+        "Keep all that the prompt needs, such as its lists and what it says about the form of the reply.",
+        f"Keep these as they are written, and add no other variable: {' '.join(variables)}"
+        if variables
+        else "Use no variable.",
+        "Do not repeat the other prompts. Do not quote any case, or any case's answer.",
+        f"Use at most {room:,} characters.",
+        *([f"Your last text was refused, since it {refusal}."] if refusal else []),
+    ]
+    parts.append("\n- ".join(["Write a better version of that prompt.", *rules]))
+    # Asked only for a code fence, a small model writes a program or JSON in it.
+    return "\n\n".join([*parts, "Reply with only the new prompt, as plain words in one code fence like the one above."])
 
 
 def new_text(answer: str, old: str) -> str | None:

@@ -37,3 +37,8 @@ def placeholders(text: str) -> Tags:
 def own_words(source: str) -> int:
     """How many words a template has outside its tags."""
     return len(jinja_tags(source).text.split())
+
+
+def as_written(text: str, for_code: bool) -> list[str]:
+    """The tags as a reader sees them, to name them to a model. It decides nothing, so a pattern will do."""
+    return [tag for tag in _PLACEHOLDER.findall(text) if for_code or tag.startswith(("{{", "{%"))]
