@@ -267,6 +267,11 @@ class Check(Rule, Kind):
     reveal: bool | None = None
     """True: its reference answer is a fact for the repair. False: the repair is told only that the check failed."""
 
+    @property
+    def is_secret(self) -> bool:
+        """Whether the user wrote `reveal: false`. A model that explains or rewrites then learns only that it failed."""
+        return self.reveal is False and "reveal" in self.model_fields_set
+
     @abstractmethod
     def evaluate(self, subject: Subject) -> Seen | Awaitable[Seen]:
         """Passes if every observation does. Give evidence for a pass too: under `negate` it is the defect.

@@ -17,7 +17,8 @@ RunKind = Literal[
     "review",  # the edits and repairs that reviewers asked for
     "study",  # the first attempts of a study, or one of its arms
     "tune",  # the first attempts of a tuning, or one policy that it tries
-    "improve",  # one set of prompts that `improve` tries
+    "improve",  # the first run of an improvement, with the prompts as they are
+    "rewritten",  # one set of prompts that an improvement tries
     "advice",  # a model's answers to the questions of `explain` or `improve`
     "blind_retry",  # an earlier run's failures, tried again without feedback
     "holdout",  # held-out scores for every round of a run
@@ -59,6 +60,7 @@ TRAITS: dict[str, set[Trait]] = {
     "study":        {"resumable", "last", "stored_outputs"},
     "tune":         {"resumable", "last", "stored_outputs"},
     "improve":      {"resumable", "last"},
+    "rewritten":    {"resumable"},
     "advice":       {"resumable",         "quotes_trials"},
     "blind_retry":  {"resumable",         "stored_outputs"},
     "holdout":      {"resumable",         "scores_held_out"},

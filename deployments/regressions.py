@@ -10,7 +10,7 @@ from prefect.states import Completed, Failed
 from redraft.contracts.errors import RedraftError
 from redraft.contracts.schedule import Alert, OnRegression
 from redraft.contracts.secrets import Redactor
-from redraft.contracts.stops import ASKED_FOR
+from redraft.contracts.stops import ASKED_FOR, NEEDS_MORE_BUDGET
 from redraft.contracts.watcher import Watcher
 from redraft.experiments.explain.report import Explanation
 from redraft.experiments.explain.run import explain
@@ -67,6 +67,14 @@ class Inquiry:
         self._notes: list[str] = []
         self._is_interrupted = False
 
+    def _why(self, error: BaseException) -> str:
+        """Why a part did not finish. A provider's error may quote the request, so its words stay in the home."""
+        if not isinstance(error, ExperimentCutShort):
+            return self.redact(str(error)) or "it was interrupted."
+        ended = error.summary
+        more = " --budget USD" if ended.stop_code in NEEDS_MORE_BUDGET else ""
+        return f"run {ended.run} is {ended.status} ({ended.stop_code}). Go on with: redraft resume {ended.run}{more}"
+
     def _in_a_subflow(self, name: str, work: Callable[[], Report], said: Callable[[Report], str]) -> Report | None:
         made: list[Report] = []
 
@@ -76,12 +84,12 @@ class Inquiry:
                 made.append(work())
             except (RedraftError, KeyboardInterrupt) as error:
                 self._is_interrupted |= isinstance(error, KeyboardInterrupt) or _was_stopped(error)
-                self._notes.append(f"`{name}` did not finish: {self.redact(str(error)) or 'it was interrupted.'}")
+                self._notes.append(f"`{name}` did not finish: {self._why(error)}")
                 return Failed(name="Incomplete", message=self._notes[-1])
             return Completed(message=said(made[0]))
 
-        if (state := subflow(self.regression.run, return_state=True)).name in ("Failed", "Crashed"):
-            self._notes.append(f"`{name}` broke: {self.redact(state.message or '')}")
+        if subflow(self.regression.run, return_state=True).name in ("Failed", "Crashed"):
+            self._notes.append(f"`{name}` broke. Its flow run in Prefect has the error.")
         return made[0] if made else None
 
     def _explain(self, model: str | None) -> Explanation | None:
@@ -139,7 +147,7 @@ class Inquiry:
             and (found := self._improve(model, explanation.group if explanation else None))
         ):
             page = f"/improvements/{found.improvement}"
-            lines += [*found.verdict(), *_proposal_lines(found)]
+            lines += [*found.verdict(), *found.warnings, *_proposal_lines(found)]
             details["improvement"] = _proof(found)
         report = self.client.page_url(page, with_key=False)
         lines += [*self._notes, f"The report: {report}"]

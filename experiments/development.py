@@ -12,6 +12,7 @@ from typing import NamedTuple
 from redraft.contracts.base import digest
 from redraft.contracts.blanking import cluster_hash
 from redraft.contracts.candidate import Case
+from redraft.contracts.sources import FAILED, HIDDEN_FIELDS, SOURCE_TRIAL
 from redraft.contracts.suite import Suite
 from redraft.contracts.templates import case_fields_in
 from redraft.ledger.operations import KeepDocument
@@ -19,6 +20,8 @@ from redraft.ledger.reader import Reader
 
 UNSEEN_SHARE = 0.5
 _SHOWN = "shown_to_a_model"
+_READ_BY_TEMPLATES = ("model", "search", "template", "tool_request")
+"""The kinds of step that get nothing of a case but the fields that their templates name."""
 
 
 class Split(NamedTuple):
@@ -29,9 +32,13 @@ class Split(NamedTuple):
 
 
 def likeness(case: Case, suite: Suite) -> str:
-    """A hash that alike cases share: of their cluster, or else of all that a step could read of them."""
-    visible = {name: value for name, value in case.fields.items() if name != "id" and name not in suite.hidden}
-    return cluster_hash(case.fields, suite.cluster) or digest(visible or case.id)
+    """A hash that alike cases share: of their cluster, or else of all that the steps can read of them."""
+    unread = {"id", FAILED, HIDDEN_FIELDS, SOURCE_TRIAL, *suite.hidden}
+    fields = {name: value for name, value in case.fields.items() if name not in unread}
+    if all(step.kind in _READ_BY_TEMPLATES and not step.recorded for step in suite.steps):
+        given = {**case.fields, "id": case.id}
+        fields = {name: given.get(name) for name in case_fields_in(suite.steps)} or fields
+    return cluster_hash(case.fields, suite.cluster) or digest(fields or case.id)
 
 
 def _marks(case: Case, suite: Suite) -> tuple[str, str]:

@@ -19,6 +19,7 @@ from redraft.contracts.errors import BadInput, RedraftError
 from redraft.contracts.money import Budget
 from redraft.contracts.records import Membership, RunSpec
 from redraft.contracts.run_kinds import RunKind
+from redraft.contracts.stops import ASKED_FOR
 from redraft.contracts.watcher import Watcher
 from redraft.experiments.wording import an_experiment, experiment_noun, more_budget
 from redraft.flows.launch import execute, run_job
@@ -129,7 +130,8 @@ class Group:
     def _require_finished(self, ended: RunSummary) -> str:
         # Errors count as failures in the report, so they hold nothing up. Trials that never ran would.
         left = "outcome IS NULL OR (resumable AND outcome != 'error')"
-        if self.client.rows(f"SELECT 1 FROM trials WHERE run = $run AND ({left}) LIMIT 1", {"run": ended.run}):
+        query = f"SELECT 1 FROM trials WHERE run = $run AND ({left}) LIMIT 1"
+        if ended.stop_code in ASKED_FOR or self.client.rows(query, {"run": ended.run}):
             kind = self.first_member.kind
             raise ExperimentCutShort(
                 f"Run {ended.run} of the {experiment_noun(kind)} is {ended.status}: {ended.reason}. "

@@ -2,6 +2,7 @@
 
 import io
 import json
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import pairwise
@@ -73,7 +74,11 @@ def edit_suite(path: Path, edits: Sequence[tuple[KeyPath, Any]]) -> None:
     document = yaml.load(text)
     for keys, value in edits:
         _put(document, keys, _styled(value))
-    written = json.dumps(wanted, indent=2) + "\n" if path.suffix == ".json" else _dumped(document, indent, offset)
+    written = (
+        json.dumps(wanted, indent=2, ensure_ascii=False) + "\n"
+        if path.suffix == ".json"
+        else _dumped(document, indent, offset)
+    )
     # An alias would carry an edit to other places.
     if parse_yaml(written, path).data != wanted:
         raise BadInput(
@@ -90,8 +95,10 @@ def require_unchanged(path: Path, tested: Suite) -> None:
 
 
 def replace_file(path: Path, text: str) -> None:
-    """Replaces a file's text all at once, and keeps its line ends and its permissions."""
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_text(text, encoding="utf-8", newline="\r\n" if b"\r\n" in path.read_bytes() else "\n")
+    """Replaces a file's text all at once, and keeps its line ends, any byte order mark and its permissions."""
+    draft, old = path.with_name(f".{path.name}.new"), path.read_bytes()
+    draft.write_text(
+        text, "utf-8-sig" if old.startswith(BOM_UTF8) else "utf-8", newline="\r\n" if b"\r\n" in old else "\n"
+    )
     draft.chmod(path.stat().st_mode)
     draft.replace(path)

@@ -92,14 +92,16 @@ class HeldRuns(list[HeldRun]):
 
     def release(self, runs: Iterable[HeldRun]) -> None:
         """Ends their leases, once. A pool's worker says only how its own part ended, and its leader ends the run."""
-        stops = {}
+        stops, stages = {}, set()
         for run in (run for run in runs if not run.is_released):
             run.is_released, stops[run.lease] = True, run.gateway.stop_reason
+            if run.job.spec.group and not run.job.spec.variant:
+                stages.add(run.lease)
         if self.workers:
             for lease, stop in stops.items():
                 release(self.client, lease, stop)
         elif stops:
-            end_runs(self.client, stops)
+            end_runs(self.client, stops, stages)
 
     async def release_all(self) -> None:
         await self.ledger.close()

@@ -5,14 +5,14 @@ import json
 import math
 import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from redraft.analysis.shared_sql import AT_TENANTS_CAP, UNFINISHED
 from redraft.contracts.base import counted
 from redraft.contracts.errors import HomeUnavailable, LeaseLost
 from redraft.contracts.money import NANO, dollars
-from redraft.contracts.stops import StopReason
+from redraft.contracts.stops import ASKED_FOR, StopReason
 from redraft.contracts.tenants import tenant_of
 from redraft.ledger.client import HomeClient
 from redraft.ledger.operations import AddCases, BeginRun, ClaimRun, EndLease, KeepDocument, Lease, LeaseStatus, Renew
@@ -99,8 +99,21 @@ def _out_of_budget(client: HomeClient, lease: Lease, trials: int) -> StopReason:
     return stop
 
 
-def end_runs(client: HomeClient, stops: Mapping[Lease, StopReason | None]) -> None:
-    """Ends these leases, and with them their runs. A run is finished once all of its trials have a result."""
+def _asked_to_stop(client: HomeClient, lease: Lease, stop: StopReason | None) -> StopReason | None:
+    """The stop that a person asked for, if any. A request may have come since the last heartbeat."""
+    if stop and stop.code in ASKED_FOR:
+        return stop
+    with suppress(LeaseLost):
+        if LeaseStatus.model_validate(client.perform(Renew(lease=lease))).stop:
+            return StopReason("requested")
+    return None
+
+
+def end_runs(client: HomeClient, stops: Mapping[Lease, StopReason | None], stages: Collection[Lease] = ()) -> None:
+    """Ends these leases, and with them their runs. A run is finished once all of its trials have a result.
+
+    The `stages` are runs of an experiment, which would go on to its next run. So they keep a stop that came too late.
+    """
     query = (
         f"SELECT run, count(*) FILTER (outcome = 'error') AS errors, count(*) FILTER {UNFINISHED} AS unfinished, "
         f"count(*) FILTER {AT_TENANTS_CAP} AS capped, count(DISTINCT tenant) FILTER {AT_TENANTS_CAP} AS tenants "
@@ -116,7 +129,8 @@ def end_runs(client: HomeClient, stops: Mapping[Lease, StopReason | None]) -> No
             ending = stop or _out_of_budget(client, lease, left["unfinished"])
         elif left.get("errors"):
             ending = stop or StopReason("trial_errors", counted(left["errors"], "trial"))
-        release(client, lease, ending)
+        asked = _asked_to_stop(client, lease, stop) if lease in stages else None
+        release(client, lease, asked or ending)
 
 
 def release(client: HomeClient, lease: Lease, ending: StopReason | None) -> None:

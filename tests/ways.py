@@ -249,7 +249,7 @@ class Tune(Study):
 class Improve(Study):
     """The rewriting model proposes a text that changes no answer, so the first run decides."""
 
-    kinds = frozenset({"improve", "advice"})
+    kinds = frozenset({"improve", "advice", "rewritten"})
     command, flags, copies = "improve", ("--model", "grader", "--generations", 1), 4
 
     def answer_with(self, script):

@@ -122,7 +122,8 @@ def show_report(result: "Improvement", as_json: bool, write: bool = False) -> in
         if write:
             say("Nothing is written, since no prompt was shown to be better.", stderr=as_json)
     elif write:
-        say(f"Changed {', '.join(map(str, write_improvement(result)))}.", stderr=as_json)
+        changed = ", ".join(map(str, write_improvement(result)))
+        say(f"Changed {changed}." if changed else "The new prompts are in place already.", stderr=as_json)
     else:
         say(f"To make the change: redraft improve --resume {result.improvement} --write", stderr=as_json)
     return INCOMPLETE if result.errors else 0

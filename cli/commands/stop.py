@@ -7,7 +7,7 @@ from redraft.contracts.run_kinds import has_trait
 def stop(run: RunName, /, *, now: bool = False) -> None:
     """Ask a run to stop, wherever it runs. Calls in flight end first, and it can be resumed.
 
-    For a run of a matrix, a study or a tuning, it stops the whole group.
+    For a run of an experiment, such as a matrix or a study, it stops the whole group.
 
     Parameters
     ----------

@@ -122,6 +122,9 @@ class _Explaining:
                 f"The content of {counted(removed, 'trial')} is not stored. Their verdicts count, but no model can "
                 "read them, and their fields, wording and tool calls are unknown."
             )
+        if self.model and self.read and all(each.cause is None for each in self.read.values()):
+            run = self.population.selection.run
+            yield f"The model placed no trial. For the causes that the ledger shows: redraft explain {run}"
         yield from self.readings.warnings() if self.readings else ()
 
 

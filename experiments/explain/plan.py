@@ -73,8 +73,8 @@ def trial_texts(
     population: Population, trials: Sequence[GradedTrial], size: int, with_held_out: Sequence[GradedTrial] = ()
 ) -> Mapping[str, str]:
     """What a model is shown of each trial, by the trial's id. Only those in `with_held_out` show what is held out."""
-    revealed, fields = set(with_held_out), population.held_out_fields
+    revealed, fields = set(with_held_out), population.reference_fields
     return {
-        trial.key: trial_text(trial, transcript, size, fields if trial in revealed else None)
+        trial.key: trial_text(trial, transcript, size, fields if trial in revealed else None, population.secret_checks)
         for trial, transcript in transcripts_of(population, trials)
     }

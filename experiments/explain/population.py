@@ -139,6 +139,17 @@ class Population:
         return names
 
     @cached_property
+    def secret_checks(self) -> set[str]:
+        return {check.id for suite in self._suites for _, check in suite.placed_checks() if check.is_secret}
+
+    @cached_property
+    def reference_fields(self) -> set[str]:
+        """The held-out fields that a model may be shown of a development case: those that say what a check wanted."""
+        evaluators = [each for suite in self._suites for _, each in suite.evaluators()]
+        secret = case_fields_in([each for each in evaluators if each.id in self.secret_checks])
+        return self.held_out_fields & case_fields_in(evaluators) - secret
+
+    @cached_property
     def _not_inputs(self) -> set[str | None]:
         recorded = {step.recorded_field for suite in self._suites for step in suite.steps}
         return {"id", FAILED, HIDDEN_FIELDS, SOURCE_TRIAL, self.suite.case_checks, *recorded, *self.held_out_fields}

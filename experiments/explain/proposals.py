@@ -157,8 +157,9 @@ class Proposing:
         for place, cause in enumerate(readings.named):
             if not any(read[trial].cause == place for trial in learnt):
                 continue
-            slug = re.sub(r"[^a-z0-9]+", "_", cause.name.lower()).strip("_")[:40] or f"fault_{place + 1}"
-            criterion = {"id": "absent", "ask": f"Does the output have this fault? {cause.text}.", "negate": True}
+            name, text = map(readings.without_answers, (cause.name, cause.text))
+            slug = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:40] or f"fault_{place + 1}"
+            criterion = {"id": "absent", "ask": f"Does the output have this fault? {text}.", "negate": True}
             entry: dict[str, Any] = {
                 "id": self._free_id(f"no_{slug}"),
                 "model": model,

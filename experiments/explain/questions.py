@@ -33,12 +33,13 @@ class NamedCause(NamedTuple):
         return f"{self.name}: {self.description}" if self.description else self.name
 
 
-def _results(trial: GradedTrial, held_out_fields: Collection[str] | None) -> Iterator[str]:
+def _results(trial: GradedTrial, held_out_fields: Collection[str] | None, secret: Collection[str]) -> Iterator[str]:
     """What the evaluators found. With `held_out_fields` None, it is only what a repair prompt could be told."""
     # An oracle's finding has no `observed`, and that it failed is itself worked out from hidden fields.
     told = [each for each in trial.defects if not (each.is_held_out or each.finding.withheld) and each.finding.observed]
     for finding, is_held_out in (told if held_out_fields is None else trial.defects)[:_FINDINGS_SHOWN]:
-        yield f"The {'held-out ' if is_held_out else ''}check {finding.check} failed: {finding_text(finding) or ''}"
+        found = None if finding.check in secret else finding_text(finding)
+        yield f"The {'held-out ' if is_held_out else ''}check {finding.check} failed: {found or ''}"
     if held_out_fields is None:
         return
     if trial.faulted_by:
@@ -47,12 +48,18 @@ def _results(trial: GradedTrial, held_out_fields: Collection[str] | None) -> Ite
     yield from (f"Reference {name}: {one_line(fields[name])}" for name in sorted(held_out_fields) if name in fields)
 
 
-def trial_text(trial: GradedTrial, transcript: Transcript, size: int, held_out_fields: Collection[str] | None) -> str:
+def trial_text(
+    trial: GradedTrial,
+    transcript: Transcript,
+    size: int,
+    held_out_fields: Collection[str] | None,
+    secret: Collection[str] = (),
+) -> str:
     """A transcript of at most `size` characters, and up to a quarter as many of results.
 
-    Held-out results are among those only if `held_out_fields` is given.
+    Held-out results are among those only if `held_out_fields` is given. The `secret` checks are only named.
     """
-    lines, room = list(_results(trial, held_out_fields)), size // 4
+    lines, room = list(_results(trial, held_out_fields, secret)), size // 4
     results = "\n".join(clipped(line, max(60, room // len(lines) - 1)) for line in lines)[:room]
     shown = f"<transcript>\n{transcript.within(size)}\n</transcript>"
     return f"{shown}\n<results>\n{results}\n</results>" if results else shown

@@ -132,9 +132,17 @@ class Readings:
         rare = {word for word, count in counts.items() if count < _COMMON_IN_UNITS}
         return (held_out | (rare - public)) - _PLAIN_WORDS
 
-    def _public(self, name: str) -> str:
+    def without_answers(self, text: str) -> str:
+        """A model's words without numbers and held-out values, so that they may go into the loop."""
+        fields = self.population.held_out_fields
+        values = (one_line(trial.case.fields.get(name)) for trial in self.noted for name in fields)
+        counts = Counter(word for value in values for word in _words(value))
+        return self._masked(text, {word for word, count in counts.items() if count < _COMMON_IN_UNITS} - _PLAIN_WORDS)
+
+    @staticmethod
+    def _masked(name: str, private: set[str]) -> str:
         def masked(word: re.Match[str]) -> str:
-            return "…" if _words(word[0]) & self._private_words or re.search(r"\d", word[0]) else word[0]
+            return "…" if _words(word[0]) & private or re.search(r"\d", word[0]) else word[0]
 
         return re.sub(r"…(\W*…)+", "…", _WORD.sub(masked, name))
 
@@ -145,7 +153,12 @@ class Readings:
     def causes(self) -> list[FoundCause]:
         """The named causes in their order, each with the failed trials that were assigned to it."""
         causes = [
-            FoundCause(name, self._public(name), [], [f"In the model's words: {description}."] if description else [])
+            FoundCause(
+                name,
+                self._masked(name, self._private_words),
+                [],
+                [f"In the model's words: {description}."] if description else [],
+            )
             for name, description in self.named
         ]
         for cause in causes:

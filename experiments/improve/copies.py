@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import chdir, contextmanager
 from dataclasses import replace
 from functools import cache
@@ -33,7 +33,12 @@ _watched: dict[str, bool] = {}
 def _watch_opens() -> None:
     def heard(event: str, arguments: tuple[Any, ...]) -> None:
         is_by_name = _watched and event == "open" and isinstance(arguments[0], str | os.PathLike)
-        if is_by_name and (path := os.path.realpath(arguments[0])) in _watched:
+        # The sandbox opens every file as a bare path, in order to allow it, and reads none.
+        if (
+            is_by_name
+            and not arguments[2] & getattr(os, "O_PATH", 0)
+            and (path := os.path.realpath(arguments[0])) in _watched
+        ):
             _watched[path] = True
 
     sys.addaudithook(heard)  # Python cannot remove a hook, so it is added once
@@ -64,6 +69,28 @@ def _keeping_the_home() -> Iterator[None]:
 
 
 @contextmanager
+def _importing_from(root: Path, folders: set[str]) -> Iterator[None]:
+    """Has the code in these folders imported from their copies. A loaded package knows only its old place."""
+
+    def packages(places: Collection[str]) -> list[str]:
+        loaded = {
+            name: getattr(module, "__dict__", {}).get("__path__", ()) for name, module in sys.modules.copy().items()
+        }
+        tops = {name for name, path in loaded.items() if "." not in name and any(map(places.__contains__, path or ()))}
+        return [name for name in loaded if name.partition(".")[0] in tops]
+
+    paths, aside = sys.path.copy(), {name: sys.modules.pop(name) for name in packages(folders)}
+    sys.path[:] = [f"{root}{each}" if each in folders else each for each in paths]
+    try:
+        yield
+    finally:
+        for name in packages({f"{root}{each}" for each in folders}):
+            del sys.modules[name]
+        sys.path[:] = paths
+        sys.modules.update(aside)
+
+
+@contextmanager
 def with_files(loaded: LoadedSuite, texts: Mapping[Path, str], name: str) -> Iterator[LoadedSuite]:
     """The suite in a copy of its folder with these texts, which is the current folder's stand-in until the block ends.
 
@@ -77,13 +104,11 @@ def with_files(loaded: LoadedSuite, texts: Mapping[Path, str], name: str) -> Ite
     code = {path.resolve() for file in files for path in python_sources(folder, file)}
     code_folders = {str(parent) for path in code for parent in path.parents}
     shutil.rmtree(root, ignore_errors=True)  # a kill leaves it behind
-    paths = sys.path.copy()
     try:
         _fill(root, {*texts, *code, folder / "any", here / "any"}, texts)
         _watch_opens()
         _watched.update(dict.fromkeys(map(str, texts), False))
-        sys.path[:] = [f"{root}{each}" if each in code_folders else each for each in paths]
-        with _keeping_the_home(), chdir(root / here.relative_to(here.anchor)):
+        with _keeping_the_home(), _importing_from(root, code_folders), chdir(root / here.relative_to(here.anchor)):
             yield replace(loaded, folder=root / folder.relative_to(folder.anchor))
         if opened := [path for path, was_opened in _watched.items() if was_opened]:
             raise OpensTheOriginal(
@@ -92,5 +117,4 @@ def with_files(loaded: LoadedSuite, texts: Mapping[Path, str], name: str) -> Ite
             )
     finally:
         _watched.clear()
-        sys.path[:] = paths
         shutil.rmtree(root, ignore_errors=True)

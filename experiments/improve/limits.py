@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import regex
 from jinja2 import TemplateSyntaxError
 
 from redraft.contracts.base import shorten
@@ -24,7 +25,9 @@ _FEWEST_INPUT_WORDS = 5
 _FEWEST_ANSWER_CHARACTERS = 3
 _CASES_OF_A_CLASS = 3
 """What this many cases have in common, such as a label or a policy, gives no single case away."""
-_WORD = re.compile(r"\w+")
+_WORD = re.compile(r"[^\W_]+")
+_PARTICULAR = regex.compile(r"[\w.+-]{1,64}@[\w.-]+|\b\p{Lu}\p{Ll}+ \p{Lu}\p{Ll}+\b|(?<![^\W_])(?=[^\W_]*\d)[^\W_]{4,}")
+"""An address, a full name or a code, which gives a case away though it is only a part of a value."""
 _OPENINGS = ("{{", "{%", "{#")
 
 
@@ -47,6 +50,14 @@ def _leaves(value: Any) -> Iterator[str]:
             yield from _leaves(item)
     elif value is not None and not isinstance(value, bool):
         yield as_text(value)
+
+
+def _telling_phrases(text: str, is_answer: bool) -> Iterator[Phrase]:
+    """The phrases by which a copy of this value is known."""
+    words = _words(text)
+    if len("".join(words)) >= _FEWEST_ANSWER_CHARACTERS if is_answer else len(words) >= _FEWEST_INPUT_WORDS:
+        yield from _runs(words, min(len(words), _LONGEST_PHRASE))
+    yield from (_words(found)[:_LONGEST_PHRASE] for found in _PARTICULAR.findall(text))
 
 
 def _changed_tags(old: Tags, new: Tags) -> str | None:
@@ -86,6 +97,7 @@ class Limits:
         self._prompts, self._max_growth = prompts, max_growth
         self.answer_fields = {
             *suite.hidden,
+            suite.case_checks,
             *case_fields_in([each.reference_answer for _, each in suite.placed_checks()]),
         }
         self.answer_fields -= case_fields_in(suite.steps)
@@ -93,13 +105,8 @@ class Limits:
         for case in cases:
             for name, value in case.fields.items():
                 is_answer = name in self.answer_fields
-                for words in map(_words, _leaves(value)):
-                    size, least = (
-                        (len("".join(words)), _FEWEST_ANSWER_CHARACTERS)
-                        if is_answer
-                        else (len(words), _FEWEST_INPUT_WORDS)
-                    )
-                    for phrase in _runs(words, min(len(words), _LONGEST_PHRASE)) if size >= least else ():
+                for text in _leaves(value) if name != "id" else ():
+                    for phrase in _telling_phrases(text, is_answer):
                         owners[phrase, is_answer].add(case.id)
         known = _phrases_in("\n".join([as_text(suite.as_data()["steps"]), *(each.old for each in prompts)]))
         self._private = {

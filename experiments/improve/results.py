@@ -32,8 +32,7 @@ class Result:
 
 def _for_the_rewriter(findings: Iterable[Finding], suite: Suite) -> tuple[Finding, ...]:
     """The findings, hard ones first. A reference that is kept from repairs by default may teach a rule all the same."""
-    secret = {check.id for _, check in suite.placed_checks() if "reveal" in check.model_fields_set and not check.reveal}
-    known = {check.id for _, check in suite.placed_checks()} - secret
+    known = {check.id for _, check in suite.placed_checks() if not check.is_secret}
     shown = (each.model_copy(update={"withheld": False}) if each.check in known else each for each in findings)
     return tuple(sorted((each for each in shown if not each.advisory), key=lambda each: each.soft))
 

@@ -29,7 +29,7 @@ from redraft.readers.suite import LoadedSuite, SuiteSource, load_suite
 GENERATIONS, MAX_GROWTH = 8, 1000
 _EARLIER_TESTS = """
     SELECT count(DISTINCT other.id) AS n FROM runs mine JOIN runs other USING (suite) JOIN cases ON run = other.id
-    WHERE mine.id = $first AND other.created_at < mine.created_at AND other.kind = 'improve'
+    WHERE mine.id = $first AND other.created_at < mine.created_at AND other.kind = 'rewritten'
         AND (other.spec ->> '$.group.name') = 'confirm' AND cases.id IN (SELECT id FROM cases WHERE run = $confirm)
 """
 
@@ -99,7 +99,8 @@ def _search(
         if not (more := more_budget(group.budget, cut.summary.stop_code)):
             raise
         raise ExperimentCutShort(
-            "The budget is too small to try a rewrite and still confirm it. "
+            "The budget is too small to try a rewrite and still confirm it. What is kept back for confirming allows "
+            f"for prompts that grow by {plan.max_growth:,} characters, which --max-growth lowers in a new improvement. "
             f"Go on with: redraft improve --resume {group.id}{more}",
             cut.summary,
         ) from None
@@ -127,6 +128,8 @@ def _warnings(
 
 def complete(group: Group) -> Improvement:
     """Runs what is left of the search and of the confirming run, and stores the report."""
+    if (stored := Improvement.latest(group.client, group.id)) and not stored.errors:
+        return stored  # it needs neither the cases nor the files, which may have changed since
     client, plan, loaded = group.client, ImprovePlan.of(group.spec), unchanged_suite(group.spec)
     finish_first_attempts(group)
     results = list(results_of(client, group.id, loaded.suite).values())

@@ -34,4 +34,4 @@ class PromptRunner:
                 job = prepare(capped, cases, self.group.spec.options, check_holds=False)
                 return job.with_spec(suite_file=self.group.spec.suite_file)
 
-            return self.group.run_once(name, title, plan)
+            return self.group.run_once(name, title, plan, kind="rewritten")

@@ -1,18 +1,34 @@
 """Puts proven prompts into the user's files."""
 
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 from redraft.contracts.blanking import NOT_STORED
 from redraft.contracts.errors import BadInput
-from redraft.experiments.improve.report import Improvement
-from redraft.experiments.suite_edits import edit_suite, replace_file, require_unchanged
+from redraft.experiments.improve.report import Improvement, Rewrite
+from redraft.experiments.improve.yaml_texts import with_text
+from redraft.experiments.suite_edits import replace_file, require_unchanged
 from redraft.ledger.client import HomeClient
 from redraft.ledger.recall import stored_spec
 from redraft.planning.job import unchanged_suite
+from redraft.readers.files import read_text
+from redraft.readers.suite import read_suite
+
+
+def _is_written(rewrite: Rewrite, suite_file: str | None) -> bool:
+    if rewrite.file:
+        return read_text(Path(rewrite.file)) == rewrite.new
+    if suite_file is None:
+        raise BadInput("This suite has no file to write to. The new texts are in `changes`.")
+    try:
+        return bool(reduce(getitem, rewrite.path, read_suite(Path(suite_file)).suite.as_data()) == rewrite.new)  # type: ignore[arg-type]
+    except LookupError:  # its step has been removed
+        return False
 
 
 def write_improvement(improvement: Improvement) -> list[Path]:
-    """Writes the new prompts, and returns the files that it changed.
+    """Writes the new prompts, and returns the files that it changed, which are none if they have them already.
 
     Raises BadInput unless they were shown to be better, and the suite and its files are still what was tested.
     """
@@ -20,19 +36,16 @@ def write_improvement(improvement: Improvement) -> list[Path]:
         raise BadInput(f"The conclusion is {improvement.conclusion}, and only prompts that are `better` are written.")
     if NOT_STORED in improvement.changes.values():
         raise BadInput("The new prompts held text that has been forgotten, so they cannot be written.")
-    edits = [(each.path, each.new) for each in improvement.rewrites if each.path]
-    if edits and improvement.suite_file is None:
-        raise BadInput("This suite has no file to write to. The new texts are in `changes`.")
+    if all([_is_written(each, improvement.suite_file) for each in improvement.rewrites]):  # noqa: C419 - each may refuse
+        return []
     with HomeClient() as client:
         tested = unchanged_suite(stored_spec(client, improvement.improvement)).suite
-    changed = []
+    # Every text is made before any is written, so that a refusal changes nothing.
+    texts = {Path(each.file): each.new for each in improvement.rewrites if each.file}
     if improvement.suite_file:
         require_unchanged(path := Path(improvement.suite_file), tested)
-        if edits:
-            edit_suite(path, edits)
-            changed.append(path)
-    for each in improvement.rewrites:
-        if each.file:
-            replace_file(path := Path(each.file), each.new)
-            changed.append(path)
-    return changed
+        for each in (each for each in improvement.rewrites if each.path):
+            texts[path] = with_text(texts.get(path) or read_text(path), path, each.path, each.new)
+    for path, text in texts.items():
+        replace_file(path, text)
+    return list(texts)

@@ -1,13 +1,12 @@
 """The page of an improvement. Where that followed a regression, the page has its causes too."""
 
 from fastapi import APIRouter, Response
-from fastapi.responses import RedirectResponse
 
 from redraft.experiments import wording
 from redraft.experiments.explain.explaining import explanation_of
 from redraft.experiments.explain.report import Explanation
 from redraft.experiments.improve.report import SEARCH_NOTE, Improvement, Regression
-from redraft.server.pages.visit import Visit, Visiting
+from redraft.server.pages.visit import NotFound, Visit, Visiting
 
 router = APIRouter()
 
@@ -28,8 +27,10 @@ def _causes(visit: Visit, regression: Regression | None) -> Explanation | None:
 @router.get("/improvements/{name}")
 def improvement(visit: Visiting, name: str) -> Response:
     first = visit.run(name)
+    if first["kind"] != "improve":
+        raise NotFound(f"Run {name} is not the first run of an improvement.")
     if not (found := Improvement.latest(visit.reader, first["id"])):
-        return RedirectResponse(f"/runs/{first['id']}")
+        return visit.page("unfinished_improvement.html", first=first)
     runs = [found.confirmation.before.run, found.confirmation.after.run] if found.confirmation else []
     trials = visit.reader.rows(
         "SELECT run, case_id, seq FROM trials WHERE list_contains($runs::VARCHAR[], run)", {"runs": runs}

@@ -66,9 +66,10 @@ def test_a_loss_that_repairs_hide_is_explained_without_a_model(provider, regress
     assert "improvement" not in details and not provider.asked("coach")
 
 
-def test_the_alert_is_sent_though_the_model_breaks(regress):
-    _, body, details = regress(lambda _: fault(401), on_regression={"model": "coach", "budget": 0.5})
+def test_the_alert_is_sent_though_the_model_breaks_and_does_not_repeat_its_error(regress):
+    _, body, details = regress(lambda seen: fault(400, seen.text), on_regression={"model": "coach", "budget": 0.5})
     assert "`improve` did not finish" in body["text"] and details["causes"][0]["count"] == 36
+    assert not re.search(r"code\d+x|item \d", str(body))
 
 
 @pytest.mark.parametrize(

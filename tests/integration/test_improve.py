@@ -1,12 +1,18 @@
 """`redraft improve`, through real runs: the search, its budget, the confirming cases, and what is written."""
 
 import asyncio
+import os
 import re
+import signal
+import sys
 import threading
+import time
 
 import pytest
 
 import redraft
+from redraft.ledger.client import HomeClient
+from redraft.ledger.operations import StopRun
 from redraft.tuning import write_improvement
 from tests.improving import BETTER, GOLD, PROMPT, RULE, cases, fenced, gold, improved, number, write_suite, writer
 from tests.project import wait_until
@@ -60,7 +66,11 @@ def test_it_finds_the_rule_confirms_it_on_unseen_cases_and_writes_only_the_promp
     suite = redraft.load_suite(path).suite
     assert (suite.steps[0].prompt, path.read_text().startswith("# Our suite.\n")) == (BETTER, True)
     again = project.type("improve", "--resume", found["improvement"], "--write")
+    assert (again.status, "in place already" in again.out) == (0, True)
+    path.write_text(before.replace("Answer this", "Answer that"))
+    again = project.type("improve", "--resume", found["improvement"], "--write")
     assert (again.status, "has changed since it was tested" in again.err) == (2, True)
+    assert project.type("show", "last", "--json").json["run"] == found["improvement"]
 
 
 def test_a_prompt_that_fits_only_the_development_cases_is_not_better_and_is_not_written(project, provider):
@@ -146,6 +156,25 @@ def test_a_killed_improvement_goes_on_without_paying_twice(project, provider, ca
     assert (len(provider.requests), len({seen.text for seen in provider.requests})) == (98, 97)
 
 
+@pytest.mark.parametrize("how", ["signal", "requested"])
+def test_a_stop_during_a_call_that_ends_in_time_stops_the_whole_improvement(project, provider, visitor, how):
+    def stopping(seen):
+        if how == "signal":
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.5)
+        else:
+            (running,) = project.sql(f"SELECT id FROM runs WHERE suite = '{project.name}' AND status = 'running'")
+            with HomeClient() as client:
+                client.perform(StopRun(run=running["id"]))
+        return fenced(BETTER)
+
+    write_suite(project, coach=lambda seen: asyncio.to_thread(stopping, seen))
+    typed = improved(project, "--generations", 1, "--write", status=3)
+    (first,) = re.findall(r"--resume (\S+)", typed.err)
+    assert len(provider.requests) == 49 and "has not concluded" in visitor.page(f"/improvements/{first}")
+    assert (improved(project, "--resume", first)["conclusion"], len(provider.asked("coach"))) == ("better", 1)
+
+
 def test_cases_that_a_model_has_learnt_from_never_confirm_a_later_improvement(project, provider):
     write_suite(project, rows=64)
     earlier = improved(project, "--confirm", 0.25, "--generations", 1)
@@ -157,7 +186,7 @@ def test_cases_that_a_model_has_learnt_from_never_confirm_a_later_improvement(pr
 
 
 def test_copies_of_a_case_stay_on_one_side_and_count_as_one(project, provider):
-    write_suite(project, rows=[case | {"id": f"{case['id']}-{n}"} for case in cases(8) for n in range(8)])
+    write_suite(project, rows=[case | {"id": f"{case['id']}-{n}", "note": n} for case in cases(8) for n in range(8)])
     found = improved(project, "--generations", 1)
     assert (found["conclusion"], found["unseen_cases"], provider.asked("coach")) == ("too_few_cases", 32, [])
 
@@ -254,6 +283,36 @@ def test_a_prompt_in_a_file_is_tried_in_a_copy_and_written_only_when_asked(proje
     assert path.read_text() == f"{RULE} Answer this: $question\n"
 
 
+def test_a_prompt_file_in_a_package_above_the_suite_is_tried(project, provider):
+    project.write("pyproject.toml", "")
+    project.write("desk_app/__init__.py", "")
+    path = project.write("desk_app/prompt.txt", "Answer this: {}")
+    project.write(
+        "desk_app/bot.py",
+        "from pathlib import Path\ndef answer(context):\n"
+        "    text = (Path(__file__).parent / 'prompt.txt').read_text()\n"
+        "    return context.ask('writer', text.format(context.case['question']))\n",
+    )
+    step = {"id": "reply", "kind": "python", "function": "desk_app.bot:answer", "files": ["../desk_app/prompt.txt"]}
+    write_suite(project, steps=[step], coach=f"{RULE} {{}}", cases="../cases.jsonl")
+    project.write("evals/suite.yaml", (project.folder / "suite.yaml").read_text())
+    assert write_improvement(redraft.improve("evals/suite.yaml", model="coach", budget=5, generations=1)) == [path]
+
+
+def test_a_confined_program_is_given_the_new_text_of_its_prompt_file(project):
+    project.write("prompt.txt", "Say the word.")
+    project.write("agent.py", "print(open('prompt.txt').read())")
+    step = {
+        "id": "reply",
+        "kind": "command",
+        "command": [sys.executable, "agent.py"],
+        "files": ["prompt.txt"],
+        "cost": 0,
+    }
+    write_suite(project, rows=12, steps=[step], coach=RULE, holdout={"checks": [GOLD | {"value": RULE}]})
+    assert improved(project, "--generations", 1)["conclusion"] == "better"
+
+
 def test_code_that_opens_its_prompt_by_a_fixed_path_is_told_so(project, provider):
     with_a_prompt_file(project, f"Path({str(project.folder / 'prompts/reply.txt')!r})")
     assert "by a fixed path" in improved(project, status=2).err and not provider.requests
@@ -296,3 +355,18 @@ def test_what_cannot_be_improved_is_refused_before_any_call(project, provider, k
     write_suite(project, **keys)
     typed = project.type("improve", "suite.yaml", *(flags or ("--model", "coach", "--budget", 1)))
     assert (typed.status, said in " ".join(typed.err.split()), provider.requests) == (2, True, []), typed.err
+
+
+def test_explain_shows_no_secret_reference_and_proposes_no_case_s_answer(project, provider):
+    def reader(seen):
+        if "<notes>" in seen.text:
+            return f"1. Vague: it does not give {gold(1)}"
+        return "Fault: Vague\nQuote: It is some code." if "some code" in seen.text else "Fault: none"
+
+    rows = [case | {"note": "PRIVATE"} for case in cases(48)]
+    write_suite(project, rows, coach=reader, hidden=["gold", "note"], holdout={"checks": [GOLD | {"reveal": False}]})
+    found = redraft.explain(project.run()["run"], model="coach", budget=1)
+    wrong = [seen.text for seen in provider.asked("coach") if "some code" in seen.text]
+    assert wrong and not re.search(r"PRIVATE|code\d+x", " ".join(text.partition("<transcript>")[2] for text in wrong))
+    (criterion,) = [each.suite_text for each in found.proposals if each.kind == "criterion"]
+    assert "does not give" in criterion and gold(1) not in criterion

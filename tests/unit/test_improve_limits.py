@@ -1,10 +1,12 @@
 """What a rewritten prompt may not do, how its text is read, and how often a useless one is called better."""
 
 import random
+from pathlib import Path
 
 import pytest
 
 from redraft.contracts.candidate import Case
+from redraft.contracts.errors import BadInput
 from redraft.contracts.money import Amount
 from redraft.contracts.suite import Suite
 from redraft.experiments.improve.confirmation import confirmation
@@ -12,6 +14,7 @@ from redraft.experiments.improve.limits import Limits
 from redraft.experiments.improve.report import Prompt
 from redraft.experiments.improve.results import Result
 from redraft.experiments.improve.rewriting import new_text
+from redraft.experiments.improve.yaml_texts import with_text
 
 OLD = "Answer {{ case.question }}{% for each in case.notes %} {{ each }}{% endfor %}"
 LOOP = "{% for each in case.notes %} {{ each }}{% endfor %}"
@@ -25,6 +28,7 @@ SUITE = Suite.model_validate(
 )
 CASES = [
     {"question": "Which ferry leaves Oban for Mull at dawn?", "gold": [["Isle of Lewis", 4711]], "label": "times"},
+    {"question": "I am Ada Byron, ada.b@example.com", "gold": "Your code is ZX5E01 today.", "label": "times"},
     {"question": "Is it 7?", "gold": 7, "label": "times"},
     {"question": "Why?", "gold": "One two three four five six seven eight nine ten", "label": "times"},
 ]
@@ -55,7 +59,11 @@ def refusal(new, old=OLD, **where):
         (OLD + " {{", "adds {{"),
         (OLD + " Say ISLE OF  LEWIS.", "copies the answer of case c0"),
         (OLD + " Say 4711.", "copies the answer of case c0"),
-        (OLD + " two three four five six seven eight nine", "copies the answer of case c2"),
+        (OLD + " two three four five six seven eight nine", "copies the answer of case c3"),
+        (OLD + " Say code_zx5e01.", "copies the answer of case c1"),
+        (OLD + " As for Ada Byron.", "copies the words of case c1"),
+        (OLD + " Write to ada.b@example.com.", "copies the words of case c1"),
+        (OLD + " Your code is needed today.", None),
         (OLD + " which ferry leaves Oban for Mull at dawn", "copies the words of case c0"),
         (OLD + "x" * 101, "characters"),
         (" " + OLD + "\n", "changes nothing"),
@@ -101,6 +109,35 @@ def test_a_text_for_the_users_code_keeps_whatever_that_may_fill_in(old, new, sai
 )
 def test_the_new_text_is_that_of_the_one_fence(answer, text):
     assert new_text(answer, "Old.\n") == text
+
+
+KEYS = ("steps", 0, "prompt")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "written"),
+    [
+        ("- prompt:   Old   # why\n", "New é 🙂", '- prompt:   "New é 🙂"   # why\n'),
+        ("- prompt:   Old   # why\n", "A\nB", '- prompt:   "A\\nB"   # why\n'),
+        ("- prompt: 'Old'\n  id: a\n", "A\n\nB", "- prompt: |-\n    A\n\n    B\n  id: a\n"),
+        ("- prompt: > # why\n    Old\n\n  id: a\n", "A\nB\n", "- prompt: | # why\n    A\n    B\n\n  id: a\n"),
+        ("- {prompt: Old,\n  # why\n  id: a}\n", "A\n{B}", '- {prompt: "A\\n{B}",\n  # why\n  id: a}\n'),
+    ],
+)
+def test_writing_a_prompt_changes_no_other_character(old, new, written):
+    start, end = "---\n# top\nsteps:\n", "budget:\n      day: ~\n"
+    assert with_text(start + old + end, Path("suite.yaml"), KEYS, new) == start + written + end
+
+
+def test_a_json_suite_stays_json():
+    source = '{\n\t"steps": [\n\t\t{\n\t\t\t"prompt": "Old"\n\t\t}\n\t]\n}\n'
+    assert with_text(source, Path("suite.json"), KEYS, "A\n🙂") == source.replace("Old", "A\\n🙂")
+
+
+@pytest.mark.parametrize("source", ["steps:\n- prompt: &p Old\ncheck: *p\n", "check: &p Old\nsteps:\n- prompt: *p\n"])
+def test_a_prompt_that_a_check_shares_is_not_written(source):
+    with pytest.raises(BadInput, match="shares that prompt"):
+        with_text(source, Path("suite.yaml"), KEYS, "New")
 
 
 @pytest.mark.parametrize(("clusters", "size"), [(30, 1), (200, 1), (25, 8)])
