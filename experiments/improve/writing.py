@@ -1,11 +1,10 @@
 """Puts proven prompts into the user's files."""
 
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 
 from redraft.contracts.blanking import NOT_STORED
 from redraft.contracts.errors import BadInput
+from redraft.contracts.templates import templates_in
 from redraft.experiments.improve.report import Improvement, Rewrite
 from redraft.experiments.improve.yaml_texts import with_text
 from redraft.experiments.suite_edits import replace_file, require_unchanged
@@ -19,12 +18,8 @@ from redraft.readers.suite import read_suite
 def _is_written(rewrite: Rewrite, suite_file: str | None) -> bool:
     if rewrite.file:
         return read_text(Path(rewrite.file)) == rewrite.new
-    if suite_file is None:
-        raise BadInput("This suite has no file to write to. The new texts are in `changes`.")
-    try:
-        return bool(reduce(getitem, rewrite.path, read_suite(Path(suite_file)).suite.as_data()) == rewrite.new)  # type: ignore[arg-type]
-    except LookupError:  # its step has been removed
-        return False
+    texts = dict(templates_in(read_suite(Path(suite_file)).suite)) if suite_file else {}
+    return texts.get(rewrite.path) == rewrite.new
 
 
 def write_improvement(improvement: Improvement) -> list[Path]:
@@ -36,7 +31,9 @@ def write_improvement(improvement: Improvement) -> list[Path]:
         raise BadInput(f"The conclusion is {improvement.conclusion}, and only prompts that are `better` are written.")
     if NOT_STORED in improvement.changes.values():
         raise BadInput("The new prompts held text that has been forgotten, so they cannot be written.")
-    if all([_is_written(each, improvement.suite_file) for each in improvement.rewrites]):  # noqa: C419 - each may refuse
+    if improvement.suite_file is None and any(each.path for each in improvement.rewrites):
+        raise BadInput("This suite has no file to write to. The new texts are in `changes`.")
+    if all(_is_written(each, improvement.suite_file) for each in improvement.rewrites):
         return []
     with HomeClient() as client:
         tested = unchanged_suite(stored_spec(client, improvement.improvement)).suite
