@@ -32,7 +32,7 @@ from redraft.planning.options import plan
 Row = dict[str, Any]
 SEED = 1
 CASES, PILOT_CASES, UNSEEN_SHARE = 280, 48, 0.725
-GENERATIONS, EXAMPLES, BUDGET_TOKENS = 5, 6, 1_000_000
+EXAMPLES, BUDGET_TOKENS = 6, 1_000_000
 
 
 def banking77(data: Path, _: Path) -> tuple[list[Row], Row, Row]:
@@ -94,12 +94,12 @@ def write_suite(given: argparse.Namespace) -> Row:
     return suite
 
 
-def rewritten(findings: bool, options: Row) -> Row:
+def rewritten(findings: bool, generations: int, options: Row) -> Row:
     found = redraft.improve(
         "suite.yaml",
         model="rewriter",
         prompts=["steps.reply.prompt"],
-        generations=GENERATIONS,
+        generations=generations,
         confirm=UNSEEN_SHARE,
         findings=findings,
         budget_tokens=BUDGET_TOKENS,
@@ -140,6 +140,7 @@ def main() -> None:
     parser.add_argument("--url", required=True)
     parser.add_argument("--rewriter", required=True)
     parser.add_argument("--arms", nargs="+", default=["findings", "no_findings", "examples"])
+    parser.add_argument("--generations", type=int, default=5)
     parser.add_argument("--concurrency", type=int, default=4)
     parser.add_argument("--pilot", action="store_true", help="use a few other cases than those that are reported")
     given = parser.parse_args()
@@ -149,7 +150,10 @@ def main() -> None:
         # The writer does not sample, so the arms share its replies to the first prompt.
         options = {"concurrency": given.concurrency, "cache": True, "inline": True, "watcher": watcher}
         for arm in given.arms:
-            found = with_examples(suite, options) if arm == "examples" else rewritten(arm == "findings", options)
+            if arm == "examples":
+                found = with_examples(suite, options)
+            else:
+                found = rewritten(arm == "findings", given.generations, options)
             Path(f"{arm}.json").write_text(json.dumps(found, indent=2))
 
 
