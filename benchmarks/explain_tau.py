@@ -18,6 +18,7 @@ from typing import Any
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.workload import REDRAFT, scratch_home
+from benchmarks.xquad import read_rows
 
 Row = dict[str, Any]
 
@@ -38,10 +39,6 @@ CHECKS = [
 ]
 """What a user might write without knowing each task's answer. They are soft, so only the reward fails a trial."""
 _SHUFFLES = 2000
-
-
-def rows_of(path: Path) -> list[Row]:
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
 def writes_made(messages: Sequence[Row]) -> list[tuple[str, Any]]:
@@ -144,8 +141,8 @@ def main() -> None:
     parser.add_argument("--concurrency", type=int, default=4)
     parser.add_argument("--output", type=Path, help="a file for the model's explanation, as JSON")
     arguments = parser.parse_args()
-    trajectories = rows_of(arguments.data / "trajectories.jsonl")
-    gold = {task["task_id"]: task["actions"] for task in rows_of(arguments.data / "tasks.jsonl")}
+    trajectories = read_rows(arguments.data / "trajectories.jsonl")
+    gold = {task["task_id"]: task["actions"] for task in read_rows(arguments.data / "tasks.jsonl")}
     tally = {
         f"{row['task_id']}-{row['trial']}": tallied_cause(row["messages"], gold[row["task_id"]])
         for row in trajectories

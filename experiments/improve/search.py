@@ -44,6 +44,7 @@ class Search(GEPAAdapter[str, Result, None]):
     def __init__(self, runner: PromptRunner, plan: ImprovePlan, baseline: Sequence[Result]) -> None:
         self._runner, self._plan, self._group = runner, plan, runner.group
         self._own = {each.name: each.old for each in plan.prompts}
+        self._all_texts = all_texts(runner.loaded)
         cases = [each.case for each in baseline]
         self._limits = Limits(runner.loaded.suite, plan.prompts, cases, plan.max_growth)
         self._results = {digest(self._own): {each.case.id: each for each in baseline}}
@@ -121,7 +122,7 @@ class Search(GEPAAdapter[str, Result, None]):
         prompt = next(each for each in self._plan.prompts if each.name == name)
         number = len(self._tried) + 1
         last = next((each.refusal for each, _ in reversed(self._tried) if each.prompt == name), None)
-        shown, room = {**all_texts(self._runner.loaded), **texts}, self._limits.room(texts, prompt)
+        shown, room = {**self._all_texts, **texts}, self._limits.room(texts, prompt)
         run, answer = self._ask(number, question(prompt, shown, failures, self._is_shown, room, last))
         new = answer and new_text(answer, prompt.old)
         refusal: str | None
